@@ -1,0 +1,1 @@
+"""The DPU itself. Nothing here imports the compiler; the facts come from the open sources of AMD (docs/xmodels.md)."""

@@ -1,0 +1,70 @@
+"""Which earlier instructions each one must wait for, from the bank lines and DDR bytes that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vitis_offload.dpu import addressing
+from vitis_offload.dpu.addressing import Operation
+from vitis_offload.dpu.isa import LOAD, LOAD_CONSTANT, SAVE, Instruction
+from vitis_offload.dpu.target import BANK_DEPTH, Target
+
+
+class _Tracker:
+    """For each bank line and DDR byte, the last instruction of each queue that used it, counted from 1."""
+
+    def __init__(self, target: Target, queues: int, written_regions: dict[int, int]) -> None:
+        self.target = target
+        self.queues = queues
+        self.written = np.zeros((queues, target.bias_bank + 1, BANK_DEPTH), np.int32)
+        self.used = np.zeros_like(self.written)
+        self.ddr = {region: np.zeros((2, size), np.int32) for region, size in written_regions.items()}
+
+    def visit(self, operation: Operation, queue: int) -> list[int]:
+        stamp = operation.position + 1
+        found = [[0] * self.queues]
+        for block in (*operation.inputs, operation.weights, operation.bias):
+            if block is not None:
+                banks, lines = block.banks, block.lines
+                found.append(self.written[:, banks, lines].max(axis=(1, 2)).tolist())
+                self.used[queue, banks, lines] = stamp
+        for block in operation.outputs:
+            banks, lines = block.banks, block.lines
+            found.append(self.used[:, banks, lines].max(axis=(1, 2)).tolist())
+            self.used[queue, banks, lines] = self.written[queue, banks, lines] = stamp
+        if operation.fields.get("reg_id") in self.ddr and operation.fields.get("broadcast") != LOAD_CONSTANT:
+            self._visit_ddr(operation, found[0], stamp)
+        return [max(column) - 1 for column in zip(*found)]
+
+    def _visit_ddr(self, operation: Operation, found: list[int], stamp: int) -> None:
+        own, other = (LOAD, SAVE) if operation.op == "LOAD" else (SAVE, LOAD)
+        address, pixels, step, size = addressing.ddr_pixels(operation)
+        if step <= size:
+            mask = addressing.masked_bytes(operation.fields, self.target) if own == LOAD else None
+            head, tail = (0, 0) if mask is None else (int(mask[0].argmin()), int(mask[-1, ::-1].argmin()))
+            address, pixels, size = address + head, 1, max(1, (pixels - 1) * step + size - head - tail)
+        stamps = self.ddr[operation.fields["reg_id"]]
+        found[other] = int(addressing.strided(stamps[other], address, pixels, step, size).max())
+        addressing.strided(stamps[own], address, pixels, step, size)[:] = stamp
+
+
+def conflicts(
+    instructions: list[Instruction], target: Target, queues: Sequence[int] | None = None
+) -> Iterator[tuple[int, list[int]]]:
+    """For each instruction that does work: its position, and the last one of each queue that it conflicts with, or -1.
+
+    A queue is an engine, unless `queues` says otherwise. LOADs of regions that are written must stay in queue 0.
+    """
+    queues = [instruction.engine for instruction in instructions] if queues is None else queues
+    extents: dict[int, int] = {}
+    for ins in instructions:
+        if ins.op in ("LOAD", "SAVE"):
+            f = ins.fields
+            end = f["ddr_addr"] + f["length"] * f["jump_read" if ins.op == "LOAD" else "jump_write"] + f["channel"]
+            extents[f["reg_id"]] = max(extents.get(f["reg_id"], 0), end)
+    written = {ins.fields["reg_id"] for ins in instructions if ins.op == "SAVE"}
+    tracker = _Tracker(target, max(3, max(queues, default=0)) + 1, {region: extents[region] for region in written})
+    for operation in addressing.resolve(instructions, target):
+        yield operation.position, tracker.visit(operation, queues[operation.position])
