@@ -21,7 +21,7 @@ ALU_FACTOR = 1.5
 CROSS_ENGINES = [[[k for k in range(4) if mask >> k & 1 and k != own] for mask in range(16)] for own in range(4)]
 
 
-def transfer_cycles(length: int, channel: int, step: int) -> float:
+def transfer_cycles(length: float, channel: int, step: int) -> float:
     """How long a LOAD or SAVE holds the memory channel."""
     if step <= channel:
         return max(SHORTEST_RUN, (length - 1) * step + channel) / BYTES_PER_CYCLE

@@ -1,0 +1,161 @@
+"""Seeded random int8 layer graphs, with awkward sizes, for testing the code generator."""
+
+import numpy as np
+
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.ops import Add, ChannelMax, Concat, Constant, Conv, DepthToSpace, HardSigmoid, Input, Mul, Pool, Remap, Reshape, Select
+from vitis_offload.ops.pool import reciprocal
+
+
+def noise(rng, shape):
+    return rng.integers(-128, 128, shape, np.int8)
+
+
+def conv(rng, x, filters, size=(1, 1), stride=(1, 1), dilation=(1, 1), pad=None, far=None, groups=1, upsample=(1, 1), activation=0):
+    """A convolution whose shifts keep random data alive; None if its output would be empty."""
+    reach = [(k - 1) * d for k, d in zip(size, dilation)]
+    pad = tuple(r // 2 for r in reach) if pad is None else pad
+    far = [r - p for r, p in zip(reach, pad)] if far is None else far
+    sizes = [((n - 1) * u + a + b - r) // s + 1 for n, u, a, b, r, s in zip(x.shape, upsample, pad, far, reach, stride)]
+    if min(sizes) < 1:
+        return None
+    weights = noise(rng, (filters, *size, x.shape[2] // groups))
+    cut = round(6 + np.log2(weights[0].size) / 2)
+    fix = 4 if activation == Activation.RELU6 else int(rng.integers(3, 6))
+    return Conv(
+        inputs=[x],
+        shape=(*sizes, filters),
+        weights=weights,
+        bias=noise(rng, filters),
+        groups=groups,
+        stride=stride,
+        dilation=dilation,
+        pad=pad,
+        upsample=upsample,
+        activation=Activation(activation),
+        fix=fix,
+        weight_fix=cut + fix - x.fix,
+        bias_fix=fix + 2,
+    )
+
+
+def named(inputs, outputs):
+    graph = LayerGraph(inputs, outputs)
+    for index, layer in enumerate(graph.layers):
+        layer.name = f"{layer.kind}_{index}"
+    return graph
+
+
+class _Grower:
+    """Each `add_` method makes one layer from `x`, or None."""
+
+    def __init__(self, seed, scale):
+        self.rng = np.random.default_rng(seed)
+        self.scale = scale
+        shape = (self.between(1, 20 * scale), self.between(1, 20 * scale), self.channels())
+        self.layers = [Input(shape=shape, fix=4)]
+
+    def between(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def one_of(self, *values):
+        return values[self.rng.integers(len(values))]
+
+    def two_of(self, *values):
+        first = self.one_of(*values)
+        return first, self.one_of(first, self.one_of(*values))
+
+    def channels(self):
+        return self.one_of(self.between(1, 5), self.between(1, 40 * self.scale), 16, 48, 60, 120)
+
+    def moved(self, layer, x):
+        if layer is not x:
+            layer.fix = x.fix + self.one_of(0, 0, 0, 0, 1, -1)
+        return layer
+
+    def add_plain_conv(self, x):
+        groups = self.one_of(1, 1, x.shape[2])
+        filters = x.shape[2] if groups > 1 else self.one_of(x.shape[2], self.channels())
+        size, stride = self.one_of(1, 1, 3, 3, 5), self.one_of(1, 1, 1, 2)
+        return conv(self.rng, x, filters, (size, size), (stride, stride), groups=groups, activation=self.one_of(0, 1))
+
+    def add_odd_conv(self, x):
+        groups = self.one_of(1, x.shape[2], self.one_of(*(g for g in range(1, 9) if x.shape[2] % g == 0)))
+        filters = groups * self.one_of(1, max(1, self.channels() // groups))
+        size, dilation = self.two_of(1, 2, 3, 3, 4, 7, 16), self.two_of(1, 1, 1, 2, 3, 6, 12)
+        if np.prod(size) * x.shape[2] > 4000:
+            return None
+        stride, upsample = self.two_of(1, 1, 2, 3, 4, 8), (1, 1)
+        if self.rng.random() < 0.25:
+            stride, upsample = (1, 1), self.two_of(2, 2, 3, 4)
+        pad, far = (tuple(self.between(0, (k - 1) * d + 1) for k, d in zip(size, dilation)) for _ in range(2))
+        return conv(self.rng, x, filters, size, stride, dilation, pad, far, groups, upsample, self.one_of(0, 1, 3, 4))
+
+    def add_pool(self, x):
+        window, stride = self.one_of(self.two_of(1, 2, 3, 5, 13), x.shape[:2]), self.two_of(1, 2, 2, 3, 9)
+        pad = tuple(self.between(0, min(15, k // 2)) for k in window)
+        sizes = [(n + 2 * p - k) // s + 1 for n, p, k, s in zip(x.shape, pad, window, stride)]
+        if min(sizes) < 1 or np.prod(window) > 1024 or max(window) > 256:
+            return None
+        divisor = self.one_of(0, int(np.prod(window)))
+        factor = reciprocal(divisor) if divisor else (1, 0)
+        layer = Pool(inputs=[x], shape=(*sizes, x.shape[2]), window=window, stride=stride, pad=pad, divisor=divisor, factor=factor)
+        return self.moved(layer, x)
+
+    def add_binary(self, x):
+        fits = [y for y in self.layers if y.shape[2] == x.shape[2] and all(b in (1, a) for a, b in zip(x.shape, y.shape))]
+        shape = (self.one_of(1, x.shape[0]), self.one_of(1, x.shape[1]), x.shape[2])
+        other = self.one_of(*fits, *fits[:-1], Constant(shape=shape, data=noise(self.rng, shape), fix=5))
+        if self.rng.random() < 0.3:
+            return Mul(inputs=[x, other], shape=x.shape, fix=x.fix + other.fix - 6)
+        return Add(inputs=[x, other], shape=x.shape, fix=min(x.fix, other.fix), relu=self.one_of(True, False))
+
+    def add_concat(self, x):
+        axis = self.one_of(2, 2, 2, 0, 1)
+        fits = [y for y in self.layers if all(x.shape[a] == y.shape[a] for a in range(3) if a != axis)]
+        parts = [self.one_of(*fits) for _ in range(self.between(1, 2))] + [x]
+        return self.moved(Concat.of(parts, axis), x)
+
+    def add_channel_move(self, x):
+        count = x.shape[2]
+        start = self.one_of(0, self.between(0, count - 1), min(16, count - 1))
+        picks = self.one_of(np.arange(start, self.between(start + 1, count)), self.rng.integers(0, count, self.channels()))
+        return self.moved(Select.of(x, picks), x)
+
+    def add_pixel_move(self, x):
+        def table(size):
+            count = self.one_of(2 * size, self.between(1, 2 * size))
+            return self.one_of(np.arange(count) * size // count, np.arange(size)[self.between(0, size - 1) :: self.between(1, 3)])
+
+        if self.rng.random() < 0.5:
+            return self.moved(Remap.of(x, table(x.shape[0]), table(x.shape[1])), x)
+        mode = self.one_of("constant", "edge", "reflect")
+        return self.moved(Remap.padding(x, self.two_of(0, 1, 3), self.two_of(0, 1, 3), mode), x)
+
+    def add_other(self, x):
+        height, width, count = x.shape
+        cell = self.one_of(*((a, b) for a in (1, 2) for b in (1, 2, 3) if count % (a * b) == 0))
+        options = [
+            HardSigmoid(inputs=[x], shape=x.shape, fix=7),
+            self.moved(DepthToSpace(inputs=[x], shape=(height * cell[0], width * cell[1], count // (cell[0] * cell[1]))), x),
+            self.moved(Reshape.of(x, self.one_of((width, height, count), (height, width * cell[1], count // cell[1]))), x),
+        ]
+        if count <= 128:
+            index = self.one_of(True, False)
+            options.append(ChannelMax(inputs=[x], shape=(height, width, 1), index=index, fix=0 if index else x.fix))
+        return self.one_of(*options)
+
+
+def random_graph(seed, scale=1):
+    grower = _Grower(seed, scale)
+    makers = [getattr(grower, name) for name in dir(grower) if name.startswith("add_")]
+    makers += [grower.add_plain_conv] * 3 + [grower.add_odd_conv, grower.add_binary]
+    wanted = grower.between(2, 10)
+    while len(grower.layers) < wanted:
+        layer = grower.one_of(*makers)(grower.one_of(*[grower.layers[-1]] * 8, *grower.layers))
+        if layer is not None and layer not in grower.layers and np.prod(layer.shape) < 150_000 * scale**2 and layer.shape[2] < 500:
+            grower.layers.append(layer)
+    used = {source for layer in grower.layers for source in layer.inputs}
+    outputs = [layer for layer in grower.layers[1:] if layer not in used or grower.rng.random() < 0.15]
+    return named(grower.layers[:1], outputs)

@@ -1,0 +1,91 @@
+"""The code generator's front door."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from vitis_offload.codegen import ddr
+from vitis_offload.codegen.emit import Emitter
+from vitis_offload.codegen.lowering import Lowering
+from vitis_offload.codegen.plan import Task
+from vitis_offload.codegen.planner import Planner
+from vitis_offload.codegen.synchronize import synchronize
+from vitis_offload.dpu import isa
+from vitis_offload.dpu.program import Port, Program
+from vitis_offload.dpu.target import Target
+from vitis_offload.errors import OffloadError
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.graph.views import CONSTANTS, INPUTS, OUTPUTS, WORKSPACE, View
+
+SCHEDULES = ("fast", "safe")
+_REGION_NAMES = {WORKSPACE: "workspace", INPUTS: "inputs", OUTPUTS: "outputs"}
+
+
+@dataclass
+class Compiled:
+    graph: LayerGraph
+    program: Program
+    plan: list[Task]
+    instruction_layers: list[str]  # whose work each instruction is
+    parameters: dict[tuple[str, str], int]  # (layer, field): where that array lies, whole, among the constants
+
+
+def _quiet(_: float) -> None:
+    pass
+
+
+def _plan(lowering: Lowering, schedule: str, progress: Callable[[float], None]) -> list[Task]:
+    if schedule not in SCHEDULES:
+        raise OffloadError(f"Unknown schedule {schedule!r}. Use one of: {', '.join(SCHEDULES)}.")
+    return Planner(lowering.kernels, lowering.target, fast=schedule == "fast").plan(progress)
+
+
+def estimate_cycles(graph: LayerGraph, target: Target, schedule: str = "fast") -> int:
+    """The planner's own figure, which needs no machine code. It is rougher than the yardstick."""
+    return round(sum(task.cycles for task in _plan(Lowering(graph, target), schedule, _quiet)))
+
+
+def _ports(layers: list[Layer], views: list[View]) -> list[Port]:
+    return [Port(x.name, (1, *x.shape), x.fix, view.storage.region, view.address()) for x, view in zip(layers, views)]
+
+
+def compile_graph(
+    graph: LayerGraph,
+    target: Target,
+    name: str = "graph",
+    schedule: str = "fast",
+    progress: Callable[[float], None] = _quiet,
+) -> Compiled:
+    """The layers must have unique names."""
+    constants = ddr.Constants()
+    # Kept whole and in their plain order, so that the xmodel can be read back and compiled for another DPU.
+    parameters = {
+        (layer.name, field): constants.address(array)
+        for layer in graph.layers
+        for field, array in layer.stored_arrays().items()
+    }
+    ddr.check_region("weights", len(constants.data))
+    lowering = Lowering(graph, target)
+    plan = _plan(lowering, schedule, lambda done: progress(0.4 * done))
+    sizes = ddr.assign_addresses(plan, [view.storage for view in lowering.inputs + lowering.outputs], constants)
+    for region, size in sizes.items():
+        ddr.check_region(_REGION_NAMES[region], size)
+    emitter = Emitter(target, constants)
+    emitter.emit(plan, lambda done: progress(0.4 + 0.2 * done))
+    constants.address(np.full(ddr.ALIGNMENT, -1, np.int8))  # the margin after the last constant
+    ddr.check_region("weights", len(constants.data))
+    order = synchronize(emitter.instructions, target)
+    instructions = [*(emitter.instructions[index] for index in order), isa.Instruction("END")]
+    program = Program(
+        name=name,
+        target=target,
+        code=isa.encode(instructions),
+        region_sizes={CONSTANTS: len(constants.data), **sizes},
+        constants={CONSTANTS: bytes(constants.data)},
+        inputs=_ports(graph.inputs, lowering.inputs),
+        outputs=_ports(graph.outputs, lowering.outputs),
+    )
+    return Compiled(graph, program, plan, [*(emitter.layers[index] for index in order), ""], parameters)

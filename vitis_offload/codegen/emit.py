@@ -1,0 +1,250 @@
+"""Turns a plan into instructions, in an order that would be right on a machine with one engine."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+from vitis_offload.codegen import forms
+from vitis_offload.codegen.banks import FeatureBanks
+from vitis_offload.codegen.dataflow import Buffer, Dataflow, Port, Step, block_reaches
+from vitis_offload.codegen.ddr import Constants
+from vitis_offload.codegen.parameters import ParameterLoader
+from vitis_offload.codegen.plan import Part, Task
+from vitis_offload.codegen.tiling import Placement, Rounds, Slot, Strips
+from vitis_offload.dpu.isa import CONV, LOAD, SAVE, AluMode, Instruction, field_limit
+from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.graph.kernels import Copy, Elementwise, Window
+from vitis_offload.graph.views import View
+
+_TRIP_BASES = ("bank_addr_in", "bank_addr_in_1", "bank_addr_in_2", "bank_addr_in_3")
+_MAX_DDR_STEP = field_limit("LOAD", "jump_read")
+# Filters are taken in batches of this many lines through all of a round's rows, so the next batch loads meanwhile.
+_BATCH_LINES = BANK_DEPTH // 4
+
+
+def _shift_code(shift: int, zero: int) -> int:
+    return shift + zero if shift > 0 else -shift
+
+
+class _Strip:
+    """Addresses in the rings while one strip streams through them."""
+
+    def __init__(self, flow: Dataflow, placements: list[Placement], turns: list[int], origins: list[int], banks: FeatureBanks) -> None:
+        self.flow, self.banks = flow, banks
+        self._rings = {b: ring for b, *ring in zip(flow.buffers, placements, turns, origins)}
+
+    def placement(self, buffer: Buffer) -> Placement:
+        return self._rings[buffer][0]
+
+    def locate(self, buffer: Buffer, view: View, row: int, column: int, trip: int = 0) -> tuple[int, int, int]:
+        """(bank, the line of the bank's first row, which of its rows this is). Padding has an address too."""
+        placement, turn, origin = self._rings[buffer]
+        stacked, within = divmod(row + buffer.skew, buffer.stack)
+        band, bank = divmod(stacked, self.flow.target.rows)
+        band = min(max(band + trip, 0), self.flow.bands(buffer) - 1)
+        slot: Slot = placement.slots[(turn + band) % len(placement.slots)]
+        if not trip:
+            self.banks.touch(slot, placement.row_lines * buffer.stack)
+        line = slot.line + (column - origin) * self.flow.pitch(buffer) + self.flow.first_line(buffer, view)
+        return slot.group * self.flow.target.rows + bank, line % BANK_DEPTH, within
+
+    def row_step(self, buffer: Buffer) -> int:
+        return self.placement(buffer).row_lines if buffer.stack > 1 else 1
+
+
+class Emitter:
+    def __init__(self, target: Target, constants: Constants) -> None:
+        self.target = target
+        self.instructions: list[Instruction] = []
+        self.layers: list[str] = []  # whose work each instruction is
+        self._layer = ""
+        self._inits: dict[str, dict[str, int]] = {}
+        self._banks = FeatureBanks()
+        self._parameters = ParameterLoader(target, constants, self._add)
+
+    def _add(self, instruction: Instruction) -> None:
+        self.instructions.append(instruction)
+        self.layers.append(self._layer)
+
+    def _init(self, op: str, fields: dict[str, int]) -> None:
+        if self._inits.get(op) != fields:
+            self._inits[op] = fields
+            self._add(Instruction(op, **fields))
+
+    def emit(self, plan: list[Task], progress: Callable[[float], None]) -> None:
+        for index, task in enumerate(plan):
+            progress(index / len(plan))
+            total = task.parts[0].instances[0][0].output.shape[2]
+            rings: dict[int, tuple[list[Placement], list[int]]] = {}
+            for channels, part in itertools.product(forms.chunks(total, task.chunk) if task.chunk else [None], task.parts):
+                for kernels in part.instances:
+                    kernels = [forms.chunked(kernel, channels) for kernel in kernels] if channels else kernels
+                    flow = Dataflow(kernels, part.stored, self.target, task.depthwise_on_conv)
+                    if id(part) not in rings:  # one part at a time has the banks
+                        rings = {id(part): (self._banks.turned(flow, part.tiling.placements), [0] * len(flow.buffers))}
+                    self._stream(flow, part, *rings[id(part)], first_chunk=not channels or channels.start == 0)
+
+    def _stream(self, flow: Dataflow, part: Part, placements: list[Placement], turns: list[int], first_chunk: bool) -> None:
+        strips, rounds = Strips(flow, part.tiling.strips), Rounds(flow, part.tiling.bands)
+        for index in range(strips.count):
+            strip = _Strip(flow, placements, turns, [int(strips.origins[b][index]) for b in flow.buffers], self._banks)
+            for turn, step in itertools.product(range(rounds.count), flow.steps):
+                rows, columns = rounds.rows(step, turn), strips.columns(step, index)
+                self._layer = step.kernel.layer
+                if not rows or (step.engine == LOAD and not first_chunk and step.buffer and strip.placement(step.buffer).kept):
+                    continue
+                if step.engine in (LOAD, SAVE):
+                    self._transfer(strip, step, rows, columns)
+                elif isinstance(step.kernel, Window):
+                    (self._conv if step.engine == CONV else self._alu)(strip, step, step.kernel, rows, columns)
+                elif isinstance(step.kernel, Elementwise):
+                    self._elementwise(strip, step, step.kernel, rows, columns)
+            for position, (buffer, placement) in enumerate(zip(flow.buffers, placements)):
+                turns[position] += 0 if placement.kept else flow.bands(buffer)
+
+    def _mask(self, view: View, columns: range) -> dict[str, int]:
+        """The fields that zero an augmented load's margins."""
+        before, after = view.margins
+        fields = {"pad_start": max(0, before - columns.start * view.step)} if before else {}
+        beyond = [over for x in columns[-32:] if (over := after - (view.width - 1 - x) * view.step) > 0] if after else []
+        if beyond:
+            spare = -len(view.channels) % self.target.channels
+            fields |= {"pad_idx": len(beyond), "pad_end": beyond[0] + spare}
+        return fields
+
+    def _transfer(self, strip: _Strip, step: Step, rows: range, columns: range) -> None:
+        view, jump = step.view, step.view.step * step.view.pitch
+        buffer, held = (step.buffer, view) if step.buffer else step.reads[0][:2]
+        pitch, row_lines = strip.flow.pitch(buffer), strip.placement(buffer).row_lines
+        runs = [(0, len(columns))] if jump <= _MAX_DDR_STEP else [(x, 1) for x in range(len(columns))]
+        jump = min(jump, _MAX_DDR_STEP)
+        if step.engine == LOAD:
+            op, fields = "LOAD", {"jump_read": jump, "jump_write": pitch, **self._mask(view, columns)}
+        else:
+            reduce = step.kernel.reduce if isinstance(step.kernel, Copy) else 0
+            op, fields = "SAVE", {"jump_read": pitch, "jump_write": jump, "argmax": reduce}
+        fields |= {"channel": held.shape[2], "reg_id": view.storage.region}
+        for row in rows:
+            bank, line, within = strip.locate(buffer, held, row, columns.start)
+            for x, length in runs:
+                bank_addr = (line + within * row_lines + x * pitch) % BANK_DEPTH
+                ddr_addr = view.address(row, columns) + x * view.step * view.pitch
+                self._add(Instruction(op, bank_id=bank, bank_addr=bank_addr, length=length, ddr_addr=ddr_addr, **fields))
+
+    def _passes(self, strip: _Strip, step: Step, rows: range) -> list[range]:
+        """Runs of rows for one instruction each; none crosses a band."""
+        band, lanes = self.target.rows, strip.flow.lanes(step)
+        bands = [rows[start : start + band] for start in range(0, len(rows), band)]
+        return [rows[start : start + lanes] for rows in bands for start in range(0, len(rows), lanes)]
+
+    def _window(self, strip: _Strip, step: Step, kernel: Window, rows: range, columns: range) -> tuple[dict[str, int], dict[str, int]]:
+        """The fields that CONV and ALU have in common: those of the INIT, and those of the instruction."""
+        port: Port = step.reads[0]
+        assert step.buffer is not None
+        (height, width), (stride_h, stride_w) = kernel.size, kernel.stride
+        top, left = rows.start * stride_h - kernel.pad[0], columns.start * stride_w - kernel.pad[1]
+        trips = [strip.locate(port.buffer, port.view, top, left, trip) for trip in range(len(_TRIP_BASES))]
+        bank_out, line_out, within_out = strip.locate(step.buffer, step.view, rows.start, columns.start)
+        init = {
+            "kernel_h": height,
+            "kernel_w": width,
+            "stride_h": stride_h,
+            "stride_w": stride_w,
+            "stride_offset_in": trips[0][2],
+            "jump_read": strip.flow.pitch(port.buffer),
+            "jump_read_endl": strip.row_step(port.buffer),
+            "stride_out": step.buffer.stack,
+            "stride_offset_out": within_out,
+            "jump_write": strip.flow.pitch(step.buffer),
+            "jump_write_endl": strip.row_step(step.buffer),
+        }
+        if kernel.filters:
+            filters = kernel.filters
+            init |= {"shift_cut": filters.shift_cut, "shift_bias": filters.shift_bias, "act_type": int(filters.activation)}
+        fields = {
+            **{name: line for name, (_, line, _) in zip(_TRIP_BASES, trips)},
+            "bank_id_in": trips[0][0],
+            "bank_id_out": bank_out,
+            "bank_addr_out": line_out,
+            "pad_top": max(0, -top),
+            "pad_left": max(0, -left),
+            # Not counts: the last real row and column within the last position of the kernel.
+            "pad_bottom": min(height - 1, port.view.height - 1 - top - (len(rows) - 1) * stride_h),
+            "pad_right": min(width - 1, port.view.width - 1 - left - (len(columns) - 1) * stride_w),
+        }
+        return init, fields
+
+    def _conv(self, strip: _Strip, step: Step, kernel: Window, rows: range, columns: range) -> None:
+        filters, width = kernel.filters, self.target.channels
+        assert filters is not None
+        firsts, counts = (values.tolist() for values in block_reaches(kernel, self.target))
+        batch = max(1, _BATCH_LINES // (filters.weights.shape[1] * filters.weights.shape[2] * max(counts)))
+        bias = self._parameters.bias(filters)
+        for start, part in itertools.product(range(0, len(counts), batch), self._passes(strip, step, rows)):
+            init, common = self._window(strip, step, kernel, part, columns)
+            for block in range(start, min(start + batch, len(counts))):
+                first, lines = firsts[block], counts[block]
+                channels = range(kernel.inputs[0].shape[2])[first * width : (first + lines) * width]
+                weights = self._parameters.block(filters, block, channels) + kernel.first_filter_row * kernel.size[1] * lines
+                fields = common | {name: (common[name] + first) % BANK_DEPTH for name in _TRIP_BASES}
+                fields["bank_addr_out"] = (common["bank_addr_out"] + block) % BANK_DEPTH
+                self._init("CONVINIT", init | {"valid_pixel_parallel": len(part)})
+                self._add(
+                    Instruction(
+                        "CONV",
+                        length=len(columns),
+                        channel_group=lines,
+                        channel_offset=lines * width - len(channels),
+                        bank_addr_weights=weights % BANK_DEPTH,
+                        bank_addr_bias=(bias + block) % BANK_DEPTH,
+                        **fields,
+                    )
+                )
+                self._banks.clock += len(columns) * lines * kernel.size[0] * kernel.size[1]
+
+    def _alu(self, strip: _Strip, step: Step, kernel: Window, rows: range, columns: range) -> None:
+        channels = step.view.shape[2]
+        lines = self.target.lines(channels)
+        shape = {"length": len(columns), "channel_group": lines, "channel_offset": -channels % self.target.channels}
+        parameters = {}
+        if kernel.filters:
+            weights = self._parameters.depthwise(kernel.filters) + kernel.first_filter_row * kernel.size[1] * lines
+            parameters = {"bank_addr_weights": weights % BANK_DEPTH, "bank_addr_bias": self._parameters.bias(kernel.filters)}
+            arithmetic = {"jump_read_weights": lines}
+        elif kernel.mode == AluMode.HARD_SIGMOID:
+            arithmetic = {"shift_bias": kernel.operand, "shift_cut": kernel.shift}
+        else:
+            arithmetic = {"multi_factor": kernel.operand, "shift_cut": _shift_code(kernel.shift, 8)}
+        for part in self._passes(strip, step, rows):
+            init, fields = self._window(strip, step, kernel, part, columns)
+            self._init("ALUINIT", init | shape | arithmetic | {"exec_mode": int(kernel.mode)})
+            self._add(Instruction("ALU", valid_pixel_parallel=len(part), **fields, **parameters))
+            self._banks.clock += len(columns) * lines * kernel.size[0] * kernel.size[1]
+
+    def _elementwise(self, strip: _Strip, step: Step, kernel: Elementwise, rows: range, columns: range) -> None:
+        assert step.buffer is not None
+        lines = self.target.lines(step.view.shape[2])
+        for part in self._passes(strip, step, rows):
+            for index, (port, shift) in enumerate(zip(step.reads, kernel.read_shifts)):
+                stride = step.geometry(port, 1).stride  # 0 for an operand that is repeated along the row
+                bank, line, _ = strip.locate(port.buffer, port.view, part.start, columns.start * stride)
+                jump = strip.flow.pitch(port.buffer) * stride
+                self._add(Instruction("ELEWINIT", id=index, bank_id_in=bank, bank_addr_in=line, jump_read=jump, shift_read=shift))
+            bank, line, _ = strip.locate(step.buffer, step.view, part.start, columns.start)
+            self._add(
+                Instruction(
+                    "ELEW",
+                    num=len(step.reads),
+                    elew_type=int(kernel.multiply),
+                    act_type=int(kernel.relu),
+                    shift_write=_shift_code(kernel.shift, 16),
+                    length=len(columns),
+                    valid_pixel_parallel=len(part),
+                    channel_group=lines,
+                    bank_id_out=bank,
+                    bank_addr_out=line,
+                    jump_write=strip.flow.pitch(step.buffer),
+                )
+            )
+            self._banks.clock += len(columns) * lines

@@ -1,0 +1,128 @@
+"""The instructions have no dilation and only short padding. This splits a window into ones that need neither.
+
+Outputs that lie a dilation apart read only inputs that lie a dilation apart, so each such phase is an ordinary window
+on a strided view. In each phase, taps that meet only padding are dropped.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from vitis_offload.dpu.target import Target
+from vitis_offload.graph.kernels import Kernel, Window
+from vitis_offload.graph.views import View
+
+_MAX_STRIDE = 8
+# Kernels of one geometry, which differ only in their addresses. Each inner list runs together.
+Instances = list[list[Kernel]]
+
+
+class _Phase(NamedTuple):
+    outputs: range
+    inputs: range = range(0)  # empty if these outputs see only padding
+    taps: range = range(1)
+    stride: int = 1
+    pad: int = 0
+
+
+def _axis_phases(window: Window, axis: int) -> list[_Phase]:
+    size, count = window.inputs[0].shape[axis], window.output.shape[axis]
+    taps, stride = window.size[axis], window.stride[axis] if count > 1 else 1
+    dilation = window.dilation[axis] if taps > 1 else stride  # one tap: loading only what is used is quicker
+    common = math.gcd(stride, dilation)
+    period, step = dilation // common, stride // common
+    phases = []
+    for first in range(min(period, count)):
+        outputs, start = range(first, count, period), first * stride - window.pad[axis]
+        inputs, pad = range(start % dilation, size, dilation), -(start // dilation)
+        low, high = max(0, -((taps - 1 - pad) // step)), min(len(outputs), (len(inputs) - 1 + pad) // step + 1)
+        if not inputs or low >= high:
+            phases.append(_Phase(outputs))
+            continue
+        phases += [_Phase(blank) for blank in (outputs[:low], outputs[high:]) if blank]
+        pad -= low * step
+        used = range(max(0, pad - (high - low - 1) * step), min(taps, len(inputs) + pad))
+        pad -= used.start
+        phases.append(_Phase(outputs[low:high], inputs[max(0, -pad) :], used, step if high - low > 1 else 1, max(0, pad)))
+    return phases
+
+
+def split(window: Window, target: Target) -> list[Window]:
+    pieces = []
+    for rows, columns in itertools.product(_axis_phases(window, 0), _axis_phases(window, 1)):
+        output = window.output.pick(rows.outputs, columns.outputs)
+        if rows.inputs and columns.inputs:
+            source = window.inputs[0].pick(rows.inputs, columns.inputs)
+        else:
+            source = View.zeros((*output.shape[:2], window.inputs[0].shape[2]))
+            rows, columns = _Phase(rows.outputs), _Phase(columns.outputs)
+        row_stride = rows.stride
+        if output.height == 1 and len(rows.taps) > 2 * target.rows:
+            # With one output row, the stride only says how many input rows share a bank.
+            row_stride = -(-len(rows.taps) // target.rows)
+        pieces.append(
+            replace(
+                window,
+                inputs=[source],
+                output=output,
+                size=(len(rows.taps), len(columns.taps)),
+                stride=(row_stride, columns.stride),
+                pad=(rows.pad, columns.pad),
+                dilation=(1, 1),
+                filters=window.filters and window.filters.part(None, rows.taps, columns.taps),
+            )
+        )
+    return pieces
+
+
+def by_geometry(pieces: list[Window]) -> list[list[Window]]:
+    classes: dict[tuple, list[Window]] = {}
+    for piece in pieces:
+        source, output = piece.inputs[0], piece.output
+        key = (source.shape, source.step, source.storage, output.shape, output.step, piece.size, piece.stride, piece.pad, piece.filters)
+        classes.setdefault(key, []).append(piece)
+    return list(classes.values())
+
+
+def row_by_row(pieces: list[Window], target: Target) -> list[Window]:
+    """The last resort for a window whose full pass does not fit the banks. One output row always does."""
+    rows = []
+    for piece in pieces:
+        for row in range(piece.output.height):
+            first = row * piece.stride[0] - piece.pad[0]
+            inputs = range(max(0, first), min(piece.inputs[0].height, first + piece.size[0]))
+            single = replace(piece, inputs=[piece.inputs[0].pick(inputs)], output=piece.output.pick(range(row, row + 1)))
+            rows += split(replace(single, pad=(max(0, -first), piece.pad[1])), target)
+    return rows
+
+
+def packed(phases: list[Window]) -> Instances | None:
+    """Short phases leave most rows of a pass idle. This gives each bank a whole phase instead.
+
+    The phases are stacked into one tall map, and the stride is their height. One kernel makes row j of every phase,
+    with only the taps that meet data there.
+    """
+    first = phases[0]
+    height = first.inputs[0].height
+    if len(phases) < 2 or height > _MAX_STRIDE:
+        return None
+    stacked = replace(first.inputs[0], rows=tuple(row for phase in phases for row in phase.inputs[0].rows))
+    kernels: list[Kernel] = []
+    for row in range(first.output.height):
+        top = row * first.stride[0] - first.pad[0]
+        taps = range(max(0, -top), min(first.size[0], height - top))
+        kernels.append(
+            replace(
+                first,
+                inputs=[stacked],
+                output=replace(first.output, rows=tuple(phase.output.rows[row] for phase in phases)),
+                size=(len(taps), first.size[1]),
+                stride=(height, first.stride[1]),
+                pad=(-max(0, top), first.pad[1]),
+                first_filter_row=taps.start,
+            )
+        )
+    return [kernels]

@@ -1,0 +1,117 @@
+"""Chooses which neighbouring kernels run together, by the cheapest path through all the ways to group them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vitis_offload.codegen import forms, phases
+from vitis_offload.codegen.phases import Instances
+from vitis_offload.codegen.plan import Task
+from vitis_offload.codegen.search import best_task
+from vitis_offload.dpu.target import Target
+from vitis_offload.errors import OffloadError
+from vitis_offload.graph.kernels import Kernel, Window
+from vitis_offload.graph.views import WORKSPACE, Storage, View
+
+_LONGEST_RUN = 12
+_LOSING = 1.1  # a run that costs this many times more than its parts do apart is not extended twice
+
+
+def _cycles(tasks: list[Task] | None) -> float:
+    return math.inf if tasks is None else sum(task.cycles for task in tasks)
+
+
+@dataclass
+class _Job:
+    kernel: Kernel
+    pieces: list  # the kernel without dilation: one piece, or one for each phase
+    last_reader: float  # as a position among the jobs, counted from their end
+
+
+def _jobs(kernels: list[Kernel], target: Target) -> list[_Job]:
+    """The kernels whose outputs are used."""
+    jobs: list[_Job] = []
+    readers: dict[Storage, list[tuple[int, View]]] = {}
+    for kernel in reversed(kernels):
+        output = kernel.output
+        users: list[float] = [index for index, view in readers.get(output.storage, []) if view.may_overlap(output)]
+        users += [math.inf] * (output.storage.region != WORKSPACE)
+        if users:
+            pieces: list = phases.split(kernel, target) if isinstance(kernel, Window) else [kernel]
+            jobs.append(_Job(kernel, pieces, max(users)))
+            for view in (view for piece in pieces for view in piece.inputs):
+                readers.setdefault(view.storage, []).append((-len(jobs), view))
+    return jobs[::-1]
+
+
+class Planner:
+    """With `fast` off, each layer runs alone and in its plain form, which is nearest to AMD's habits."""
+
+    def __init__(self, kernels: list[Kernel], target: Target, fast: bool) -> None:
+        self.target, self.fast = target, fast
+        self.jobs = _jobs(kernels, target)
+
+    def _best(self, parts: list[Instances], stored: frozenset[int] | None = None) -> Task | None:
+        depthwise = any(f and f.is_depthwise for f in map(forms.filters_of, parts[0][0]))
+        return best_task(parts, stored, self.target, [False, True] if depthwise and self.fast else [False])
+
+    def _phased(self, pieces: list[Window], pack: bool) -> list[Task] | None:
+        """Phases that use the same taps share a task, so that they share the loading of its weights."""
+        families: dict[object, list[list[Window]]] = {}
+        for alike in phases.by_geometry(pieces):
+            families.setdefault(alike[0].filters, []).append(alike)
+        tasks = []
+        for family in families.values():
+            plain: list[Instances] = [[[piece] for piece in alike] for alike in family]
+            stacked = [phases.packed(alike) or instances for alike, instances in zip(family, plain)] if pack else plain
+            options = [self._best(parts) for parts in ([plain, stacked] if stacked != plain else [plain])]
+            if not any(options):
+                return None
+            tasks.append(min(filter(None, options), key=lambda task: task.cycles))
+        return tasks
+
+    def _together(self, start: int, stop: int) -> list[Task] | None:
+        jobs = self.jobs[start:stop]
+        if any(len(job.pieces) > 1 for job in jobs):
+            return self._phased(jobs[0].pieces, self.fast) if len(jobs) == 1 else None
+        kernels = [job.pieces[0] for job in jobs]
+        stored = frozenset(index for index, job in enumerate(jobs) if len(self.jobs) + job.last_reader >= stop)
+        variants: list[list[Kernel] | None] = [kernels]
+        if self.fast:
+            first = forms.augmented(kernels[0], self.target)
+            variants += [forms.flattened(kernels, self.target), first and [first, *kernels[1:]]]
+        tasks = [self._best([[variant]], stored) for variant in variants if variant]
+        return [min(filter(None, tasks), key=lambda task: task.cycles)] if any(tasks) else None
+
+    def _alone(self, index: int) -> list[Task]:
+        job, tasks = self.jobs[index], self._together(index, index + 1)
+        if tasks is None and isinstance(job.kernel, Window):
+            tasks = self._phased(phases.row_by_row(job.pieces, self.target), pack=False)
+        if tasks is None:
+            raise OffloadError(f"Layer {job.kernel.layer!r} does not fit the banks or limits of {self.target}.")
+        return tasks
+
+    def plan(self, progress: Callable[[float], None]) -> list[Task]:
+        count = len(self.jobs)
+        # From each kernel to the end: the least cycles, the first tasks, and where those stop.
+        best: dict[int, tuple[float, list[Task], int]] = {count: (0, [], count)}
+        for start in reversed(range(count)):
+            progress(1 - start / count)
+            alone = self._alone(start)
+            best[start], losses = (_cycles(alone) + best[start + 1][0], alone, start + 1), 0
+            for stop in range(start + 2, min(count, start + _LONGEST_RUN) + 1 if self.fast else 0):
+                tasks = self._together(start, stop)
+                if tasks is None:
+                    break
+                if _cycles(tasks) + best[stop][0] < best[start][0]:
+                    best[start] = (_cycles(tasks) + best[stop][0], tasks, stop)
+                losses = losses + 1 if _cycles(tasks) > _LOSING * (best[start][0] - best[stop][0]) else 0
+                if losses == 2:
+                    break
+        plan, position = [], 0
+        while position < count:
+            _, tasks, position = best[position]
+            plan += tasks
+        return plan

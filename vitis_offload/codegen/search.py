@@ -1,0 +1,140 @@
+"""The cheapest way to run some kernels together: their form, chunk, strips, rounds and buffering."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cache
+
+from vitis_offload.codegen import forms
+from vitis_offload.codegen.cost import CostModel, Load
+from vitis_offload.codegen.dataflow import Dataflow, Unfit
+from vitis_offload.codegen.phases import Instances
+from vitis_offload.codegen.plan import Part, Task, Tiling
+from vitis_offload.codegen.tiling import Demand, Placement, Rounds, Strips
+from vitis_offload.dpu.isa import LOAD
+from vitis_offload.dpu.target import Target
+from vitis_offload.graph.kernels import Kernel
+
+_GOOD_ENOUGH = 1.04  # times the engines' own work: no other chunk size is tried after that
+_HOPELESS = 1.15  # times the best so far: smaller chunks are not tried after two of these
+
+
+class _PartSearch:
+    def __init__(self, kernels: list[Kernel], stored: frozenset[int], target: Target, depthwise_on_conv: bool) -> None:
+        self.flow = Dataflow(kernels, stored, target, depthwise_on_conv)
+        self.model = CostModel(self.flow)
+        self.strips = cache(lambda count: Strips(self.flow, count))
+        self.most_strips = min(store.view.width for store in self.flow.stores)
+
+    def _fewest_strips(self, demand: Demand, count: int, most: int) -> tuple[Strips, list[Placement]] | None:
+        while True:
+            strips = self.strips(min(count, most))
+            pressure = demand.pressure(strips)
+            placements = demand.place(strips) if pressure <= 1 else None
+            if placements:
+                return strips, placements
+            if count >= most:
+                return None
+            count = max(count + 1, math.ceil(count * max(pressure, 1.05)))
+
+    def _band_options(self) -> list[int]:
+        passes = -(-min(store.view.height for store in self.flow.stores) // self.flow.target.rows)
+        if passes == 1:
+            return [0]
+        if not self.model.streams_weights:
+            return [1, 0] if passes <= 16 else [1]
+        # Taller rounds load the weights fewer times.
+        return [0] * (passes <= 32) + sorted({-(-passes // parts) for parts in (2, 3, 4, 8)} & set(range(2, 17)) | {1})
+
+    def tilings(self, instances: int, chunks: int, share: float, alone: bool) -> Iterator[tuple[Load, Tiling, int]]:
+        """Each worthwhile tiling with its load, and how many rounds one chunk takes."""
+        flow = self.flow
+        # Every chunk of a dense convolution reads all of its input, which can then stay on chip.
+        dense = [step for step in flow.steps if step.engine == LOAD and step.buffer]
+        shared = [s.buffer for s in dense if s.buffer and all(_reads_all_channels(r.kernel) for r, _ in s.buffer.readers)]
+        keeps = [[], shared] if shared and chunks > 1 and instances == 1 and alone else [[]]
+        for bands in self._band_options():
+            rounds = Rounds(flow, bands)
+            for kept, overlap in itertools.product(keeps, (True, False)):
+                demand = Demand(flow, rounds, overlap, kept, repeats=True)
+                found = self._fewest_strips(demand, 1, 1 if kept else self.most_strips)
+                if found is None and overlap and instances * chunks == 1:
+                    found = self._fewest_strips(Demand(flow, rounds, overlap, kept, repeats=False), 1, 1)
+                while found:
+                    strips, placements = found
+                    turns = instances * strips.count * rounds.count
+                    load = self.model.load(strips, rounds, overlap, kept, instances, chunks, share)
+                    yield load, Tiling(strips.count, bands, placements), turns
+                    # A few more strips than must be let the first start sooner and the last end sooner.
+                    finer = overlap and not kept and turns < 12 and 2 * strips.count <= self.most_strips
+                    found = self._fewest_strips(demand, 2 * strips.count, self.most_strips) if finer else None
+
+
+def _reads_all_channels(kernel: Kernel) -> bool:
+    filters = forms.filters_of(kernel)
+    return filters is not None and filters.weights.shape[3] == kernel.inputs[0].shape[2] and not filters.starts.any()
+
+
+def _widest_chunk(kernels: list[Kernel], spans: list[range]) -> range:
+    """Chunks of a grouped convolution read different numbers of channels; plan for the most."""
+    grouped = [f for f in map(forms.filters_of, kernels) if f and not f.is_depthwise and f.starts.any()]
+    if not grouped:
+        return spans[0]
+    whole = max((span for span in spans if len(span) == len(spans[0])), key=lambda span: len(grouped[0].reach(span)))
+    if len(grouped[0].reach(spans[-1])) > len(grouped[0].reach(whole)):
+        raise Unfit
+    return whole
+
+
+def _task(parts: list[Instances], stored: frozenset[int] | None, chunk: int, on_conv: bool, target: Target) -> tuple[Task, Load]:
+    total = parts[0][0][0].output.shape[2]
+    spans = forms.chunks(total, chunk) if chunk else []
+    count, share = (len(spans), total / chunk) if chunk else (1, 1.0)
+    planned, load, weights = [], Load(), Load()
+    for instances in parts:
+        kernels = instances[0]
+        saved = frozenset(range(len(kernels))) if stored is None else stored
+        if chunk:
+            widest = _widest_chunk(kernels, spans)
+            kernels = [forms.chunked(kernel, widest) for kernel in kernels]
+        search = _PartSearch(kernels, saved, target, on_conv)
+        options = [
+            (own, search.model.resident_weights(share, own.chain / share / turns), tiling)
+            for own, tiling, turns in search.tilings(len(instances), count, share, alone=len(parts) == 1)
+        ]
+        if not options:
+            raise Unfit
+        own, weights, tiling = min(options, key=lambda option: (option[0] + option[1]).cycles)
+        load += own
+        planned.append(Part(instances, saved, tiling))
+    load += weights
+    return Task(planned, chunk, on_conv, load.cycles), load
+
+
+def _chunk_sizes(kernels: list[Kernel], target: Target) -> list[int]:
+    if not forms.can_chunk(kernels):
+        return [0]
+    lines = target.lines(kernels[0].output.shape[2])
+    counts = [base << power for power in range(12) for base in (2, 3)]
+    sizes = {-(-lines // count) for count in counts} - {lines}
+    return [0] + [size * target.channels for size in sorted(sizes, reverse=True)]
+
+
+def best_task(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | None:
+    """`stored` is None if every kernel's output goes to DDR. `engines` are the values of `depthwise_on_conv` to try."""
+    tasks = []
+    for on_conv in engines:
+        best, worse = math.inf, 0
+        for chunk in _chunk_sizes(parts[0][0], target):
+            try:
+                task, load = _task(parts, stored, chunk, on_conv, target)
+            except Unfit:
+                continue
+            tasks.append(task)
+            best = min(best, task.cycles)
+            worse = worse + 1 if task.cycles > _HOPELESS * best else 0
+            if worse == 2 or task.cycles < _GOOD_ENOUGH * max(load.chain, load.misc):
+                break
+    return min(tasks, key=lambda task: task.cycles, default=None)

@@ -1,0 +1,195 @@
+"""How a dataflow is cut to fit the banks: strips of columns, each streamed top to bottom through rings of bands.
+
+Neighbouring strips recompute the columns that they share. Rows are never recomputed: a ring keeps them until their
+last reader has passed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step
+from vitis_offload.dpu.isa import LOAD, SAVE
+from vitis_offload.dpu.target import BANK_DEPTH
+
+MAX_LENGTH = 512  # the longest row that AMD's programs use in a CONV or SAVE
+_FAR = 1 << 40
+
+
+class Strips:
+    """The columns that each step makes in each strip: `starts[step][strip]` up to `stops[step][strip]`."""
+
+    def __init__(self, flow: Dataflow, count: int) -> None:
+        self.count = count
+        self.starts: dict[Step, np.ndarray] = {}
+        self.stops: dict[Step, np.ndarray] = {}
+        for step in reversed(flow.steps):
+            if step.engine == SAVE:
+                edges = np.arange(count + 1) * step.view.width // count
+                self.starts[step], self.stops[step] = edges[:-1], edges[1:]
+            for port in step.reads:
+                size, stride, pad = step.geometry(port, 1)
+                start = np.maximum(self.starts[step] * stride - pad, 0)
+                stop = np.minimum((self.stops[step] - 1) * stride - pad + size, port.view.width)
+                for producer in port.producers:
+                    self.starts[producer] = np.minimum(self.starts.get(producer, start), start)
+                    self.stops[producer] = np.maximum(self.stops.get(producer, stop), stop)
+        self.origins = {b: np.minimum.reduce([self.starts[writer] for writer in b.writers]) for b in flow.buffers}
+        self.widths = {b: max(int((self.stops[w] - self.origins[b]).max()) for w in b.writers) for b in flow.buffers}
+        self.total_columns = {step: int((self.stops[step] - self.starts[step]).sum()) for step in flow.steps}
+
+    def columns(self, step: Step, strip: int) -> range:
+        return range(int(self.starts[step][strip]), int(self.stops[step][strip]))
+
+
+class Ring(NamedTuple):
+    bands: int  # that are alive at once
+    advance: int  # the most bands that one round adds
+    carries: bool  # whether it holds rows from one round to the next
+
+
+class Rounds:
+    """In each round every step runs once, in order. After round t it has made `done[step][t + 1]` rows.
+
+    The shortest store advances `bands` passes a round, or finishes in one round if `bands` is 0.
+    """
+
+    def __init__(self, flow: Dataflow, bands: int) -> None:
+        rows = flow.target.rows
+        shortest = min(store.view.height for store in flow.stores)
+        pace = {store: bands * rows * round(store.view.height / shortest) for store in flow.stores}
+        if bands:
+            # The rounds before 1 let early steps get ahead of those that need their next rows, a pass at a time.
+            lead = sum(-(-step.geometry(port, 0).size // rows) for step in flow.steps for port in step.reads)
+            times = np.arange(-lead, max(-(-store.view.height // pace[store]) for store in flow.stores) + 1)
+        need: dict[Step, np.ndarray] = {}
+        for step in reversed(flow.steps):
+            if step.engine == SAVE:
+                need[step] = times * pace[step] if bands else np.array([step.view.height])
+            elif step.engine != LOAD:
+                need[step] = -(-need[step] // rows) * rows
+            need[step] = np.minimum(need[step], step.view.height)
+            for port in step.reads:
+                size, stride, pad = step.geometry(port, 0)
+                wanted = (need[step] - 1) * stride - pad + size
+                for producer in port.producers:
+                    need[producer] = np.maximum(need.get(producer, wanted), wanted)
+        for store in flow.stores:  # save rows as soon as they exist
+            need[store] = np.minimum.reduce([need[producer] for producer in store.reads[0].producers])
+        table = np.maximum(np.array([np.concatenate(([0], need[step])) for step in flow.steps]), 0)
+        table = table[:, np.concatenate(([True], (np.diff(table) > 0).any(0)))]
+        self.count = table.shape[1] - 1
+        self.done = dict(zip(flow.steps, table))
+        self.rings = {buffer: self._ring(flow, buffer) for buffer in flow.buffers}
+
+    def _ring(self, flow: Dataflow, buffer: Buffer) -> Ring:
+        written = np.maximum.reduce([self.done[writer] for writer in buffer.writers])
+        oldest = written[:-1]  # the first row that is still to be read or written as each round starts
+        for step, pad, stride in [(writer, 0, 1) for writer in buffer.writers] + [
+            (step, step.geometry(port, 0).pad, step.geometry(port, 0).stride) for step, port in buffer.readers
+        ]:
+            done = self.done[step]
+            oldest = np.minimum(oldest, np.where(done[:-1] < done[-1], np.maximum(done[:-1] * stride - pad, 0), _FAR))
+        newest = (written - 1 + buffer.skew) // flow.band_rows(buffer)
+        alive = newest[1:] - (oldest + buffer.skew) // flow.band_rows(buffer) + 1
+        advance = np.diff(newest[1:]).max() if self.count > 1 else alive.max()
+        return Ring(max(1, int(alive.max())), max(1, int(advance)), bool((oldest < written[:-1]).any()))
+
+    def rows(self, step: Step, turn: int) -> range:
+        return range(int(self.done[step][turn]), int(self.done[step][turn + 1]))
+
+
+class Slot(NamedTuple):
+    """Where one band lies."""
+
+    group: int
+    line: int
+
+
+@dataclass
+class Placement:
+    """Where a buffer's ring lies."""
+
+    row_lines: int
+    slots: list[Slot]
+    kept: bool = False  # fetched with the first chunk of channels, and left there for the others
+
+
+class _Piece(NamedTuple):
+    size: int
+    first: int  # the steps between which it is alive
+    last: int
+    buffer: int
+    bands: int
+
+
+def _pack(pieces: list[_Piece]) -> list[tuple[_Piece, Slot]] | None:
+    """Largest first, each at the lowest line that is free in either group."""
+    placed: list[tuple[_Piece, Slot]] = []
+    for piece in sorted(pieces, key=lambda piece: -piece.size):
+        lowest = [0, 0]
+        for other, slot in sorted(placed, key=lambda item: item[1].line):
+            together = other.first <= piece.last and piece.first <= other.last
+            if together and slot.line < lowest[slot.group] + piece.size:
+                lowest[slot.group] = max(lowest[slot.group], slot.line + other.size)
+        group = lowest.index(min(lowest))
+        if lowest[group] + piece.size > BANK_DEPTH:
+            return None
+        placed.append((piece, Slot(group, lowest[group])))
+    return placed
+
+
+class Demand:
+    """The bank space that a dataflow asks for, for each column of a strip.
+
+    With `overlap`, a buffer between two engines gets room for one more round, so that both can work at once.
+    """
+
+    def __init__(self, flow: Dataflow, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: bool) -> None:
+        self.flow, self.kept = flow, kept
+        position = {step: index for index, step in enumerate(flow.steps)}
+        self.bands: list[int] = []
+        self.lifetimes: list[tuple[int, int]] = []
+        self.joined = [flow.spans_bands(buffer) for buffer in flow.buffers]
+        for buffer in flow.buffers:
+            ring, users = rounds.rings[buffer], buffer.writers + [step for step, _ in buffer.readers]
+            doubled = overlap and len({step.engine for step in users}) > 1
+            bands = ring.bands + ring.advance * doubled
+            self.bands.append(flow.bands(buffer) if buffer in kept else bands if repeats else min(bands, flow.bands(buffer)))
+            always = doubled or ring.carries or buffer in kept
+            indexes = [0, len(flow.steps)] if always else [position[step] for step in users]
+            self.lifetimes.append((min(indexes), max(indexes)))
+
+    def _band_lines(self, strips: Strips) -> list[int]:
+        return [strips.widths[buffer] * self.flow.pitch(buffer) * buffer.stack for buffer in self.flow.buffers]
+
+    def pressure(self, strips: Strips) -> float:
+        """How many times too large it is, at the least."""
+        sizes = self._band_lines(strips)
+        totals = [size * bands for size, bands in zip(sizes, self.bands)]
+        alive = [0] * (len(self.flow.steps) + 1)
+        for total, (first, last) in zip(totals, self.lifetimes):
+            for index in range(first, last + 1):
+                alive[index] += total
+        largest = max(total if joined else size for total, size, joined in zip(totals, sizes, self.joined))
+        return max(max(alive) / (2 * BANK_DEPTH), largest / BANK_DEPTH, max(strips.widths.values()) / MAX_LENGTH)
+
+    def place(self, strips: Strips) -> list[Placement] | None:
+        sizes = self._band_lines(strips)
+        pieces = []
+        for index, (size, bands, joined) in enumerate(zip(sizes, self.bands, self.joined)):
+            piece = _Piece(size * bands if joined else size, *self.lifetimes[index], index, bands if joined else 1)
+            pieces += [piece] * (1 if joined else bands)
+        # Buffers that share lines make their engines wait for each other, so share only if need be.
+        apart = sum(piece.size for piece in pieces) <= 2 * BANK_DEPTH
+        placed = (apart and _pack([piece._replace(first=0, last=0) for piece in pieces])) or _pack(pieces)
+        if not placed:
+            return None
+        placements = [Placement(size // b.stack, [], b in self.kept) for size, b in zip(sizes, self.flow.buffers)]
+        for piece, slot in placed:
+            size = sizes[piece.buffer]
+            placements[piece.buffer].slots += [Slot(slot.group, slot.line + band * size) for band in range(piece.bands)]
+        return placements

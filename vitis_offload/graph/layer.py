@@ -1,0 +1,169 @@
+"""The layer graph: what a DPU does, with NumPy weights. The quantizer and the code generator know nothing else."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import numpy as np
+
+from vitis_offload.dpu.target import Target
+from vitis_offload.fixedpoint import LOWEST_FIX
+from vitis_offload.graph.kernels import Kernel
+from vitis_offload.graph.views import Shape, View
+
+Value = TypeVar("Value")
+# Channel a[i] of the input is channel b[i] of the output, but for the layer's own arithmetic.
+ChannelLink = tuple["Layer", np.ndarray, np.ndarray]
+
+
+class Builder(Protocol):
+    """What a layer sees of the code generator."""
+
+    target: Target
+    homes: dict[Layer, View]  # where layers' outputs lie in DDR
+
+    def home(self, layer: Layer) -> View:
+        """The layer's place in DDR, given one now if it has none."""
+
+    def emit(self, kernel: Kernel) -> None: ...
+
+    def copy(self, source: View, destination: View, shift: int = 0) -> None:
+        """Copy, dividing by 2**shift. A source one pixel wide is repeated along the row."""
+
+    def alias(self, layer: Layer, view: View, shift: int = 0) -> None:
+        """Say that the layer's output is `view`. This costs a copy only if it must be elsewhere, or be rescaled."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Layer(abc.ABC):
+    """A layer and the one tensor that it makes. `fix` means something only in a quantized graph."""
+
+    kinds: ClassVar[dict[str, type[Layer]]] = {}
+
+    inputs: list[Layer] = field(default_factory=list)
+    shape: Shape
+    name: str = ""
+    origin: str = ""  # the module path in the user's model
+    fix: int = 0
+
+    def __init_subclass__(cls) -> None:
+        Layer.kinds[cls.__name__] = cls
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {self.shape})"
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def multiplications(self) -> int:
+        return 0
+
+    @abc.abstractmethod
+    def forward(self, *x: Any) -> Any:
+        """The float function, on torch tensors of shape [sample, channel, row, column]."""
+
+    @abc.abstractmethod
+    def reference(self, *x: np.ndarray) -> np.ndarray:
+        """The exact int8 function, on arrays of shape [row, column, channel]."""
+
+    @abc.abstractmethod
+    def to_relax(self, *x: Any) -> Any:
+        """The float function as a Relax expression in NHWC."""
+
+    @abc.abstractmethod
+    def lower(self, builder: Builder) -> None:
+        """Emit kernels."""
+
+    def place_inputs(self, builder: Builder) -> None:  # noqa: B027
+        """Called from the outputs backwards, before `lower`: ask for the inputs to be written where they are needed."""
+
+    def stored_arrays(self) -> dict[str, np.ndarray]:
+        """Its int8 parameters by XIR's argument names, in XIR's order of axes."""
+        return {}
+
+    def channel_links(self) -> list[ChannelLink] | None:
+        """How a positive scale on each channel passes through the layer; None if its tensors cannot be rescaled."""
+        channels = np.arange(self.shape[2])
+        return [(source, channels, channels) for source in self.inputs]
+
+    def settle_fix(self) -> None:  # noqa: B027
+        """Lower its own or its inputs' fix points until its shifts are legal. Lowering never saturates anything."""
+
+    @property
+    def lowest_fix(self) -> int:
+        return 2 * LOWEST_FIX
+
+    @property
+    def shares_fix(self) -> bool:
+        """Whether its inputs and output should all have one fix point."""
+        return False
+
+    def cap_fix(self, highest: int) -> None:
+        self.fix = max(min(self.fix, highest), self.lowest_fix)
+
+
+def ancestors(outputs: Iterable[Any], sources: Callable[[Any], Sequence[Any]]) -> list[Any]:
+    """Everything that `outputs` depend on, depth first, each after its sources. Deep networks forbid recursion."""
+    done: dict[Any, None] = {}
+    stack = list(outputs)[::-1]
+    while stack:
+        waiting = [] if stack[-1] in done else [source for source in sources(stack[-1]) if source not in done]
+        if waiting:
+            stack += waiting[::-1]
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+class LayerGraph:
+    def __init__(self, inputs: Sequence[Layer], outputs: Sequence[Layer]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.layers: list[Layer] = ancestors([*inputs, *outputs], lambda layer: layer.inputs)
+
+    def users(self) -> dict[Layer, list[Layer | None]]:
+        """Each layer's consumers; None stands for the graph's caller."""
+        users: dict[Layer, list[Layer | None]] = {layer: [] for layer in self.layers}
+        for layer in self.layers:
+            for source in layer.inputs:
+                users[source].append(layer)
+        for output in self.outputs:
+            users[output].append(None)
+        return users
+
+    def rebuilt(self, change: Callable[[Layer, Layer], Layer] = lambda old, new: new) -> LayerGraph:
+        """A copy, in which `change(old, new)` stands for each layer; `new` is `old` with its inputs already changed."""
+        changed: dict[Layer, Layer] = {}
+        for layer in self.layers:
+            changed[layer] = change(layer, replace(layer, inputs=[changed[source] for source in layer.inputs]))
+        return LayerGraph([changed[layer] for layer in self.inputs], [changed[layer] for layer in self.outputs])
+
+    def walk(self, values: Sequence[Value], compute: Callable[..., Value]) -> Iterator[tuple[Layer, Value]]:
+        """Yield each layer with `compute(layer, *inputs)`, holding only the values that are still needed."""
+        live = dict(zip(self.inputs, values, strict=True))
+        last_user = {source: layer for layer in self.layers for source in layer.inputs}
+        for layer in self.layers:
+            if layer not in live:
+                live[layer] = compute(layer, *(live[source] for source in layer.inputs))
+            yield layer, live[layer]
+            for source in (*layer.inputs, layer):
+                if last_user.get(source, layer) is layer:
+                    live.pop(source, None)
+
+    def run(self, values: Sequence[Value], compute: Callable[..., Value]) -> list[Value]:
+        kept = {layer: value for layer, value in self.walk(values, compute) if layer in self.outputs}
+        return [kept[layer] for layer in self.outputs]
+
+    def forward(self, *x: Any) -> list[Any]:
+        return self.run(x, lambda layer, *inputs: layer.forward(*inputs))
+
+    def reference(self, *x: np.ndarray) -> list[np.ndarray]:
+        return self.run(x, lambda layer, *inputs: layer.reference(*inputs))
+
+    @property
+    def multiplications(self) -> int:
+        return sum(layer.multiplications for layer in self.layers)

@@ -1,0 +1,62 @@
+"""The imported Relax function as a graph of plain objects, which is quick to match and to rewrite."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.graph.layer import ancestors
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One value. `build` makes its Relax expression from those of `args`."""
+
+    op: str  # a Relax operator without "relax.", "input", "constant", or one that a rewrite recognised
+    args: list[Node]
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    attrs: dict[str, Any] = field(default_factory=dict)
+    build: Callable[..., Any] | None = None
+    origin: str = ""  # the module path in the user's model
+    value: np.ndarray | None = None  # of a constant
+    # For an operator that only rearranges its first argument: the same rearrangement in NumPy.
+    move: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __repr__(self) -> str:
+        return f"Node({self.op}, {self.shape}, {self.origin!r})"
+
+    @staticmethod
+    def constant(value: np.ndarray) -> Node:
+        return Node("constant", [], value.shape, str(value.dtype), value=value)
+
+    def is_scalar(self, number: float) -> bool:
+        return self.value is not None and self.value.size == 1 and bool(np.isclose(self.value.item(), number, 1e-6, 0))
+
+
+@dataclass
+class SourceGraph:
+    inputs: list[Node]
+    outputs: list[Node]
+    rewrites: Counter[str] = field(default_factory=Counter)  # what was applied, and how often
+
+    def nodes(self) -> list[Node]:
+        """Only what the outputs need, so unused heads vanish."""
+        return ancestors([*self.inputs, *self.outputs], lambda node: node.args)
+
+    def rewritten(self, rule: Callable[[Node], Node | None], description: str = "") -> SourceGraph:
+        """A copy in which each node that `rule` has a replacement for is replaced."""
+        changed = {node: node for node in self.inputs}
+        rewrites = self.rewrites.copy()
+        for node in self.nodes()[len(self.inputs) :]:
+            args = [changed[arg] for arg in node.args]
+            current = node if args == node.args else replace(node, args=args)
+            replacement = rule(current)
+            changed[node] = replacement or current
+            if replacement and description:
+                rewrites[description] += 1
+        return SourceGraph(self.inputs, [changed[node] for node in self.outputs], rewrites)

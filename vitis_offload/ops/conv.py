@@ -1,0 +1,316 @@
+"""Convolution: dense, grouped, depthwise, dilated and transposed, with its activation."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+from tvm import relax
+
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.errors import OffloadError
+from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, dequantize, widest_fix
+from vitis_offload.graph.kernels import Filters, Pair, Window
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer
+from vitis_offload.graph.source import Node
+from vitis_offload.graph.views import View
+from vitis_offload.ops.patterns import Context, Limit, Placed, constant, image, lowers, map_shape, pair, require
+from vitis_offload.ops.sliding import Sliding
+
+KERNEL = Limit("conv", "kernel size", lambda _: 16, "Stack two smaller convolutions, and fine-tune.")
+STRIDE = Limit("conv", "stride", lambda _: 8, "Use two strided layers, and fine-tune.")
+TRANSPOSED_KERNEL = Limit("transposed conv", "kernel size over stride", lambda _: 16, "Use a smaller kernel.")
+DEPTHWISE_KERNEL = Limit("depthwise conv", "kernel size", lambda _: 256, "Use a smaller kernel.")
+DEPTHWISE_STRIDE = Limit("depthwise conv", "stride", lambda _: 256, "Use a smaller stride.")
+DEPTHWISE_TAPS = Limit("depthwise conv", "kernel area", lambda _: BANK_DEPTH // 2, "Use a smaller kernel.")
+DEPTHWISE_PAD = Limit("depthwise conv", "padding", lambda _: 15, "Pad with F.pad before the convolution.")
+# What all of AMD's quantizers keep to, and so what hardware has been seen to run.
+MAX_SHIFT_CUT, MAX_SHIFT_BIAS = 16, 15
+_MAX_SHIFT_BIAS_FIELD = 20
+_EXACT_IN_FLOAT32 = 1 << 24
+_PATCH_ELEMENTS = 1 << 22
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Conv(Sliding):
+    """A transposed convolution is one whose input is first spread `upsample` apart, with zeros between."""
+
+    weights: np.ndarray  # [filter, row, column, channel in the group]; int8 once quantized
+    bias: np.ndarray
+    groups: int = 1
+    upsample: Pair = (1, 1)
+    activation: Activation = Activation.NONE
+    weight_fix: int = 0
+    bias_fix: int = 0
+
+    @staticmethod
+    def affine(source: Layer, scale: Any = 1.0, shift: Any = 0.0, activation: Activation = Activation.NONE) -> Conv:
+        """A scale and shift for each channel. It is folded into a neighbour wherever that is exact."""
+        channels = source.shape[2]
+        scales, shifts = (np.broadcast_to(np.ravel(value), channels).astype(np.float32) for value in (scale, shift))
+        weights = scales.reshape(-1, 1, 1, 1)
+        return Conv(inputs=[source], shape=source.shape, weights=weights, bias=shifts, groups=channels, activation=activation)
+
+    @property
+    def size(self) -> Pair:
+        return self.weights.shape[1], self.weights.shape[2]
+
+    @property
+    def input_size(self) -> Pair:
+        height, width, _ = self.inputs[0].shape
+        return (height - 1) * self.upsample[0] + 1, (width - 1) * self.upsample[1] + 1
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.shape[2] and self.weights.shape[3] == 1
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.upsample != (1, 1)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.size == self.stride == self.upsample == (1, 1) and self.shape[:2] == self.input_size
+
+    @property
+    def is_affine(self) -> bool:
+        return self.is_depthwise and self.is_pointwise
+
+    @property
+    def kind(self) -> str:
+        return "scale" if self.is_affine else "transposed " * self.is_transposed + "depthwise " * self.is_depthwise + "conv"
+
+    @property
+    def multiplications(self) -> int:
+        return self.shape[0] * self.shape[1] * self.weights.size // math.prod(self.upsample)
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The first input channel of each filter."""
+        return np.arange(self.shape[2]) // (self.shape[2] // self.groups) * self.weights.shape[3]
+
+    def real_parameters(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.weights.dtype != np.int8:
+            return self.weights, self.bias
+        return dequantize(self.weights, self.weight_fix), dequantize(self.bias, self.bias_fix)
+
+    def spread(self, x: Any) -> Any:
+        """The torch tensor `x` with the zeros of a transposed convolution put in."""
+        if not self.is_transposed:
+            return x
+        spread = x.new_zeros((len(x), *self.input_size, x.shape[1])).permute(0, 3, 1, 2)
+        spread[:, :, :: self.upsample[0], :: self.upsample[1]] = x
+        return spread
+
+    def linear(self, x: Any) -> Any:
+        """The float function before its activation."""
+        weights, bias = (torch.from_numpy(np.require(value, requirements="CW")) for value in self.real_parameters())
+        x, padding = self.spread(x), self.pad
+        if any(far not in range(near - step + 1, near + 1) for far, near, step in zip(self.overhang, self.pad, self.stride)):
+            x, padding = self.padded(x), (0, 0)
+        y = functional.conv2d(x, weights.permute(0, 3, 1, 2), bias, self.stride, padding, self.dilation, self.groups)
+        return y[:, :, : self.shape[0], : self.shape[1]]
+
+    def activate(self, y: Any) -> Any:
+        if self.activation == Activation.LEAKY:
+            return functional.leaky_relu(y, LEAKY_SLOPE)
+        if self.activation == Activation.RELU6:
+            return y.clamp(0, 6)
+        return y.relu() if self.activation == Activation.RELU else y
+
+    def forward(self, *x: Any) -> Any:
+        return self.activate(self.linear(x[0]))
+
+    @property
+    def shifts(self) -> Pair:
+        """(shift_cut, shift_bias), as AMD's quantizers name them."""
+        product = self.inputs[0].fix + self.weight_fix
+        return product - self.fix, product - self.bias_fix
+
+    def _bias_field(self) -> tuple[np.ndarray, int]:
+        """The bias and its shift as the instruction holds them: added to twice the sum, and shifted by 0 to 20."""
+        shift = self.shifts[1] + 1
+        legal = min(max(shift, 0), _MAX_SHIFT_BIAS_FIELD)
+        bias = self.bias.astype(np.int64)
+        bias = bias >> min(-shift, 8) if shift < 0 else bias << min(shift - legal, 8)
+        if bias.min() < -128 or bias.max() > 127:
+            raise OffloadError(f"{self.name}: shift_bias {shift - 1} is over {_MAX_SHIFT_BIAS_FIELD - 1}. Quantize it again.")
+        return bias.astype(np.int8), legal
+
+    @cached_property
+    def _matrices(self) -> np.ndarray:
+        """The weights as [group, term, filter], in the narrowest float type in which every sum is exact."""
+        matrices = self.weights.reshape(self.groups, self.shape[2] // self.groups, -1).astype(np.float32)
+        exact = np.abs(matrices).sum(2).max() * 128 < _EXACT_IN_FLOAT32
+        return (matrices if exact else matrices.astype(np.float64)).transpose(0, 2, 1)
+
+    def _sums(self, x: np.ndarray) -> np.ndarray:
+        matrices = self._matrices
+        spread = np.zeros((*self.input_size, x.shape[2]), matrices.dtype)
+        spread[:: self.upsample[0], :: self.upsample[1]] = x
+        windows = self.windows(spread)
+        if self.is_depthwise:
+            return np.einsum("yxhwc,hwc->yxc", windows, np.ascontiguousarray(matrices.T).reshape(*self.size, -1))
+        sums = np.empty(self.shape, matrices.dtype)
+        rows = max(1, _PATCH_ELEMENTS // windows[0].size)
+        for top in range(0, self.shape[0], rows):
+            part = windows[top : top + rows]
+            patches = np.moveaxis(part.reshape(*part.shape[:4], self.groups, -1), 4, 0)
+            products = np.ascontiguousarray(patches).reshape(self.groups, -1, matrices.shape[1]) @ matrices
+            sums[top : top + rows] = products.transpose(1, 0, 2).reshape(-1, *self.shape[1:])
+        return sums
+
+    def reference(self, *x: np.ndarray) -> np.ndarray:
+        cut = self.shifts[0]
+        bias, bias_shift = self._bias_field()
+        # Every step below is exact in float64.
+        y = self._sums(x[0]).astype(np.float64)
+        y += bias * 2.0 ** (bias_shift - 1)
+        y *= 2.0**-cut
+        if self.activation == Activation.LEAKY:
+            np.maximum(y, y * LEAKY_SLOPE, out=y)
+        y += 0.5
+        low = 0 if self.activation in (Activation.RELU, Activation.RELU6) else -128
+        high = 96 if self._hardware_activation == Activation.RELU6 else 127
+        return np.floor(np.clip(y, low, high, out=y), out=y).astype(np.int8)
+
+    def to_relax(self, *x: Any) -> Any:
+        weights, bias = self.real_parameters()
+        padding = (*self.pad, *self.far_pad)
+        if self.is_affine:
+            y = relax.op.multiply(x[0], relax.const(weights.ravel()))
+        elif self.is_transposed:
+            y = self._transposed_to_relax(x[0], weights)
+        else:
+            kernel = relax.const(np.ascontiguousarray(weights))
+            y = relax.op.nn.conv2d(x[0], kernel, self.stride, padding, self.dilation, self.groups, "NHWC", "OHWI")
+        y = relax.op.add(y, relax.const(bias))
+        if self.activation == Activation.LEAKY:
+            return relax.op.nn.leakyrelu(y, LEAKY_SLOPE)
+        if self.activation == Activation.RELU6:
+            return relax.op.clip(y, 0.0, 6.0)
+        return relax.op.nn.relu(y) if self.activation == Activation.RELU else y
+
+    def _transposed_to_relax(self, x: Any, weights: np.ndarray) -> Any:
+        """TVM lowers transposed convolutions only in NCHW and without dilation, so spell out the zeros."""
+        (height, width, channels), (rows, columns) = self.inputs[0].shape, self.upsample
+        x = relax.op.reshape(x, (height, 1, width, 1, channels))
+        x = relax.op.nn.pad(x, [0, 0, 0, rows - 1, 0, 0, 0, columns - 1, 0, 0])
+        x = relax.op.reshape(x, (1, height * rows, width * columns, channels))
+        x = relax.op.strided_slice(x, [1, 2], [0, 0], list(self.input_size))
+        kernel = relax.const(np.ascontiguousarray(weights))
+        y = relax.op.nn.conv2d(x, kernel, 1, (*self.pad, *self.far_pad), self.dilation, self.groups, "NHWC", "OHWI")
+        return relax.op.strided_slice(y, [1, 2], [0, 0], list(self.shape[:2]))
+
+    def stored_arrays(self) -> dict[str, np.ndarray]:
+        return {"weights": self.weights.swapaxes(0, 3) if self.is_depthwise else self.weights, "bias": self.bias}
+
+    def channel_links(self) -> list[ChannelLink]:
+        return []  # the weights absorb any scale
+
+    @property
+    def lowest_fix(self) -> int:
+        return RELU6_FIX if self.activation == Activation.RELU6 else super().lowest_fix
+
+    @cached_property
+    def finest_parameter_fixes(self) -> Pair:
+        """Of the float weights and bias."""
+        return widest_fix(float(np.abs(self.weights).max())), widest_fix(float(np.abs(self.bias).max()))
+
+    def settle_fix(self) -> None:
+        weight_fix, bias_fix = self.finest_parameter_fixes
+        self.cap_fix(min(self.inputs[0].fix + weight_fix, bias_fix + MAX_SHIFT_BIAS))  # so that shift_cut >= 0
+
+    @property
+    def _hardware_activation(self) -> Activation:
+        """Above fix point 4, int8 saturates below 6, and the hardware's clamp at 96 would be too low."""
+        return Activation.RELU if self.activation == Activation.RELU6 and self.fix > RELU6_FIX else self.activation
+
+    def _phases(self, axis: int) -> list[tuple[range, range, int, int]]:
+        """Outputs `upsample` apart meet real inputs with the same taps: (outputs, taps, pad, dilation) for each set."""
+        spread, dilation = self.upsample[axis], self.dilation[axis]
+        common = math.gcd(spread, dilation)
+        phases = []
+        for first in range(min(spread, self.shape[axis])):
+            offset = first - self.pad[axis]
+            tap = next((t for t in range(self.size[axis]) if (offset + t * dilation) % spread == 0), self.size[axis])
+            taps = range(tap, self.size[axis], spread // common)
+            phases.append((range(first, self.shape[axis], spread), taps, -((offset + tap * dilation) // spread), dilation // common))
+        return phases
+
+    def lower(self, builder: Builder) -> None:
+        cut = self.shifts[0]
+        if cut < 0:
+            raise OffloadError(f"{self.name}: shift_cut {cut} is below 0, which no instruction can hold. Quantize it again.")
+        bias, bias_shift = self._bias_field()
+        filters = Filters(self.weights, bias, self.starts, cut, bias_shift, self._hardware_activation)
+        for rows, columns in itertools.product(self._phases(0), self._phases(1)):
+            outputs, taps, pad, dilation = zip(rows, columns)
+            source, output = builder.home(self.inputs[0]), builder.home(self).pick(*outputs)
+            if not all(taps):  # a kernel smaller than its stride leaves outputs that are only the bias
+                source, taps, pad = View.zeros((*output.shape[:2], source.shape[2])), (range(1), range(1)), (0, 0)
+            part = filters.part(None, *taps)
+            size = part.weights.shape[1:3]
+            builder.emit(Window(inputs=[source], output=output, filters=part, size=size, stride=self.stride, pad=pad, dilation=dilation))
+
+    def check_limits(self, target: Target) -> None:
+        taps = [-(-size * math.gcd(u, d) // u) for size, u, d in zip(self.size, self.upsample, self.dilation)]
+        strides = [stride for stride, size in zip(self.stride, self.shape) if size > 1] or [1]
+        if self.is_depthwise:
+            DEPTHWISE_KERNEL.check(max(taps), target)
+            DEPTHWISE_STRIDE.check(max(strides), target)
+            DEPTHWISE_TAPS.check(math.prod(taps), target)
+            DEPTHWISE_PAD.check(max(min(t - 1, -(-p // d)) for t, p, d in zip(taps, self.pad, self.dilation)), target)
+        else:
+            (TRANSPOSED_KERNEL if self.is_transposed else KERNEL).check(max(taps), target)
+            STRIDE.check(max(strides), target)
+
+    def fits_conv_engine(self) -> bool:
+        return max(self.size) <= 16 and max(self.stride) <= 8
+
+
+def _conv(node: Node, context: Context, weights: np.ndarray, **geometry: Any) -> Placed:
+    require(node.attrs["data_layout"] in ("NCHW", "NCW"), "its layout is not channels first", "Use NCHW.")
+    source, order = image(node.args[0], context)
+    layer = Conv(
+        inputs=[source],
+        shape=map_shape(node),
+        weights=weights.transpose(0, 2, 3, 1),
+        bias=np.zeros(len(weights), np.float32),
+        groups=node.attrs["groups"],
+        dilation=pair(node.attrs["dilation"], 1),
+        **geometry,
+    )
+    layer.check_limits(context.target)
+    return Placed(layer, order)
+
+
+def _filters_and_pad(node: Node) -> tuple[np.ndarray, Pair]:
+    weights, padding = constant(node.args[1], "weights"), node.attrs["padding"]
+    return weights if weights.ndim == 4 else weights[:, :, None], pair(padding[: len(padding) // 2], 0)
+
+
+@lowers("nn.conv2d", "nn.conv1d")
+def convolution(node: Node, context: Context) -> Placed:
+    """Any dilation, padding and groups. Channels past a bank's capacity are split, and the parts added."""
+    weights, pad = _filters_and_pad(node)
+    return _conv(node, context, weights, stride=pair(node.attrs["strides"], 1), pad=pad)
+
+
+@lowers("nn.conv2d_transpose", "nn.conv1d_transpose")
+def transposed_convolution(node: Node, context: Context) -> Placed:
+    """Any stride, output padding and groups; one small convolution for each output phase."""
+    weights, crop = _filters_and_pad(node)
+    groups, (inputs, outputs, height, width) = node.attrs["groups"], weights.shape
+    weights = weights.reshape(groups, inputs // groups, outputs, height, width).swapaxes(1, 2)
+    weights = weights.reshape(groups * outputs, inputs // groups, height, width)[:, :, ::-1, ::-1]
+    pad = tuple((size - 1) * d - cut for size, d, cut in zip((height, width), pair(node.attrs["dilation"], 1), crop))
+    require(min(pad) >= 0, f"padding {max(crop)} is not below its kernel size", "Crop with a slice after it instead.")
+    return _conv(node, context, weights, upsample=pair(node.attrs["strides"], 1), pad=pad)

@@ -1,0 +1,158 @@
+"""Addition and multiplication, of two maps or of a map and a constant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import relax
+
+from vitis_offload.fixedpoint import shift_round
+from vitis_offload.graph.kernels import Elementwise
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer
+from vitis_offload.graph.source import Node
+from vitis_offload.ops.conv import Conv
+from vitis_offload.ops.leaves import Constant
+from vitis_offload.ops.movement import Select
+from vitis_offload.ops.patterns import Context, Layout, Placed, Unsupported, constant, lowers, require
+
+# What all of AMD's quantizers keep to.
+_MAX_READ_SHIFT, _MIN_ADD_SHIFT, _MAX_SHIFT = 7, -7, 15
+_LARGEST_SHIFT_FIELD = 15
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Binary(Layer):
+    """An input of height or width 1 is repeated along that axis."""
+
+    relu: bool = False
+
+    def _emit(self, builder: Builder, read_shifts: tuple[int, ...], shift: int, multiply: bool) -> None:
+        views = [builder.home(source) for source in self.inputs]
+        views = [view if view.height == self.shape[0] else view.pick(rows=(0,) * self.shape[0]) for view in views]
+        # Past the fields' range the results no longer change: every value has become 0 or -1, or saturates.
+        read_shifts = tuple(min(read, _LARGEST_SHIFT_FIELD) for read in read_shifts)
+        shift = max(-_LARGEST_SHIFT_FIELD, min(_LARGEST_SHIFT_FIELD, shift))
+        output = builder.home(self)
+        builder.emit(Elementwise(inputs=views, output=output, read_shifts=read_shifts, shift=shift, multiply=multiply, relu=self.relu))
+
+    def _rounded(self, total: np.ndarray, shift: int) -> np.ndarray:
+        result = np.broadcast_to(shift_round(total, shift), self.shape)
+        return np.maximum(result, 0) if self.relu else result
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Add(Binary):
+    @property
+    def _coarsest(self) -> int:
+        return min(source.fix for source in self.inputs)
+
+    def forward(self, *x: Any) -> Any:
+        total = sum(x[1:], x[0])
+        return total.relu() if self.relu else total
+
+    def reference(self, *x: np.ndarray) -> np.ndarray:
+        # Each operand keeps two bits below the coarsest one's, and drops the rest.
+        terms = [(4 * v.astype(np.int16)) >> min(s.fix - self._coarsest, 15) for v, s in zip(x, self.inputs)]
+        return self._rounded(sum(terms[1:], terms[0]), self._coarsest - self.fix + 2)
+
+    def to_relax(self, *x: Any) -> Any:
+        total = relax.op.add(*x)
+        return relax.op.nn.relu(total) if self.relu else total
+
+    def lower(self, builder: Builder) -> None:
+        read_shifts = tuple(source.fix - self._coarsest for source in self.inputs)
+        self._emit(builder, read_shifts, self._coarsest - self.fix, multiply=False)
+
+    def settle_fix(self) -> None:
+        self.cap_fix(self._coarsest - _MIN_ADD_SHIFT)
+        for source in self.inputs:
+            source.cap_fix(min(self._coarsest + _MAX_READ_SHIFT, self.fix + _MAX_SHIFT))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Mul(Binary):
+    """The second input is the gate: a scale on the first passes through."""
+
+    @property
+    def _shift(self) -> int:
+        return sum(source.fix for source in self.inputs) - self.fix
+
+    def forward(self, *x: Any) -> Any:
+        return (x[0] * x[1]).relu() if self.relu else x[0] * x[1]
+
+    def reference(self, *x: np.ndarray) -> np.ndarray:
+        return self._rounded(x[0].astype(np.int16) * x[1], self._shift)
+
+    def to_relax(self, *x: Any) -> Any:
+        product = relax.op.multiply(*x)
+        return relax.op.nn.relu(product) if self.relu else product
+
+    def lower(self, builder: Builder) -> None:
+        self._emit(builder, (0, 0), self._shift, multiply=True)
+
+    def channel_links(self) -> list[ChannelLink]:
+        channels = np.arange(self.shape[2])
+        return [(self.inputs[0], channels, channels)]
+
+    def settle_fix(self) -> None:
+        self.cap_fix(self.fix + self._shift)
+        if self._shift > _MAX_SHIFT:
+            finer = max(self.inputs, key=lambda source: source.fix - source.lowest_fix * (source.lowest_fix > 0))
+            finer.cap_fix(finer.fix - 1)
+
+
+def _operand(node: Node, operand: Node, layout: Layout, context: Context) -> Layer:
+    shape = layout.broadcast(node.shape, operand.shape)
+    require(shape, f"{operand.shape} broadcasts to {node.shape} along part of an axis of the map", "Expand it first.")
+    assert shape is not None
+    extra = len(node.shape) - len(operand.shape)
+    layer = context.take(operand, Layout(tuple(axis - extra for axis in layout.order if axis >= extra), shape))
+    return layer if shape[2] == layout.shape[2] else Select.of(layer, np.zeros(layout.shape[2], int))
+
+
+def _with_constant(node: Node, x: Node, value: np.ndarray, context: Context) -> Placed:
+    require(x.shape == node.shape, f"the constant widens {x.shape} to {node.shape}", "Expand the input first.")
+    with np.errstate(divide="ignore"):
+        value = 1 / value if node.op == "divide" else -value if node.op == "subtract" and x is node.args[0] else value
+    require(np.isfinite(value).all(), "its constant is not finite", "Mask with a large finite number instead.")
+    layout = context.layout(x)
+    source, sign = context.take(x, layout), -1.0 if node.op == "subtract" and x is node.args[1] else 1.0
+    shape = layout.broadcast(node.shape, value.shape) or layout.shape
+    value = value.reshape((1,) * (len(node.shape) - value.ndim) + value.shape)
+    value = (np.broadcast_to(value, node.shape) if shape == layout.shape else value).transpose(layout.order).reshape(shape)
+    scales = node.op in ("multiply", "divide")
+    if shape[:2] == (1, 1):
+        return Placed(Conv.affine(source, value) if scales else Conv.affine(source, sign, value), layout.order)
+    data = np.broadcast_to(value, (*shape[:2], layout.shape[2])).astype(np.float32)
+    inputs = [source if sign > 0 else Conv.affine(source, sign), Constant(shape=(*shape[:2], layout.shape[2]), data=data)]
+    return Placed((Mul if scales else Add)(inputs=inputs, shape=layout.shape), layout.order)
+
+
+@lowers("add", "subtract", "multiply", "divide")
+def arithmetic(node: Node, context: Context) -> Placed:
+    """With broadcasting, as in squeeze-excite. Per-channel constants fold into a convolution. Division needs a constant."""
+    left, right = node.args
+    if right.value is not None:
+        return _with_constant(node, left, right.value, context)
+    if node.op == "divide":
+        raise Unsupported("it divides by a value computed at run time", "The DPU divides only by constants.")
+    if left.value is not None:
+        return _with_constant(node, right, constant(left, "operands"), context)
+    whole = [arg for arg in node.args if arg.shape == node.shape]
+    require(whole, f"both {left.shape} and {right.shape} broadcast", "Expand one of them first.")
+    layout = context.layout(*whole)
+    first, second = (_operand(node, arg, layout, context) for arg in node.args)
+    if node.op == "multiply":
+        swap = left not in whole or left.op == "hard_sigmoid"
+        return Placed(Mul(inputs=[second, first] if swap else [first, second], shape=layout.shape), layout.order)
+    second = Conv.affine(second, -1.0) if node.op == "subtract" else second
+    return Placed(Add(inputs=[first, second], shape=layout.shape), layout.order)
+
+
+@lowers("negative")
+def negative(node: Node, context: Context) -> Placed:
+    """As a scale by -1."""
+    layout = context.layout(node.args[0])
+    return Placed(Conv.affine(context.take(node.args[0], layout), -1.0), layout.order)

@@ -1,0 +1,53 @@
+"""Layers without inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tvm import relax
+
+from vitis_offload.fixedpoint import dequantize
+from vitis_offload.graph.layer import Builder, Layer
+from vitis_offload.graph.views import View
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Input(Layer):
+    """Its value is given by the caller, so nothing computes it."""
+
+    def forward(self, *x: Any) -> Any:
+        raise LookupError(f"no value was given for input {self.name!r}")
+
+    reference = to_relax = forward
+
+    def lower(self, builder: Builder) -> None:
+        pass
+
+    def channel_links(self) -> None:
+        return None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Constant(Layer):
+    data: np.ndarray  # [row, column, channel]; int8 once quantized
+
+    def _real(self) -> np.ndarray:
+        return dequantize(self.data, self.fix) if self.data.dtype == np.int8 else self.data
+
+    def forward(self, *x: Any) -> Any:
+        return torch.tensor(self._real()).permute(2, 0, 1)[None]
+
+    def reference(self, *x: np.ndarray) -> np.ndarray:
+        return self.data
+
+    def to_relax(self, *x: Any) -> Any:
+        return relax.const(np.ascontiguousarray(self._real()[None]))
+
+    def stored_arrays(self) -> dict[str, np.ndarray]:
+        return {"data": self.data[None]}
+
+    def lower(self, builder: Builder) -> None:
+        builder.alias(self, View.constant(self.data.tobytes(), self.shape))

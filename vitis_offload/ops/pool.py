@@ -1,0 +1,237 @@
+"""Max and average pooling: plain, adaptive, and reductions over the map."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch.nn import functional
+from tvm import relax
+
+from vitis_offload.dpu.isa import AluMode
+from vitis_offload.fixedpoint import shift_round
+from vitis_offload.graph.kernels import Pair, Window
+from vitis_offload.graph.layer import Builder, Layer
+from vitis_offload.graph.source import Node
+from vitis_offload.ops.elementwise import Mul
+from vitis_offload.ops.leaves import Constant
+from vitis_offload.ops.movement import ZERO, Remap
+from vitis_offload.ops.patterns import Context, Layout, Limit, Placed, image, lowers, map_shape, pair, require
+from vitis_offload.ops.reduce import channel_max
+from vitis_offload.ops.sliding import Sliding
+
+_MAX_SIDE = 256
+# With more, AMD's simulator (which sums in float32) would no longer be exact, and a window could outgrow the banks.
+_MAX_AREA = 1024
+STRIDE = Limit("pool", "stride", lambda _: 256, "Pool in two steps.")
+OVERLAPPING_KERNEL = Limit("pool with overlapping windows", "kernel size", lambda _: _MAX_SIDE, "Pool in two steps.")
+PAD = Limit("pool", "padding", lambda _: 15, "Pad with F.pad first, or chain smaller pools.")
+_AMD_AVERAGES = {(3, 3): (7, 6), (5, 5): (10, 8), (6, 6): (7, 8), (7, 7): (21, 10), (14, 14): (21, 12)}
+
+
+def reciprocal(divisor: float) -> Pair:
+    """The closest m / 2**s to 1 / divisor that the ALU holds, as (m, s)."""
+    shifts = [s for s in range(40) if 0 < round(2**s / divisor) <= 127]
+    shift = min(shifts, key=lambda s: abs(round(2**s / divisor) / 2**s - 1 / divisor))
+    return round(2**shift / divisor), shift
+
+
+def amd_reciprocal(size: Pair) -> Pair:
+    """The constants that AMD's tools use for a window of this size."""
+    area = math.prod(size)
+    shift = min(range(math.ceil(math.log2(128 * area))), key=lambda s: abs(round(2**s / area) / 2**s - 1 / area))
+    return _AMD_AVERAGES.get(size, (round(2**shift / area), shift))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Pool(Sliding):
+    """The maximum, or if `divisor` is set the sum over it. The DPU multiplies by m / 2**s for (m, s) in `factor`."""
+
+    window: Pair
+    divisor: float = 0
+    factor: Pair = (1, 0)
+
+    @property
+    def size(self) -> Pair:
+        return self.window
+
+    @property
+    def kind(self) -> str:
+        return "average pool" if self.divisor else "max pool"
+
+    @property
+    def _shift(self) -> int:
+        return self.factor[1] + self.inputs[0].fix - self.fix
+
+    def forward(self, *x: Any) -> Any:
+        if self.divisor:
+            y = functional.avg_pool2d(self.padded(x[0]), self.window, self.stride, divisor_override=1) / self.divisor
+        else:
+            y = functional.max_pool2d(self.padded(x[0], -math.inf), self.window, self.stride, 0, self.dilation)
+        return y[:, :, : self.shape[0], : self.shape[1]]
+
+    def reference(self, *x: np.ndarray) -> np.ndarray:
+        if self.divisor:
+            return shift_round(self.windows(x[0]).sum(axis=(2, 3), dtype=np.int64) * self.factor[0], self._shift)
+        return shift_round(self.windows(x[0], -128).max(axis=(2, 3)), self._shift)
+
+    def to_relax(self, *x: Any) -> Any:
+        geometry = (x[0], self.window, self.stride, (*self.pad, *self.far_pad), self.dilation)
+        if not self.divisor:
+            return relax.op.nn.max_pool2d(*geometry, layout="NHWC")
+        mean = relax.op.nn.avg_pool2d(*geometry, count_include_pad=True, layout="NHWC")
+        gain = math.prod(self.window) / self.divisor
+        return mean if gain == 1 else relax.op.multiply(mean, relax.const(gain))
+
+    def lower(self, builder: Builder) -> None:
+        builder.emit(
+            Window(
+                inputs=[builder.home(self.inputs[0])],
+                output=builder.home(self),
+                size=self.window,
+                stride=self.stride,
+                pad=self.pad,
+                dilation=self.dilation,
+                mode=AluMode.AVERAGE if self.divisor else AluMode.MAX,
+                shift=max(-7, self._shift),
+                operand=self.factor[0] if self.divisor else 0,
+            )
+        )
+
+    @property
+    def shares_fix(self) -> bool:
+        return not self.divisor
+
+    def settle_fix(self) -> None:
+        self.cap_fix(self.inputs[0].fix + self.factor[1])
+
+
+def _along(layer: Pool, source: Layer, axis: int, size: int, window: int, stride: int, pad: int, divisor: float) -> Pool:
+    """A pool along one axis."""
+
+    def on_axis(value: int, neutral: int) -> Pair:
+        return (neutral, value) if axis else (value, neutral)
+
+    shape = (source.shape[0], size, source.shape[2]) if axis else (size, *source.shape[1:])
+    geometry: dict[str, Any] = {"window": on_axis(window, 1), "stride": on_axis(stride, 1), "pad": on_axis(pad, 0)}
+    return replace(layer, inputs=[source], shape=shape, divisor=divisor, dilation=on_axis(layer.dilation[axis], 1), **geometry)
+
+
+def _fitted(layer: Pool, context: Context) -> Pool:
+    """The pool with its constants, in several steps if its window is too large for one."""
+    if max(layer.window) > _MAX_SIDE or math.prod(layer.window) > _MAX_AREA:
+        context.note("large pool split into steps")
+        source = layer.inputs[0]
+        if min(layer.window) > 1:
+            for axis in (1, 0):
+                window = layer.window[axis]
+                divisor = layer.divisor and (window if axis else layer.divisor / layer.window[1])
+                step = _along(layer, source, axis, layer.shape[axis], window, layer.stride[axis], layer.pad[axis], divisor)
+                source = step = _fitted(step, context)
+            return step
+        axis = int(layer.window[1] > 1)
+        window, count = layer.window[axis], layer.shape[axis]
+        pieces = [n for n in range(_MAX_SIDE, 1, -1) if window % n == 0 and (count == 1 or layer.stride[axis] % n == 0)]
+        whole_axis = count == 1 and window == source.shape[axis]
+        if layer.pad[axis] or layer.dilation[axis] > 1 or not (pieces or whole_axis) or layer.stride[1 - axis] > 1 < layer.shape[1 - axis]:
+            OVERLAPPING_KERNEL.check(window, context.target)
+        piece = pieces[0] if pieces else _MAX_SIDE
+        first = _along(layer, source, axis, -(-source.shape[axis] // piece), piece, piece, 0, layer.divisor and piece)
+        stride = max(1, layer.stride[axis] // piece)
+        second = _along(layer, _fitted(first, context), axis, count, -(-window // piece), stride, 0, layer.divisor / piece)
+        return _fitted(second, context)
+    stride = tuple(step if size > 1 else min(step, _MAX_SIDE) for step, size in zip(layer.stride, layer.shape))
+    STRIDE.check(max(stride), context.target)
+    PAD.check(max(layer.pad), context.target)
+    if layer.divisor and context.for_amd_compiler:
+        require(layer.divisor == math.prod(layer.window), "its window does not divide evenly", "Use --compiler native.")
+        layer.factor = amd_reciprocal(layer.window)
+    elif layer.divisor:
+        layer.factor = reciprocal(layer.divisor)
+    return layer
+
+
+def _corrected(layer: Pool, counts: tuple[np.ndarray, np.ndarray], context: Context) -> Layer:
+    """An average whose windows hold different numbers of pixels is the sum, times a constant map."""
+    gain = math.prod(layer.window) / np.outer(*counts)
+    if (gain == gain[0, 0]).all():
+        return _fitted(replace(layer, divisor=float(counts[0][0] * counts[1][0])), context)
+    context.note("uneven average pool made a sum and a constant map")
+    data = np.repeat(gain[:, :, None], layer.shape[2], 2).astype(np.float32)
+    return Mul(inputs=[_fitted(layer, context), Constant(shape=layer.shape, data=data)], shape=layer.shape)
+
+
+@lowers("nn.max_pool2d", "nn.avg_pool2d", "nn.max_pool1d", "nn.avg_pool1d")
+def pool(node: Node, context: Context) -> Placed:
+    """With ceil_mode, and with or without count_include_pad. Large windows are split into steps."""
+    attrs, (source, order) = node.attrs, image(node.args[0], context)
+    half = len(attrs["padding"]) // 2
+    window, near, far = pair(attrs["pool_size"], 1), pair(attrs["padding"][:half], 0), pair(attrs["padding"][half:], 0)
+    stride, dilation = pair(attrs["strides"], 1), pair(attrs["dilation"], 1)
+    layer = Pool(inputs=[source], shape=map_shape(node), window=window, stride=stride, pad=near, dilation=dilation)
+    if "max" in node.op:
+        require(dilation == (1, 1) or not any(near + layer.far_pad), "it is both dilated and padded", "Pad it first.")
+        return Placed(_fitted(layer, context), order)
+    require(dilation == (1, 1), f"dilation {max(dilation)} is not 1", "Use a depthwise convolution.")
+    counts = []
+    for axis in range(2):
+        starts = np.arange(layer.shape[axis]) * stride[axis] - near[axis]
+        low, high = (-near[axis], source.shape[axis] + far[axis]) if attrs["count_include_pad"] else (0, source.shape[axis])
+        counts.append(np.maximum(1, np.minimum(starts + window[axis], high) - np.maximum(starts, low)))
+    layer.divisor = math.prod(window)
+    return Placed(_corrected(layer, (counts[0], counts[1]), context), order)
+
+
+def adaptive_windows(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where PyTorch's adaptive windows start, and their lengths."""
+    starts = np.arange(count) * size // count
+    return starts, -(-np.arange(1, count + 1) * size // count) - starts
+
+
+@lowers("nn.adaptive_avg_pool2d", "nn.adaptive_avg_pool1d")
+def adaptive_pool(node: Node, context: Context) -> Placed:
+    """As a fixed pool; uneven windows are first laid side by side."""
+    source, order = image(node.args[0], context)
+    shape = map_shape(node)
+    if shape == source.shape:
+        return Placed(source, order)
+    context.note("adaptive pool made a fixed one")
+    tables, windows, strides, counts = [], [], [], []
+    for size, count in zip(source.shape[:2], shape):
+        starts, lengths = adaptive_windows(size, count)
+        window, steps = int(lengths.max()), set(np.diff(starts).tolist()) or {size}
+        even = (lengths == window).all() and len(steps) == 1 and 0 not in steps
+        taps = np.arange(window)
+        tables.append(np.arange(size) if even else np.where(taps < lengths[:, None], starts[:, None] + taps, ZERO).ravel())
+        windows.append(window)
+        strides.append(steps.pop() if even else window)
+        counts.append(lengths)
+    layer = Pool(inputs=[Remap.of(source, *tables)], shape=shape, window=(windows[0], windows[1]), stride=(strides[0], strides[1]))
+    layer.divisor = math.prod(windows)
+    return Placed(_corrected(layer, (counts[0], counts[1]), context), order)
+
+
+@lowers("mean", "sum", "max")
+def reduction(node: Node, context: Context) -> Placed:
+    """Over rows, columns or both. `max` also over channels, where the fingerprint has argmax."""
+    x = node.args[0]
+    rank = len(x.shape)
+    axes = {axis % rank for axis in node.attrs["axis"] or range(rank)}
+    layout = context.layout(x)
+    if layout.order[-1] in axes and x.shape[layout.order[-1]] > 1:
+        if node.op == "max" and len(axes) == 1 and context.placed(x):
+            return channel_max(node, context)
+        require(not context.placed(x) and len(axes) < rank, "it reduces over channels", "Use a 1x1 convolution.")
+        layout = Layout.channels_at(max(set(range(rank)) - axes, key=lambda axis: (x.shape[axis] > 1, axis)), x.shape)
+    shape = layout.broadcast(x.shape, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
+    require(shape and shape[2] == layout.shape[2], f"axes {sorted(axes)} are not the rows or columns of a map", "Pool in NCHW.")
+    assert shape is not None
+    window = (layout.shape[0] // shape[0], layout.shape[1] // shape[1])
+    layer = context.take(x, layout)
+    if window != (1, 1):
+        divisor = {"mean": math.prod(window), "sum": 1, "max": 0}[node.op]
+        layer = _fitted(Pool(inputs=[layer], shape=shape, window=window, stride=window, divisor=divisor), context)
+    kept = [axis for axis in range(rank) if node.attrs["keepdims"] or axis not in axes]
+    return Placed(layer, tuple(kept.index(axis) for axis in layout.order if axis in kept))
