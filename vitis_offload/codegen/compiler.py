@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,7 @@ class Compiled:
     program: Program
     plan: list[Task]
     instruction_layers: list[str]  # whose work each instruction is
-    parameters: dict[tuple[str, str], int]  # (layer, field): where that array lies, whole, among the constants
+    stored: dict[str, int]  # where each array that was asked to be stored lies among the constants
 
 
 def _quiet(_: float) -> None:
@@ -58,15 +58,11 @@ def compile_graph(
     name: str = "graph",
     schedule: str = "fast",
     progress: Callable[[float], None] = _quiet,
+    store: Mapping[str, np.ndarray] | None = None,
 ) -> Compiled:
-    """The layers must have unique names."""
+    """The layers must have unique names. The arrays in `store` go whole among the constants, used or not."""
     constants = ddr.Constants()
-    # Kept whole and in their plain order, so that the xmodel can be read back and compiled for another DPU.
-    parameters = {
-        (layer.name, field): constants.address(array)
-        for layer in graph.layers
-        for field, array in layer.stored_arrays().items()
-    }
+    stored = {key: constants.address(array) for key, array in (store or {}).items()}
     ddr.check_region("weights", len(constants.data))
     lowering = Lowering(graph, target)
     plan = _plan(lowering, schedule, lambda done: progress(0.4 * done))
@@ -88,4 +84,4 @@ def compile_graph(
         inputs=_ports(graph.inputs, lowering.inputs),
         outputs=_ports(graph.outputs, lowering.outputs),
     )
-    return Compiled(graph, program, plan, [*(emitter.layers[index] for index in order), ""], parameters)
+    return Compiled(graph, program, plan, [*(emitter.layers[index] for index in order), ""], stored)

@@ -15,7 +15,7 @@ from vitis_offload.codegen.plan import Part, Task, Tiling
 from vitis_offload.codegen.tiling import Demand, Placement, Rounds, Strips
 from vitis_offload.dpu.isa import LOAD
 from vitis_offload.dpu.target import Target
-from vitis_offload.graph.kernels import Kernel
+from vitis_offload.graph.kernels import Filters, Kernel
 
 _GOOD_ENOUGH = 1.04  # times the engines' own work: no other chunk size is tried after that
 _HOPELESS = 1.15  # times the best so far: smaller chunks are not tried after two of these
@@ -48,13 +48,13 @@ class _PartSearch:
         # Taller rounds load the weights fewer times.
         return [0] * (passes <= 32) + sorted({-(-passes // parts) for parts in (2, 3, 4, 8)} & set(range(2, 17)) | {1})
 
-    def tilings(self, instances: int, chunks: int, share: float, alone: bool) -> Iterator[tuple[Load, Tiling, int]]:
+    def tilings(self, instances: int, chunks: int, share: float, may_keep: bool) -> Iterator[tuple[Load, Tiling, int]]:
         """Each worthwhile tiling with its load, and how many rounds one chunk takes."""
         flow = self.flow
         # Every chunk of a dense convolution reads all of its input, which can then stay on chip.
         dense = [step for step in flow.steps if step.engine == LOAD and step.buffer]
         shared = [s.buffer for s in dense if s.buffer and all(_reads_all_channels(r.kernel) for r, _ in s.buffer.readers)]
-        keeps = [[], shared] if shared and chunks > 1 and instances == 1 and alone else [[]]
+        keeps = [[], shared] if shared and chunks > 1 and instances == 1 and may_keep else [[]]
         for bands in self._band_options():
             rounds = Rounds(flow, bands)
             for kept, overlap in itertools.product(keeps, (True, False)):
@@ -77,9 +77,13 @@ def _reads_all_channels(kernel: Kernel) -> bool:
     return filters is not None and filters.weights.shape[3] == kernel.inputs[0].shape[2] and not filters.starts.any()
 
 
+def _grouped(kernels: list[Kernel]) -> list[Filters]:
+    return [f for f in map(forms.filters_of, kernels) if f and not f.is_depthwise and f.starts.any()]
+
+
 def _widest_chunk(kernels: list[Kernel], spans: list[range]) -> range:
     """Chunks of a grouped convolution read different numbers of channels; plan for the most."""
-    grouped = [f for f in map(forms.filters_of, kernels) if f and not f.is_depthwise and f.starts.any()]
+    grouped = _grouped(kernels)
     if not grouped:
         return spans[0]
     whole = max((span for span in spans if len(span) == len(spans[0])), key=lambda span: len(grouped[0].reach(span)))
@@ -96,13 +100,14 @@ def _task(parts: list[Instances], stored: frozenset[int] | None, chunk: int, on_
     for instances in parts:
         kernels = instances[0]
         saved = frozenset(range(len(kernels))) if stored is None else stored
+        may_keep = len(parts) == 1 and not _grouped(kernels)
         if chunk:
             widest = _widest_chunk(kernels, spans)
             kernels = [forms.chunked(kernel, widest) for kernel in kernels]
         search = _PartSearch(kernels, saved, target, on_conv)
         options = [
             (own, search.model.resident_weights(share, own.chain / share / turns), tiling)
-            for own, tiling, turns in search.tilings(len(instances), count, share, alone=len(parts) == 1)
+            for own, tiling, turns in search.tilings(len(instances), count, share, may_keep)
         ]
         if not options:
             raise Unfit

@@ -82,10 +82,6 @@ class Layer(abc.ABC):
     def place_inputs(self, builder: Builder) -> None:  # noqa: B027
         """Called from the outputs backwards, before `lower`: ask for the inputs to be written where they are needed."""
 
-    def stored_arrays(self) -> dict[str, np.ndarray]:
-        """Its int8 parameters by XIR's argument names, in XIR's order of axes."""
-        return {}
-
     def channel_links(self) -> list[ChannelLink] | None:
         """How a positive scale on each channel passes through the layer; None if its tensors cannot be rescaled."""
         channels = np.arange(self.shape[2])

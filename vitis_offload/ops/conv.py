@@ -209,9 +209,6 @@ class Conv(Sliding):
         y = relax.op.nn.conv2d(x, kernel, 1, (*self.pad, *self.far_pad), self.dilation, self.groups, "NHWC", "OHWI")
         return relax.op.strided_slice(y, [1, 2], [0, 0], list(self.shape[:2]))
 
-    def stored_arrays(self) -> dict[str, np.ndarray]:
-        return {"weights": self.weights.swapaxes(0, 3) if self.is_depthwise else self.weights, "bias": self.bias}
-
     def channel_links(self) -> list[ChannelLink]:
         return []  # the weights absorb any scale
 
@@ -272,8 +269,19 @@ class Conv(Sliding):
             (TRANSPOSED_KERNEL if self.is_transposed else KERNEL).check(max(taps), target)
             STRIDE.check(max(strides), target)
 
-    def fits_conv_engine(self) -> bool:
-        return max(self.size) <= 16 and max(self.stride) <= 8
+    def can_fuse(self, activation: Activation, target: Target) -> bool:
+        """Whether an engine that can run this convolution has the activation."""
+        on_conv = target.conv_leaky and max(self.size) <= KERNEL.bound(target) and max(self.stride) <= STRIDE.bound(target)
+        return activation != Activation.LEAKY or on_conv or (self.is_depthwise and target.alu_leaky)
+
+    def dense_weights(self) -> np.ndarray:
+        """The weights of the same convolution without groups."""
+        if self.groups == 1:
+            return self.weights
+        dense = np.zeros((*self.weights.shape[:3], self.inputs[0].shape[2]), self.weights.dtype)
+        for row, start, weights in zip(dense, self.starts, self.weights):
+            row[..., start : start + weights.shape[2]] = weights
+        return dense
 
 
 def _conv(node: Node, context: Context, weights: np.ndarray, **geometry: Any) -> Placed:

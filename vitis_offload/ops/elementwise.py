@@ -19,7 +19,6 @@ from vitis_offload.ops.patterns import Context, Layout, Placed, Unsupported, con
 
 # What all of AMD's quantizers keep to.
 _MAX_READ_SHIFT, _MIN_ADD_SHIFT, _MAX_SHIFT = 7, -7, 15
-_LARGEST_SHIFT_FIELD = 15
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -28,12 +27,20 @@ class Binary(Layer):
 
     relu: bool = False
 
-    def _emit(self, builder: Builder, read_shifts: tuple[int, ...], shift: int, multiply: bool) -> None:
+    @property
+    def shift(self) -> int:
+        """From the operands' common fix point to the output's."""
+        raise NotImplementedError
+
+    def check_shifts(self) -> None:
+        require(abs(self.shift) <= _MAX_SHIFT, f"its shift {self.shift} is outside -15..15", "Quantize it again.")
+
+    def _emit(self, builder: Builder, read_shifts: tuple[int, ...], multiply: bool) -> None:
         views = [builder.home(source) for source in self.inputs]
         views = [view if view.height == self.shape[0] else view.pick(rows=(0,) * self.shape[0]) for view in views]
         # Past the fields' range the results no longer change: every value has become 0 or -1, or saturates.
-        read_shifts = tuple(min(read, _LARGEST_SHIFT_FIELD) for read in read_shifts)
-        shift = max(-_LARGEST_SHIFT_FIELD, min(_LARGEST_SHIFT_FIELD, shift))
+        read_shifts = tuple(min(read, _MAX_SHIFT) for read in read_shifts)
+        shift = max(-_MAX_SHIFT, min(_MAX_SHIFT, self.shift))
         output = builder.home(self)
         builder.emit(Elementwise(inputs=views, output=output, read_shifts=read_shifts, shift=shift, multiply=multiply, relu=self.relu))
 
@@ -48,6 +55,10 @@ class Add(Binary):
     def _coarsest(self) -> int:
         return min(source.fix for source in self.inputs)
 
+    @property
+    def shift(self) -> int:
+        return self._coarsest - self.fix
+
     def forward(self, *x: Any) -> Any:
         total = sum(x[1:], x[0])
         return total.relu() if self.relu else total
@@ -55,7 +66,7 @@ class Add(Binary):
     def reference(self, *x: np.ndarray) -> np.ndarray:
         # Each operand keeps two bits below the coarsest one's, and drops the rest.
         terms = [(4 * v.astype(np.int16)) >> min(s.fix - self._coarsest, 15) for v, s in zip(x, self.inputs)]
-        return self._rounded(sum(terms[1:], terms[0]), self._coarsest - self.fix + 2)
+        return self._rounded(sum(terms[1:], terms[0]), self.shift + 2)
 
     def to_relax(self, *x: Any) -> Any:
         total = relax.op.add(*x)
@@ -63,7 +74,7 @@ class Add(Binary):
 
     def lower(self, builder: Builder) -> None:
         read_shifts = tuple(source.fix - self._coarsest for source in self.inputs)
-        self._emit(builder, read_shifts, self._coarsest - self.fix, multiply=False)
+        self._emit(builder, read_shifts, multiply=False)
 
     def settle_fix(self) -> None:
         self.cap_fix(self._coarsest - _MIN_ADD_SHIFT)
@@ -76,29 +87,29 @@ class Mul(Binary):
     """The second input is the gate: a scale on the first passes through."""
 
     @property
-    def _shift(self) -> int:
+    def shift(self) -> int:
         return sum(source.fix for source in self.inputs) - self.fix
 
     def forward(self, *x: Any) -> Any:
         return (x[0] * x[1]).relu() if self.relu else x[0] * x[1]
 
     def reference(self, *x: np.ndarray) -> np.ndarray:
-        return self._rounded(x[0].astype(np.int16) * x[1], self._shift)
+        return self._rounded(x[0].astype(np.int16) * x[1], self.shift)
 
     def to_relax(self, *x: Any) -> Any:
         product = relax.op.multiply(*x)
         return relax.op.nn.relu(product) if self.relu else product
 
     def lower(self, builder: Builder) -> None:
-        self._emit(builder, (0, 0), self._shift, multiply=True)
+        self._emit(builder, (0, 0), multiply=True)
 
     def channel_links(self) -> list[ChannelLink]:
         channels = np.arange(self.shape[2])
         return [(self.inputs[0], channels, channels)]
 
     def settle_fix(self) -> None:
-        self.cap_fix(self.fix + self._shift)
-        if self._shift > _MAX_SHIFT:
+        self.cap_fix(self.fix + self.shift)
+        if self.shift > _MAX_SHIFT:
             finer = max(self.inputs, key=lambda source: source.fix - source.lowest_fix * (source.lowest_fix > 0))
             finer.cap_fix(finer.fix - 1)
 

@@ -46,8 +46,5 @@ class Constant(Layer):
     def to_relax(self, *x: Any) -> Any:
         return relax.const(np.ascontiguousarray(self._real()[None]))
 
-    def stored_arrays(self) -> dict[str, np.ndarray]:
-        return {"data": self.data[None]}
-
     def lower(self, builder: Builder) -> None:
         builder.alias(self, View.constant(self.data.tobytes(), self.shape))

@@ -13,10 +13,11 @@ from vitis_offload.ops.patterns import Context, Placed, image, lowers, require
 BILINEAR_FACTORS = (2, 4)  # the weights of larger ones do not fit in 8 bits
 
 
-def bilinear(source: Layer, factor: int) -> Conv:
-    """Half-pixel bilinear upsampling, as a depthwise transposed convolution on the map with its edges repeated."""
+def bilinear(source: Layer, factor: int, centred: bool = True) -> Conv:
+    """Bilinear upsampling, as a depthwise transposed convolution on the map with its edges repeated."""
     height, width, channels = source.shape
-    taps = 1 - np.abs(np.arange(2 * factor) - factor + 0.5) / factor
+    taps = 1 - np.abs(np.arange(2 * factor) - factor + 0.5 * centred) / factor
+    pad = factor // 2 - 1 if centred else 0
     return Conv(
         inputs=[Remap.padding(source, (1, 1), (1, 1), "edge")],
         shape=(height * factor, width * factor, channels),
@@ -24,7 +25,7 @@ def bilinear(source: Layer, factor: int) -> Conv:
         bias=np.zeros(channels, np.float32),
         groups=channels,
         upsample=(factor, factor),
-        pad=(factor // 2 - 1, factor // 2 - 1),
+        pad=(pad, pad),
     )
 
 

@@ -1,0 +1,108 @@
+"""Makes convolutions fit a target's banks: exactly by reshaping where that works, otherwise by splitting channels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Add, Concat, Conv, Reshape, Select
+from vitis_offload.ops.conv import KERNEL, STRIDE
+from vitis_offload.ops.patterns import Unsupported
+
+
+def _taps(conv: Conv) -> int:
+    """In the largest filter that is loaded; a transposed convolution loads one phase at a time."""
+    return math.prod(-(-k * math.gcd(u, d) // u) for k, u, d in zip(conv.size, conv.upsample, conv.dilation))
+
+
+def _most_channels(conv: Conv, target: Target, for_amd_compiler: bool) -> int:
+    most = min(target.max_channels, BANK_DEPTH // _taps(conv) * target.channels)
+    return min(most, max(1, target.max_channels // max(conv.dilation))) if for_amd_compiler else most
+
+
+def _reach(conv: Conv, target: Target) -> int:
+    """The most input channels that one CONV reads. Its filters may lie in several groups, which start mid-line."""
+    if conv.groups == 1:
+        return conv.weights.shape[3]
+    groups = -(-(target.channels - 1) // (conv.shape[2] // conv.groups)) + 1
+    return min(conv.groups, groups) * conv.weights.shape[3] + target.channels
+
+
+def _folded(conv: Conv, target: Target) -> Conv | None:
+    """A 1x1 convolution on too many channels is a wider kernel on the same bytes, cut into more pixels."""
+    if not conv.is_pointwise or conv.groups > 1:
+        return None
+    height, width, channels = conv.inputs[0].shape
+    most = KERNEL.bound(target) if height == width == 1 else STRIDE.bound(target)
+    for rows, columns in sorted(itertools.product(range(1, most + 1 if height == width == 1 else 2), range(1, most + 1)), key=math.prod):
+        narrow = channels // (rows * columns)
+        fits = narrow <= target.max_channels and rows * columns * target.lines(narrow) <= BANK_DEPTH
+        if fits and narrow * rows * columns == channels:
+            source = Reshape(inputs=conv.inputs, shape=(height * rows, width * columns, narrow), origin=conv.origin)
+            source.name, source.fix = f"{conv.name}_input", conv.inputs[0].fix
+            weights = conv.weights.reshape(-1, rows, columns, narrow)
+            return replace(conv, inputs=[source], weights=weights, stride=(1, columns if width > 1 else 1))
+    return None
+
+
+def _slice(conv: Conv, channels: np.ndarray) -> Layer:
+    layer = Select.of(conv.inputs[0], channels)
+    layer.origin = layer.origin or conv.origin
+    return layer
+
+
+def _split_groups(conv: Conv) -> list[Conv]:
+    width, shape = conv.weights.shape[3], (*conv.shape[:2], conv.shape[2] // conv.groups)
+    parts = zip(np.split(conv.weights, conv.groups), np.split(conv.bias, conv.groups))
+    return [
+        replace(conv, inputs=[_slice(conv, np.arange(width) + group * width)], shape=shape, weights=weights, bias=bias, groups=1)
+        for group, (weights, bias) in enumerate(parts)
+    ]
+
+
+def _split_channels(conv: Conv, most: int, target: Target) -> Layer:
+    """The DPU keeps no partial sums, so each part is rounded to int8 before they are added."""
+    channels = conv.weights.shape[3]
+    size = -(-channels // -(-channels // most))
+    size = min(most, target.lines(size) * target.channels)
+    parts: list[Layer] = []
+    for start in range(0, channels, size):
+        source, weights = _slice(conv, np.arange(start, min(channels, start + size))), conv.weights[..., start : start + size]
+        parts.append(replace(conv, inputs=[source], weights=weights.copy(), bias=conv.bias * (start == 0), activation=Activation.NONE))
+    while len(parts) > 1:  # as a tree, which rounds the running sum fewer times
+        parts = [*parts[2:], Add(inputs=parts[:2], shape=conv.shape, origin=conv.origin)]
+    if conv.activation in (Activation.NONE, Activation.RELU):
+        return replace(parts[0], relu=conv.activation == Activation.RELU)  # type: ignore[call-arg]
+    return replace(Conv.affine(parts[0], activation=conv.activation), origin=conv.origin)
+
+
+def fit_conv(conv: Conv, target: Target, notes: Counter[str], for_amd_compiler: bool = False) -> Layer:
+    most = _most_channels(conv, target, for_amd_compiler)
+    if conv.is_depthwise or _reach(conv, target) <= most:
+        return conv
+    folded = _folded(conv, target)
+    if folded:
+        notes["channels past the limit folded into the kernel"] += 1
+        return folded
+    if conv.weights.dtype == np.int8:
+        raise Unsupported(
+            f"a filter of {_taps(conv)} taps on {conv.weights.shape[3]} channels is over the {most} channels that "
+            f"{target.size} takes, and splitting it would change the result",
+            "Build from the float model with `offload build`, which splits it before quantizing.",
+        )
+    notes["convolution split by channels"] += 1
+    if conv.groups > 1:
+        parts = [fit_conv(part, target, notes, for_amd_compiler) for part in _split_groups(conv)]
+        return replace(Concat.of(parts), origin=conv.origin)
+    return _split_channels(conv, most, target)
+
+
+def fit_to_banks(graph: LayerGraph, target: Target, notes: Counter[str], for_amd_compiler: bool = False) -> LayerGraph:
+    return graph.rebuilt(lambda _, new: fit_conv(new, target, notes, for_amd_compiler) if isinstance(new, Conv) else new)

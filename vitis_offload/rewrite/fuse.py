@@ -1,0 +1,120 @@
+"""Folds layers into their neighbours, wherever that leaves the float function unchanged."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.dpu.target import Target
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Conv, Remap, Reshape, Select
+from vitis_offload.ops.elementwise import Binary
+
+_RELUS = (Activation.RELU, Activation.RELU6)
+# A rule gets a layer and its only input, which has no other user.
+Rule = Callable[[Layer, Layer, Target], "Layer | None"]
+
+
+def _is_plain(conv: Conv) -> bool:
+    """Whether an affine layer is only its activation."""
+    return bool((conv.weights == 1).all() and not conv.bias.any())
+
+
+def _affine_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+    """scale, shift or activation folded into the convolution before it"""
+    if not (isinstance(layer, Conv) and layer.is_affine and isinstance(before, Conv)):
+        return None
+    if before.activation in _RELUS and layer.activation in _RELUS and _is_plain(layer):
+        return replace(before, activation=max(before.activation, layer.activation))
+    if before.activation != Activation.NONE or not before.can_fuse(layer.activation, target):
+        return None
+    weights = before.weights if (layer.weights == 1).all() else before.weights * layer.weights
+    return replace(before, weights=weights, bias=before.bias * layer.weights.ravel() + layer.bias, activation=layer.activation)
+
+
+def _relu_into_binary(layer: Layer, before: Layer, target: Target) -> Layer | None:
+    """ReLU folded into the add or multiplication before it"""
+    relu = isinstance(layer, Conv) and layer.is_affine and layer.activation == Activation.RELU and _is_plain(layer)
+    return replace(before, relu=True) if relu and isinstance(before, Binary) else None
+
+
+def _affine_into_next_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+    """scale or shift folded into the convolution after it"""
+    if not (isinstance(layer, Conv) and isinstance(before, Conv) and before.is_affine and not before.activation):
+        return None
+    if before.bias.any() and (any(layer.pad + layer.far_pad) or layer.is_transposed):
+        return None  # the padding would have to be shifted too
+    channels = (layer.starts[:, None] + np.arange(layer.weights.shape[3]))[:, None, None]
+    bias = layer.bias + (layer.weights * before.bias[channels]).sum((1, 2, 3))
+    return replace(layer, inputs=before.inputs, weights=layer.weights * before.weights.ravel()[channels], bias=bias)
+
+
+def _pad_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+    """zero padding folded into the convolution after it"""
+    if not (isinstance(layer, Conv) and isinstance(before, Remap)) or layer.is_transposed:
+        return None
+    amounts = before.pad_amounts()
+    if amounts is None:
+        return None
+    pad = (layer.pad[0] + amounts[0][0], layer.pad[1] + amounts[1][0])
+    folded = replace(layer, inputs=before.inputs, pad=pad)
+    reach = [min(15, size - 1) * step for size, step in zip(layer.size, layer.dilation)]
+    return folded if all(amount <= most for amount, most in zip(pad + folded.far_pad, reach * 2)) else None
+
+
+def _select_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+    """channel shuffle or slice folded into the convolution before it"""
+    if isinstance(layer, Select) and isinstance(before, Conv) and before.groups == 1 and layer.shape[2] <= before.shape[2]:
+        return replace(before, shape=layer.shape, weights=before.weights[layer.channels], bias=before.bias[layer.channels])
+    return None
+
+
+def _moves_joined(layer: Layer, before: Layer, target: Target) -> Layer | None:
+    """two rearrangements joined"""
+    if isinstance(layer, Reshape) and isinstance(before, Reshape):
+        return replace(layer, inputs=before.inputs)
+    return None
+
+
+_RULES: tuple[Rule, ...] = (_affine_into_conv, _relu_into_binary, _affine_into_next_conv, _pad_into_conv, _select_into_conv, _moves_joined)
+
+
+def _without_idle_taps(conv: Conv) -> Conv:
+    """Drop the outer taps that meet only padding at every output."""
+    kept, pad = [], []
+    for axis in range(2):
+        size, step = conv.size[axis], conv.dilation[axis]
+        last_start = (conv.shape[axis] - 1) * conv.stride[axis] - conv.pad[axis]
+        first = min(max(0, -(last_start // step)), conv.pad[axis] // step, size - 1)
+        stop = max(first + 1, min(size, (conv.input_size[axis] - 1 + conv.pad[axis]) // step + 1))
+        kept.append(slice(first, stop))
+        pad.append(conv.pad[axis] - first * step)
+    weights = conv.weights[:, kept[0], kept[1]]
+    dilation = (conv.dilation[0] if weights.shape[1] > 1 else 1, conv.dilation[1] if weights.shape[2] > 1 else 1)
+    return replace(conv, weights=np.ascontiguousarray(weights), pad=(pad[0], pad[1]), dilation=dilation)
+
+
+def fuse(graph: LayerGraph, target: Target, notes: Counter[str]) -> LayerGraph:
+    users = graph.users()
+
+    def fold(old: Layer, new: Layer) -> Layer:
+        if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1:
+            for rule in _RULES:
+                folded = rule(new, new.inputs[0], target)
+                if folded:
+                    notes[rule.__doc__ or ""] += 1
+                    return folded
+        return new
+
+    def trim(old: Layer, new: Layer) -> Layer:
+        if not isinstance(new, Conv):
+            return new
+        trimmed = _without_idle_taps(new)
+        notes.update(["taps that meet only padding dropped"] * (trimmed.size != new.size))
+        return trimmed
+
+    return graph.rebuilt(fold).rebuilt(trim)

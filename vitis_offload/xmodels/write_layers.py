@@ -1,0 +1,96 @@
+"""Int8 layers as the operators of a DPU subgraph. The runner ignores them; they let the file be read back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from vitis_offload.dpu import xir
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Add, Concat, Constant, Conv, HardSigmoid, Pool, Reshape
+from vitis_offload.ops.elementwise import Binary
+from vitis_offload.xmodels.forms import NONLINEAR, OWN_OP, add_op, conv_form, window_attributes
+
+_COMMON_FIELDS = {field.name for field in dataclasses.fields(Layer)}
+
+
+class SubgraphWriter:
+    """Adds one DPU subgraph's operators to `graph`. `arrays` collects its constants, by operator name."""
+
+    def __init__(self, graph: xir.Graph, name: str) -> None:
+        self.graph = graph
+        self.subgraph = xir.Subgraph(name, xir.Attributes(device="DPU"))
+        self.arrays: dict[str, np.ndarray] = {}
+        self._names: dict[Layer, str] = {}
+        self._pending: list[str] = []
+
+    def _add(self, name: str, kind: str, args: dict[str, list[str]], dims: Sequence[int], fix: int, **attrs: object) -> str:
+        self._pending.append(add_op(self.graph, name, kind, args, dims, fix, device="DPU", **attrs))
+        return self._pending[-1]
+
+    def _close_child(self) -> None:
+        self.subgraph.children.append(xir.Subgraph(f"{self.subgraph.name}/{self._pending[-1]}", ops=self._pending))
+        self._pending = []
+
+    def _constant(self, name: str, array: np.ndarray, fix: int) -> str:
+        name = self._add(name, "const-fix", {}, array.shape, fix, shape=list(array.shape), data_type="XINT8", data=b"")
+        self.arrays[name] = array
+        return name
+
+    def _reshaped(self, name: str, dims: Sequence[int], fix: int) -> str:
+        if self.graph.ops[name].tensor.shape == tuple(dims):
+            return name
+        return self._add(f"{name}_reshaped", "reshape-fix", {"input": [name]}, dims, fix, shape=list(dims))
+
+    def _form(self, layer: Layer, name: str) -> tuple[str, dict[str, list[str]], dict[str, object]]:
+        if isinstance(layer, Conv):
+            kind, weights, attrs = conv_form(layer)
+            args = {
+                "weights": [self._constant(f"{name}_weights", weights, layer.weight_fix)],
+                "bias": [self._constant(f"{name}_bias", layer.bias, layer.bias_fix)],
+            }
+            nonlinear = next(key for key, value in NONLINEAR.items() if value == layer.activation)
+            return f"{kind}-fix", args, attrs | {"nonlinear": nonlinear}
+        if isinstance(layer, Pool) and layer.dilation == (1, 1):
+            average = {"type": "AVG", "offload_factor": list(layer.factor)} if layer.divisor else {"type": "MAX"}
+            return "pool-fix", {}, window_attributes(layer) | average
+        if isinstance(layer, Binary):
+            return "eltwise-fix", {}, {"type": "ADD" if isinstance(layer, Add) else "MUL", "nonlinear": "RELU" if layer.relu else "NONE"}
+        if isinstance(layer, HardSigmoid):
+            return "hard-sigmoid-fix", {}, {}
+        if isinstance(layer, Concat):
+            return "concat-fix", {}, {"axis": layer.axis + 1}
+        if isinstance(layer, Reshape):
+            return "reshape-fix", {}, {"shape": [1, *layer.shape]}
+        values = {field.name: getattr(layer, field.name) for field in dataclasses.fields(layer) if field.name not in _COMMON_FIELDS}
+        own = {f"offload_{key}": value.tolist() if isinstance(value, np.ndarray) else value for key, value in values.items()}
+        return OWN_OP, {}, {"layer": type(layer).__name__, "shape": [1, *layer.shape], "data_type": "XINT8", **own}
+
+    def write(self, layers: LayerGraph, sources: Sequence[str], results: Sequence[tuple[str, Sequence[int]]]) -> list[str]:
+        """`sources` are the outside operators that feed the inputs, and `results` each output's name and dimensions.
+
+        Returns the names of the `download` operators.
+        """
+        for layer, source in zip(layers.inputs, sources):
+            upload = self._add(f"{source}_upload", "upload", {"input": [source]}, self.graph.ops[source].tensor.shape, layer.fix)
+            self._names[layer] = self._reshaped(upload, (1, *layer.shape), layer.fix)
+            self._close_child()
+        taken = {name for name, _ in results}
+        for layer in layers.layers[len(layers.inputs) :]:
+            name = f"{layer.name}_dpu" if layer.name in taken else layer.name
+            if isinstance(layer, Constant):
+                self._names[layer] = self._constant(name, layer.data[None], layer.fix)
+                continue
+            kind, args, attrs = self._form(layer, name)
+            # XIR gives an elementwise operator the shape of its first operand.
+            operands = sorted(layer.inputs, key=lambda x: x.shape != layer.shape) if isinstance(layer, Binary) else layer.inputs
+            args["input"] = [self._names[source] for source in operands]
+            self._names[layer] = self._add(name, kind, args, (1, *layer.shape), layer.fix, **attrs)
+            self._close_child()
+        downloads = []
+        for layer, (name, dims) in zip(layers.outputs, results):
+            downloads.append(self._add(name, "download", {"input": [self._reshaped(self._names[layer], dims, layer.fix)]}, dims, layer.fix))
+            self._close_child()
+        return downloads
