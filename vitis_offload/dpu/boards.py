@@ -11,7 +11,6 @@ from dataclasses import replace
 from vitis_offload.dpu.target import SIZES, Target, size_name
 from vitis_offload.errors import OffloadError
 
-DEFAULT_TARGET = "DPUCZDX8G-zcu104"
 # The stock images differ in one bit: 3.0 added argmax on save. There was no new Zynq image for 3.5.
 _RELEASES = {"2.5": 0x101000016010000, "3.0": 0x101000056010000, "3.5": 0x101000056010000}
 # board: (size, MHz, cores, the release of its stock image)

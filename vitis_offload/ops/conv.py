@@ -109,6 +109,13 @@ class Conv(Sliding):
         spread[:, :, :: self.upsample[0], :: self.upsample[1]] = x
         return spread
 
+    def spread_array(self, x: np.ndarray, dtype: Any) -> np.ndarray:
+        if not self.is_transposed:
+            return x.astype(dtype, copy=False)
+        spread = np.zeros((*self.input_size, x.shape[2]), dtype)
+        spread[:: self.upsample[0], :: self.upsample[1]] = x
+        return spread
+
     def linear(self, x: Any) -> Any:
         """The float function before its activation."""
         weights, bias = (torch.from_numpy(np.require(value, requirements="CW")) for value in self.real_parameters())
@@ -153,9 +160,7 @@ class Conv(Sliding):
 
     def _sums(self, x: np.ndarray) -> np.ndarray:
         matrices = self._matrices
-        spread = np.zeros((*self.input_size, x.shape[2]), matrices.dtype)
-        spread[:: self.upsample[0], :: self.upsample[1]] = x
-        windows = self.windows(spread)
+        windows = self.windows(self.spread_array(x, matrices.dtype))
         if self.is_depthwise:
             return np.einsum("yxhwc,hwc->yxc", windows, np.ascontiguousarray(matrices.T).reshape(*self.size, -1))
         sums = np.empty(self.shape, matrices.dtype)

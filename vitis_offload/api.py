@@ -1,0 +1,97 @@
+"""The public functions. Their imports are inside them, so that the package loads at once, and on a board."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from vitis_offload.runtime.session import Session
+
+DEFAULT_TARGET = "DPUCZDX8G-zcu104"
+
+
+class BuildResult(NamedTuple):
+    """`report` is what `offload inspect --json` prints. It can stand for its path, as in `load(build(...))`."""
+
+    path: Path
+    report: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def build(
+    model: Any,
+    example_inputs: Any = None,
+    target: str | int | os.PathLike[str] = DEFAULT_TARGET,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    calib: Any = None,
+    allow: Sequence[str] = (),
+    keep_on_cpu: Sequence[str] = (),
+    effort: str = "full",
+    schedule: str = "fast",
+    compiler: str = "native",
+    compiler_command: str | None = None,
+    preprocessing: Mapping[str, Any] | None = None,
+) -> BuildResult:
+    """Build a bundle, as `offload build` does.
+
+    `model` is a torch.nn.Module, or anything that the command takes. `example_inputs` are tensors, arrays or shapes.
+    `calib` is a path, or an array or tensor of samples (a tuple of them for several inputs). `preprocessing` may set
+    mean, std, crop, interpolation and bgr.
+    """
+    from vitis_offload.dpu.boards import resolve_target
+    from vitis_offload.pipeline.folder import check_output
+    from vitis_offload.pipeline.options import Options, calibration_file, default_output
+
+    path = default_output(model) if output is None else Path(output)
+    check_output(path)
+    with calibration_file(calib) as data:
+        steps = dict(preprocessing or {})
+        options = Options(resolve_target(target), weights, data, allow, keep_on_cpu, effort, schedule, compiler, compiler_command, steps)
+        from vitis_offload.pipeline.build import build_bundle
+        from vitis_offload.progress import Progress
+
+        return BuildResult(path, build_bundle(model, example_inputs, options, path, Progress()))
+
+
+def partition(
+    model: Any,
+    example_inputs: Any = None,
+    target: str | int | os.PathLike[str] = DEFAULT_TARGET,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    allow: Sequence[str] = (),
+    keep_on_cpu: Sequence[str] = (),
+) -> Any:
+    """The model as a tvm.IRModule, in float: mod["main"], and mod["vitis_ai_N"] for each DPU subgraph."""
+    from vitis_offload.dpu.boards import resolve_target
+    from vitis_offload.pipeline.analysis import Analysis
+    from vitis_offload.pipeline.options import Options
+    from vitis_offload.progress import Progress
+
+    options = Options(resolve_target(target), weights, allow=allow, keep_on_cpu=keep_on_cpu)
+    return Analysis(model, example_inputs, options, Progress()).module()
+
+
+def load(bundle: str | os.PathLike[str], device: str = "auto") -> Session:
+    """A callable from NumPy arrays to the model's outputs. Its `preprocess` method turns an image into an input.
+
+    `device` is "dpu", "simulator" or "reference"; "auto" is the DPU on a board, and the reference on a host.
+    """
+    import warnings
+
+    from vitis_offload.devices import open_device
+    from vitis_offload.runtime.bundle import Bundle
+    from vitis_offload.runtime.session import Session
+
+    opened = Bundle(bundle)
+    session = Session(opened, open_device(opened, device))
+    if opened.notice:
+        warnings.warn(opened.notice, stacklevel=2)
+    return session

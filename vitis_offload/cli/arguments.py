@@ -1,0 +1,189 @@
+"""The commands and their flags. This imports nothing slow, so that --help answers at once."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import Any
+
+import vitis_offload
+from vitis_offload.api import DEFAULT_TARGET
+
+_EXAMPLES = """examples:
+  offload build deeplabv3 --target DPUCZDX8G-zcu104 -o out
+  offload build net.py:Net --weights net.pt --input-shape 1x3x240x320 --calib photos
+  offload inspect out
+  offload run out photo.jpg
+  scp -r out board: && ssh board 'cd out && ./offload bench'
+"""
+_MODEL = "a torchvision name, timm:NAME, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx"
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[xX,*\u00d7]\s*", text.strip("()[] "))
+    if not all(re.fullmatch(r"\d{1,12}", size, re.ASCII) and int(size) for size in sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1x3x224x224")
+    return tuple(map(int, sizes))
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(number) for number in text.strip("()[] ").replace(",", " ").split())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0.5,0.5,0.5") from None
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 100_000:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 100000")
+    return int(text)
+
+
+def _target(command: Any, *flags: str) -> None:
+    meaning = "a board, an architecture, a fingerprint, an arch.json or saved `xdputil query` output"
+    command.add_argument("--target", *flags, metavar="T", help=f"{meaning} (default: {DEFAULT_TARGET})")
+
+
+def _schedule(command: Any) -> None:
+    command.add_argument("--schedule", choices=("fast", "safe"), default="fast", help="safe is layer by layer, nearest to AMD's habits")
+
+
+def _model_flags(command: Any) -> None:
+    _target(command)
+    add = command.add_argument
+    add("--input-shape", type=_shape, action="append", default=[], metavar="1x3x224x224", help="once for each input")
+    add("--weights", metavar="FILE|random", help="a checkpoint, or seeded stand-ins")
+    rewrites = "cap-dilation[=N], silu-to-hardswish, sigmoid-to-hardsigmoid or leaky-slope"
+    add("--allow", action="append", default=[], metavar="REWRITE", help=f"a rewrite that changes the function: {rewrites}")
+    add("--keep-on-cpu", action="append", default=[], metavar="PATTERN", help="modules to keep in float; may hold * and ?")
+    _schedule(command)
+    add("--compiler", choices=("native", "vai_c_xir"), default="native", help="who generates the DPU's code")
+
+
+def _compiler_command(command: Any) -> None:
+    command.add_argument("--compiler-command", metavar="COMMAND", help="how to run vai_c_xir; {dir} stands for its working folder")
+
+
+def _device(command: Any) -> None:
+    meaning = "auto is the DPU on a board, and the reference on a host"
+    command.add_argument("--device", choices=("auto", "dpu", "simulator", "reference"), default="auto", help=meaning)
+
+
+def _bundle(command: Any) -> None:
+    command.add_argument("bundle", nargs="?", metavar="BUNDLE", help="default: the launcher's own folder, else the current one")
+    _device(command)
+
+
+def _host(command: Any) -> None:
+    command.add_argument("--host", metavar="USER@BOARD", help="copy the bundle there, and run it, through ssh")
+
+
+def _build(command: Any) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    _model_flags(command)
+    add("--calib", metavar="PATH", help="a folder of images, or an .npy or .npz; without it the build is for timing only")
+    add("--effort", choices=("full", "fast"), default="full", help="fast skips equalizing and refitting")
+    _compiler_command(command)
+    add("-o", "--output", metavar="DIR", help="default: build/MODEL")
+    add = command.add_argument_group("preprocessing", "input = (pixel / 255 - mean) / std. Named models bring their own.").add_argument
+    add("--mean", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
+    add("--std", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
+    add("--crop", type=float, metavar="SHARE", help="keep the proportions, and this share of the centre, such as 0.875")
+    add("--interpolation", choices=("bilinear", "bicubic"))
+    add("--bgr", action="store_true", default=None, help="blue first; mean and std are then in that order too")
+
+
+def _inspect(command: Any) -> None:
+    add = command.add_argument
+    add("subject", nargs="?", metavar="MODEL|BUNDLE|XMODEL")
+    add("--ir", action="store_true", help='print mod["main"] and each mod["vitis_ai_N"]')
+    add("--asm", action="store_true", help="print the DPU's instructions")
+    add("--layers", action="store_true", help="list every layer, not only the costliest")
+    add("--html", metavar="FILE", help="write the report as one page")
+    add("--trace", metavar="FILE", help="write the engines' timeline for ui.perfetto.dev")
+    add("--subgraph", metavar="NAME", help="with --asm or --trace: only this one")
+    _model_flags(command)
+
+
+def _run(command: Any) -> None:
+    command.add_argument("paths", nargs="+", metavar="PATH", help="BUNDLE or XMODEL, then images, folders, an .npy or an .npz")
+    _device(command)
+    command.add_argument("--subgraph", metavar="NAME", help="of an xmodel")
+    command.add_argument("-o", "--output", metavar="OUT.npz", help="masks are written beside it")
+
+
+def _eval(command: Any) -> None:
+    _bundle(command)
+    meaning = "class folders, a folder with a labels file, images/ and masks/, or anything that --calib takes"
+    command.add_argument("--data", required=True, metavar="PATH", help=meaning)
+
+
+def _bench(command: Any) -> None:
+    _bundle(command)
+    command.add_argument("--threads", type=_count, metavar="N", help="for throughput (default: one for each DPU core)")
+    command.add_argument("--number", type=_count, default=1, metavar="N", help="runs that each timing averages (default: 1)")
+    command.add_argument("--repeat", type=_count, metavar="N", help="timings (default: 5 to 50, as fit in 10 s)")
+    _host(command)
+
+
+def _check(command: Any) -> None:
+    _bundle(command)
+    command.add_argument("--runs", type=_count, metavar="N", help="default: 5 on the DPU, else 2")
+    _host(command)
+
+
+def _compile(command: Any) -> None:
+    add = command.add_argument
+    add("input", nargs="?", metavar="IN.xmodel", help="quantized, or already compiled")
+    add("-x", "--xmodel", help="the same, as vai_c_xir names it")
+    _target(command, "-a", "--arch")
+    add("-o", "--output", "--output_dir", default=".", metavar="OUT.xmodel|DIR", help="a folder gets NAME.xmodel, meta.json and md5sum.txt")
+    add("-n", "--net_name", default="deploy", metavar="NAME")
+    add("-e", "--options", metavar="JSON", help='as in {"output_ops": "a_fix,b_fix"}')
+    add("--output-ops", "--output_ops", action="append", default=[], metavar="NAMES", help="inner tensors to make outputs")
+    _schedule(command)
+
+
+def _selftest(command: Any) -> None:
+    _bundle(command)
+    _target(command)
+    command.add_argument("-o", "--output", metavar="DIR", help="write a self-test bundle, instead of running one")
+    command.add_argument("--skip", action="append", default=[], metavar="NAME", help="a program not to run")
+    _host(command)
+
+
+def _finish(command: Any) -> None:
+    command.add_argument("bundle", metavar="BUNDLE")
+    _compiler_command(command)
+
+
+# name: (handler, flags, summary, example)
+_COMMANDS = {
+    "build": ("building:build", _build, "compile a model into a bundle", "build timm:resnet18.a1_in1k --calib photos -o out"),
+    "inspect": ("inspecting:inspect", _inspect, "what runs where, why, and how fast", "inspect efficientnet_b0"),
+    "run": ("running:run", _run, "run a bundle or an xmodel", "run out photo.jpg -o result.npz"),
+    "eval": ("measuring:evaluate", _eval, "accuracy in float and int8", "eval out --data val"),
+    "bench": ("measuring:bench", _bench, "check a bundle, then time it", "bench out --host root@kv260 --threads 2"),
+    "check": ("measuring:check", _check, "compare a device's answers with the golden ones", "check out --device simulator"),
+    "compile": ("building:compile_xmodel", _compile, "compile or retarget an xmodel", "compile net_int.xmodel --target kv260 -o net.xmodel"),
+    "selftest": ("measuring:selftest", _selftest, "test each DPU feature that we use", "selftest --target kv260 -o selftest"),
+    "finish": ("building:finish", _finish, "add what a build had to leave out", "finish out"),
+    "targets": ("listing:targets", lambda _: None, "list the targets", "targets"),
+    "models": ("listing:models", lambda _: None, "list the models that can be built by name", "models"),
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    raw = argparse.RawDescriptionHelpFormatter
+    top = argparse.ArgumentParser("offload", description="Put a PyTorch vision model on AMD's DPU.", epilog=_EXAMPLES, formatter_class=raw)
+    top.add_argument("--version", action="version", version=f"offload {vitis_offload.__version__}")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    for name, (handler, add_flags, summary, example) in _COMMANDS.items():
+        epilog = f"example:\n  offload {example}"
+        # Abbreviations would break as flags are added.
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=epilog, formatter_class=raw, allow_abbrev=False)
+        add_flags(command)
+        command.add_argument("--json", action="store_true", help="print only JSON on stdout")
+        command.set_defaults(handler=handler)
+    return top

@@ -1,0 +1,131 @@
+"""inspect."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from vitis_offload.cli.console import Console
+from vitis_offload.dpu.program import Program
+from vitis_offload.errors import OffloadError
+from vitis_offload.files import write_file
+from vitis_offload.report import page, text
+from vitis_offload.runtime import bundle, manifest
+
+
+def chosen(programs: list[Program], name: str | None) -> list[Program]:
+    found = [program for program in programs if name in (None, program.name)]
+    if name is not None and not found:
+        raise OffloadError(f"There is no DPU subgraph {name!r}. There are: {', '.join(program.name for program in programs)}.")
+    return found
+
+
+class _Subject:
+    def __init__(self, arguments: Namespace, console: Console) -> None:
+        self.arguments, self.console = arguments, console
+
+    def report(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def ir(self) -> str:
+        raise OffloadError("--ir needs a model or a bundle. An xmodel has --asm.")
+
+    def programs(self) -> list[Program]:
+        raise OffloadError("A model has no machine code until it is built. Use --asm and --trace on a bundle or an xmodel.")
+
+    def instruction_layers(self) -> dict[str, Any]:
+        return {}
+
+
+class _Model(_Subject):
+    def __init__(self, arguments: Namespace, console: Console) -> None:
+        super().__init__(arguments, console)
+        from vitis_offload.cli.building import model_options
+
+        options = model_options(arguments)
+        from vitis_offload.pipeline.analysis import Analysis
+
+        self.analysis = Analysis(arguments.subject, arguments.input_shape, options, console, download=False)
+
+    def report(self) -> dict[str, Any]:
+        return self.analysis.report()
+
+    def ir(self) -> str:
+        return self.analysis.ir()
+
+
+class _Bundle(_Subject):
+    def __init__(self, arguments: Namespace, console: Console) -> None:
+        super().__init__(arguments, console)
+        self.bundle = bundle.Bundle(arguments.subject)
+        if self.bundle.notice and (arguments.ir or arguments.asm or arguments.html or arguments.trace):
+            console.warn(self.bundle.notice)
+
+    def report(self) -> dict[str, Any]:
+        return self.bundle.report()
+
+    def ir(self) -> str:
+        return self.bundle.file(bundle.IR).read_text(encoding="utf-8")
+
+    def programs(self) -> list[Program]:
+        return [self.bundle.program(subgraph) for subgraph in self.bundle.manifest.subgraphs]
+
+    def instruction_layers(self) -> dict[str, Any]:
+        return json.loads(self.bundle.file(bundle.INSTRUCTION_LAYERS).read_bytes()) if self.bundle.has(bundle.INSTRUCTION_LAYERS) else {}
+
+
+class _Xmodel(_Subject):
+    def __init__(self, arguments: Namespace, console: Console) -> None:
+        super().__init__(arguments, console)
+        from vitis_offload.dpu import xir
+
+        self.graph = xir.read(arguments.subject)
+
+    def report(self) -> dict[str, Any]:
+        from vitis_offload.report.xmodel_facts import xmodel_facts
+
+        return xmodel_facts(self.graph, Path(self.arguments.subject).name)
+
+    def programs(self) -> list[Program]:
+        from vitis_offload.dpu import xmodel
+
+        return xmodel.read_programs(self.graph)
+
+
+def _subject(arguments: Namespace, console: Console) -> _Subject:
+    arguments.subject = arguments.subject or arguments.home
+    path = Path(arguments.subject)
+    if path.suffix.lower() == ".xmodel":
+        return _Xmodel(arguments, console)
+    # A folder that happens to be called like a model is not taken for a bundle.
+    if (path / manifest.NAME).is_file() or (not path.suffix and ":" not in path.name and path.name != arguments.subject):
+        if arguments.target or arguments.input_shape or arguments.weights or arguments.allow or arguments.keep_on_cpu:
+            raise OffloadError(f"{path} is a bundle, so its target and model flags are fixed. Inspect the model to try others.")
+        return _Bundle(arguments, console)
+    return _Model(arguments, console)
+
+
+def inspect(arguments: Namespace, console: Console) -> None:
+    subject = _subject(arguments, console)
+    data: dict[str, Any] = {}
+    parts = []
+    if arguments.ir:
+        data["ir"] = subject.ir()
+        parts.append(data["ir"].rstrip())
+    if arguments.asm:
+        data["asm"] = {p.name: list(map(repr, p.instructions)) for p in chosen(subject.programs(), arguments.subgraph)}
+        parts += ["\n".join([f"# {name}", *lines]) for name, lines in data["asm"].items()]
+    if arguments.trace:
+        from vitis_offload.report.profile import perfetto_trace
+
+        trace = perfetto_trace(chosen(subject.programs(), arguments.subgraph), subject.instruction_layers())
+        write_file(Path(arguments.trace), json.dumps(trace).encode())
+        parts.append(f"Wrote {arguments.trace}, the yardstick's timeline. Open it at ui.perfetto.dev.")
+    if arguments.html or arguments.json or not parts:
+        data |= subject.report()
+    if arguments.html:
+        write_file(Path(arguments.html), page.render(data).encode())
+        parts.append(f"Wrote {arguments.html}.")
+    console.result(data, "\n".join(parts) or text.details(data, arguments.layers))

@@ -1,0 +1,1 @@
+"""Compiles what stays on the CPU, for the host and for the board."""

@@ -1,0 +1,52 @@
+"""Picks the device that runs a bundle's subgraphs. The reference lives above the runtime, so the choice is made here."""
+
+from __future__ import annotations
+
+from vitis_offload.errors import DeviceError, OffloadError
+from vitis_offload.runtime import machine, vart_faults
+from vitis_offload.runtime.bundle import FLOAT_LIBRARY, Bundle
+from vitis_offload.runtime.devices import Device, SimulatorDevice
+from vitis_offload.runtime.session import Session
+from vitis_offload.runtime.vart_device import DpuDevice
+
+NAMES = ("auto", "dpu", "simulator", "reference")
+
+
+def _has_compiler() -> bool:
+    return all(map(machine.has_module, ("vitis_offload.pipeline", "torch", "tvm")))
+
+
+def device_name(bundle: Bundle, name: str) -> str:
+    if name not in NAMES:
+        raise OffloadError(f"Unknown device {name!r}. Use one of: {', '.join(NAMES)}.")
+    if name != "auto":
+        return name
+    # AMD's Docker image has VART and no DPU.
+    if machine.has_module("vart") and not machine.has_module("nndct_shared"):
+        return "dpu"
+    if machine.is_zynq() or (machine.is_arm() and not _has_compiler()):
+        raise DeviceError(vart_faults.MISSING)
+    return "reference" if _has_compiler() and bundle.has(FLOAT_LIBRARY) else "simulator"
+
+
+def open_device(bundle: Bundle, name: str, guarded: bool = False) -> Device:
+    bundle.verify()
+    name = device_name(bundle, name)
+    if name == "dpu":
+        return DpuDevice(bundle, guarded)
+    if name == "simulator":
+        return SimulatorDevice(bundle)
+    if not (_has_compiler() and bundle.has(FLOAT_LIBRARY)):
+        raise OffloadError("The reference device needs the pip-installed offload and the bundle's host folder. Use --device simulator.")
+    from vitis_offload.pipeline.host_devices import ReferenceDevice
+
+    return ReferenceDevice(bundle)
+
+
+def float_session(bundle: Bundle) -> Session | None:
+    """The float model, where it can be run."""
+    if not (_has_compiler() and bundle.has(FLOAT_LIBRARY)):
+        return None
+    from vitis_offload.pipeline.host_devices import FloatSession
+
+    return FloatSession(bundle)

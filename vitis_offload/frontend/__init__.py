@@ -1,0 +1,1 @@
+"""Finds the user's model and imports it through TVM into a source graph."""

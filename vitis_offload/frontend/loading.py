@@ -1,0 +1,171 @@
+"""Turns what the user named into a Model."""
+
+from __future__ import annotations
+
+import copy
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from vitis_offload.errors import OffloadError, first_line
+from vitis_offload.frontend import torch_import, weights, zoo
+from vitis_offload.frontend.examples import check_shape, example_inputs
+from vitis_offload.frontend.model import Model
+
+RANDOM = "random"
+_DEFAULT_SHAPE = (1, 3, 224, 224)
+Weights = str | os.PathLike[str] | None
+
+
+def _as_arrays(examples: Any) -> list[np.ndarray]:
+    """Tensors, arrays or shapes; one, or a sequence of them."""
+    single = not isinstance(examples, (list, tuple)) or all(isinstance(size, int) for size in examples)
+    arrays = []
+    for example in [examples] if single else examples:
+        if isinstance(example, (list, tuple)):
+            example = example_inputs([tuple(example)], len(arrays))[0]
+        elif torch.is_tensor(example):
+            example = (example.float() if example.is_floating_point() else example).detach().cpu().numpy()
+        elif not isinstance(example, np.ndarray):
+            raise OffloadError(f"An example input must be a tensor, an array or a shape, not a {type(example).__name__}.")
+        check_shape(example.shape)
+        arrays.append(np.ascontiguousarray(example, np.float32 if example.dtype.kind == "f" else None))
+    return arrays
+
+
+def _seeded(create: Callable[[], Any]) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return create()
+
+
+def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any]:
+    """The callable returns a module, or a module and its example inputs."""
+    if not path.is_file():
+        raise OffloadError(f"There is no file {path}.")
+    spec = importlib.util.spec_from_file_location(f"_offload_model_{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))  # as when it is run, so that it finds its neighbours
+    try:
+        spec.loader.exec_module(code)
+        if not hasattr(code, attribute):
+            own = [key for key, value in vars(code).items() if getattr(value, "__module__", "") == spec.name]
+            raise OffloadError(f"Name what makes the model, as {path}:CALLABLE. {attribute!r} is not one of: {', '.join(own)}.")
+        maker = getattr(code, attribute)
+        made = maker if isinstance(maker, nn.Module) else _seeded(maker)
+    except OffloadError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise OffloadError(f"{path}:{attribute} failed: {first_line(error)}") from error
+    finally:
+        sys.path.pop(0)
+    module, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if not isinstance(module, nn.Module):
+        raise OffloadError(f"{path}:{attribute} returned a {type(module).__name__}, not a torch.nn.Module.")
+    return module, examples
+
+
+def _from_pt2(path: Path, examples: list[np.ndarray] | None) -> Model:
+    try:
+        program = torch.export.load(path)
+    except Exception as error:
+        raise OffloadError(f"{path} is not a usable torch.export file ({first_line(error)}).") from error
+    module = program.module()
+    if examples is None and not program.example_inputs:
+        raise OffloadError(f"{path} holds no example inputs. Give --input-shape.")
+    examples = examples or _as_arrays(list(program.example_inputs[0]))
+    weights.check_finite(module)
+
+    def import_graph() -> Any:
+        return torch_import.import_program(torch_import.export(module, examples) if program.range_constraints else program)
+
+    return Model(path.stem, examples, lambda *x: torch_import.run_module(module, *x), import_graph)
+
+
+def _from_module(name: str, module: nn.Module, examples: list[np.ndarray], source: Weights) -> Model:
+    module = module.cpu().float().eval()
+    if source == RANDOM:
+        _tried(lambda: weights.fit_stand_ins(module, examples), examples)
+    elif source:
+        weights.load_checkpoint(module, source)
+    weights.check_finite(module)
+    return Model(
+        name,
+        examples,
+        lambda *x: torch_import.run_module(module, *x),
+        lambda: torch_import.import_program(torch_import.export(module, examples)),
+        stand_in_weights=source == RANDOM,
+    )
+
+
+def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool) -> Model:
+    named, module, warnings = zoo.find(name), None, []
+    if source is None:
+        try:
+            module = named.create(True)
+        except Exception as error:
+            problem = f"The pretrained weights of {name} could not be downloaded ({first_line(error)[:120]})."
+            if need_real_weights:
+                raise OffloadError(f"{problem} Pass --weights FILE, or --weights random to build for timing only.") from error
+            source, warnings = RANDOM, [f"{problem} Going on with seeded stand-ins."]
+    module = _seeded(lambda: named.create(False)) if module is None else module
+    model = _from_module(name, module, examples or example_inputs([named.shape]), source)
+    model.preprocessing, model.warnings = named.preprocessing, warnings
+    model.classes = named.classes if source is None else []
+    return model
+
+
+def _tried(run: Callable[[], Any], examples: list[np.ndarray]) -> Any:
+    try:
+        return run()
+    except Exception as error:
+        shapes = ", ".join("x".join(map(str, example.shape)) for example in examples)
+        raise OffloadError(f"The model fails on inputs of shape {shapes}: {first_line(error)}. Check --input-shape.") from error
+
+
+def _find(spec: Any, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool, download: bool) -> Model:
+    if isinstance(spec, nn.Module):
+        if examples is None:
+            raise OffloadError("A torch.nn.Module needs example inputs.")
+        return _from_module(type(spec).__name__, copy.deepcopy(spec), examples, source)
+    if not isinstance(spec, (str, os.PathLike)):
+        raise OffloadError(f"A model is a torch.nn.Module, a name or a path, not a {type(spec).__name__}.")
+    text = os.fspath(spec)
+    file, colon, attribute = text.rpartition(":")
+    if text.endswith(".py") or (colon and file.endswith(".py")):
+        module, own = _from_file(*((Path(text), "") if text.endswith(".py") else (Path(file), attribute)))
+        return _from_module(attribute, module, examples or _as_arrays(_DEFAULT_SHAPE if own is None else own), source)
+    path = Path(text)
+    if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
+        raise OffloadError(f"{path} holds weights, not a model. Name the model, and pass --weights {path}.")
+    if path.suffix.lower() not in (".pt2", ".onnx"):
+        return _from_name(text, examples, source or (None if download else RANDOM), need_real_weights)
+    if not path.is_file():
+        raise OffloadError(f"There is no file {path}.")
+    if source:
+        raise OffloadError(f"{path} carries its own weights, so --weights does not apply.")
+    if path.suffix.lower() == ".pt2":
+        return _from_pt2(path, examples)
+    from vitis_offload.frontend.onnx_import import load_onnx  # only ONNX users wait for its import
+
+    return load_onnx(path, [example.shape for example in examples or []])
+
+
+def load_model(
+    spec: Any, examples: Sequence[Any] | None = None, source: Weights = None, need_real_weights: bool = False, download: bool = True
+) -> Model:
+    """`source` is a checkpoint, "random", or None for the model's own weights, which a named model must download."""
+    given = examples is not None and (not isinstance(examples, (list, tuple)) or len(examples) > 0)
+    model = _find(spec, _as_arrays(examples) if given else None, source, need_real_weights, download)
+    outputs = _tried(lambda: model.run(*model.examples), model.examples)
+    if any(np.isnan(output).any() for output in outputs):
+        raise OffloadError("The model's output holds NaN for an ordinary input. Check its weights and its example inputs.")
+    return model

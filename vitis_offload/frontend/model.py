@@ -1,0 +1,32 @@
+"""A model as the rest of the compiler sees it, whatever it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.graph.source import SourceGraph
+from vitis_offload.runtime.preprocess import Preprocessing
+
+
+@dataclass
+class Imported:
+    graph: SourceGraph
+    input_names: list[str]
+    output_names: list[str]
+    structure: Any  # how the outputs nest; see runtime/manifest.py
+
+
+@dataclass
+class Model:
+    name: str
+    examples: list[np.ndarray]
+    run: Callable[..., list[np.ndarray]]  # the original, in float, with its outputs flattened
+    import_graph: Callable[[], Imported]
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    classes: list[str] = field(default_factory=list)
+    stand_in_weights: bool = False
+    warnings: list[str] = field(default_factory=list)

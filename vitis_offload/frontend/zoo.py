@@ -1,0 +1,92 @@
+"""Models by name: torchvision's and timm's, each with its own preprocessing."""
+
+from __future__ import annotations
+
+import difflib
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torchvision
+
+from vitis_offload.errors import OffloadError
+from vitis_offload.runtime.preprocess import Preprocessing
+
+ALIASES = {"deeplabv3": "deeplabv3_resnet101"}
+_SEGMENTER_SIZE = 224
+_DOWNLOAD_TIMEOUT_SECONDS = 20
+
+
+@dataclass
+class Named:
+    create: Callable[[bool], Any]  # with its pretrained weights, or freshly initialised
+    shape: tuple[int, ...]
+    preprocessing: Preprocessing
+    classes: list[str]
+
+
+def classifiers() -> list[str]:
+    return torchvision.models.list_models(torchvision.models)
+
+
+def segmenters() -> list[str]:
+    return torchvision.models.list_models(torchvision.models.segmentation)
+
+
+def _torchvision(name: str) -> Named:
+    weights = torchvision.models.get_model_weights(name).DEFAULT
+    transforms, segments = weights.transforms(), name in segmenters()
+
+    def create(pretrained: bool) -> Any:
+        options: dict[str, Any] = {"weights_backbone": None} if segments else {}
+        if name in ("googlenet", "inception_v3") and not pretrained:
+            options = {"aux_logits": False, "init_weights": False}
+        previous = socket.getdefaulttimeout()
+        socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_SECONDS)  # torchvision would wait forever behind a firewall
+        try:
+            module = torchvision.models.get_model(name, weights=weights if pretrained else None, progress=False, **options)
+        finally:
+            socket.setdefaulttimeout(previous)
+        if getattr(module, "aux_classifier", None):
+            module.aux_classifier = None
+        return module
+
+    size = _SEGMENTER_SIZE if segments else transforms.crop_size[0]
+    crop = None if segments else size / transforms.resize_size[0]
+    preprocessing = Preprocessing(tuple(transforms.mean), tuple(transforms.std), crop, transforms.interpolation.value)
+    return Named(create, (1, 3, size, size), preprocessing, list(weights.meta["categories"]))
+
+
+def _timm(name: str) -> Named:
+    try:
+        import timm
+    except ImportError:
+        raise OffloadError("timm: models need the timm extra. Run: pip install timm") from None
+    try:
+        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:
+        config = None
+    if config is None:
+        close = difflib.get_close_matches(name, timm.list_models(include_tags=True), 1)
+        raise OffloadError(f"timm has no model {name!r}." + (f" Did you mean timm:{close[0]}?" if close else ""))
+    crop = None if config.crop_mode == "squash" else config.crop_pct
+    preprocessing = Preprocessing(tuple(config.mean), tuple(config.std), crop, config.interpolation)
+    classes = _torchvision("resnet18").classes if config.num_classes == 1000 else []  # ImageNet's
+    return Named(lambda pretrained: timm.create_model(name, pretrained=pretrained), (1, *config.input_size), preprocessing, classes)
+
+
+def find(name: str) -> Named:
+    if name.startswith("timm:"):
+        return _timm(name.removeprefix("timm:"))
+    names = classifiers() + segmenters()
+    wanted = ALIASES.get(name.lower(), name.lower())
+    if wanted in names:
+        return _torchvision(wanted)
+    if wanted in torchvision.models.list_models():
+        raise OffloadError(f"{name} is neither a classifier nor a segmenter. Wrap its network in a function, and build FILE.py:CALLABLE.")
+    close = difflib.get_close_matches(wanted, [*ALIASES, *names], 1)
+    raise OffloadError(
+        f"Unknown model {name!r}." + (f" Did you mean {close[0]}?" if close else "") + " `offload models` lists the names; "
+        "a model can also be timm:NAME, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx."
+    )

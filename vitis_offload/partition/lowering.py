@@ -1,0 +1,107 @@
+"""One pass over the source graph that turns every node that the DPU can run into layers."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from vitis_offload.dpu.target import Target
+from vitis_offload.graph.layer import Layer, ancestors
+from vitis_offload.graph.source import Node
+from vitis_offload.ops import Constant, Input
+from vitis_offload.ops.patterns import PATTERNS, Layout, Placed, Unsupported
+from vitis_offload.partition import rearrange, reasons
+
+# Raises Unsupported for a layer that another back end cannot take.
+LayerCheck = Callable[[Layer, Target], None]
+
+
+class Lowering:
+    """The `Context` that patterns see. `barred` are the nodes that must stay on the CPU, with the reasons."""
+
+    def __init__(self, nodes: list[Node], outputs: list[Node], target: Target, barred: dict[Node, Unsupported], check: LayerCheck | None) -> None:
+        self.target, self._check = target, check
+        self.for_amd_compiler = check is not None
+        self.held: dict[Node, Placed] = {}
+        self.reasons = dict(barred)
+        self.owners: dict[Layer, Node] = {}
+        self.imports: dict[Layer, tuple[Node, Layout]] = {}  # Input layers, and the CPU's values that feed them
+        self.notes: Counter[str] = Counter()
+        self._taken: dict[tuple[Node, tuple[int, ...], tuple[int, ...]], Layer] = {}
+        for node in nodes:
+            if node.args and node not in barred:
+                try:
+                    self.held[node] = self._lower(node)
+                except Unsupported as refusal:
+                    self.reasons[node] = refusal
+        for node in outputs:  # a pixel shuffle or a slice at the very end
+            layout = Layout.channels_at(1, node.shape) if len(node.shape) == 4 and node.shape[0] == 1 else None
+            if layout and node in self.held and self.held[node].order is None and (layer := self._realize(node, layout)):
+                self.held[node] = Placed(layer, layout.order)
+
+    def _lower(self, node: Node) -> Placed:
+        if node.move:
+            if node.args[0] not in self.held or node.dtype != "float32":
+                raise reasons.ONLY_MOVES
+            return rearrange.moved(self.held[node.args[0]], node)
+        if node.op not in PATTERNS:
+            raise reasons.no_engine(node.op)
+        if refusal := reasons.wrong_type(node):
+            raise refusal
+        held = PATTERNS[node.op](node, self)
+        self._adopt(held.layer, node)
+        return held
+
+    def _adopt(self, layer: Layer, node: Node) -> None:
+        new = [x for x in ancestors([layer], lambda x: [] if x in self.owners else x.inputs) if x not in self.owners]
+        for x in new:
+            if self._check:
+                self._check(x, self.target)
+        for x in new:
+            self.owners[x], x.origin = node, node.origin
+
+    def _realize(self, node: Node, layout: Layout) -> Layer | None:
+        held = self.held[node]
+        layer = rearrange.realized(held, node.shape, layout) if node.dtype == "float32" else None
+        try:
+            if layer:
+                self._adopt(layer, node if node.move else self.owners[held.layer])
+        except Unsupported:
+            return None
+        if layer and node.move:
+            self.note("permutes and reshapes cancelled" if layer is held.layer else "rearrangement turned into DPU addressing")
+        return layer
+
+    def placed(self, node: Node) -> Placed | None:
+        return self.held.get(node)
+
+    def layout(self, *nodes: Node) -> Layout:
+        dims = nodes[0].shape
+        usual = Layout.channels_at(min(1, len(dims) - 1), dims)
+        for held in (self.held[node] for node in nodes if node in self.held):
+            if held.order is None:
+                options = (usual, Layout.channels_at(len(dims) - 1, dims))
+                return next((option for option in options if rearrange.realized(held, dims, option)), usual)
+            # Axes of size 1 can stand anywhere; prefer the reading in which the channels are where they usually are.
+            for option in (usual, *(Layout.channels_at(axis, dims) for axis in reversed(range(len(dims))))):
+                if option.shape[2] == held.layer.shape[2] and rearrange.same_order(option.order, held.order, dims):
+                    return option
+            return Layout(held.order, held.layer.shape)
+        return usual
+
+    def take(self, node: Node, layout: Layout) -> Layer:
+        key = (node, tuple(axis for axis in layout.order if node.shape[axis] > 1), layout.shape)
+        if key not in self._taken:
+            assert math.prod(node.shape) == math.prod(layout.shape)
+            layer = self._realize(node, layout) if node in self.held else None
+            if node.value is not None:
+                layer = Constant(shape=layout.shape, data=node.value.transpose(layout.order).reshape(layout.shape).copy())
+            elif layer is None:
+                layer = Input(shape=layout.shape, origin=node.origin)
+                self.imports[layer] = (node, layout)
+            self._taken[key] = layer
+        return self._taken[key]
+
+    def note(self, rewrite: str) -> None:
+        self.notes[rewrite] += 1

@@ -1,0 +1,180 @@
+"""Lowers, looks at the result, sends back to the CPU what is better there, and repeats until nothing changes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vitis_offload.dpu.target import Target
+from vitis_offload.errors import OffloadError
+from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
+from vitis_offload.graph.names import name_layers
+from vitis_offload.graph.source import Node, SourceGraph
+from vitis_offload.graph.stages import components, stages
+from vitis_offload.ops import Constant, Conv, Input
+from vitis_offload.ops.elementwise import Binary
+from vitis_offload.ops.patterns import Layout, Unsupported
+from vitis_offload.partition import reasons
+from vitis_offload.partition.lowering import LayerCheck, Lowering
+from vitis_offload.rewrite.approximate import is_silu
+from vitis_offload.rewrite.fit import fit_to_banks
+from vitis_offload.rewrite.fuse import fuse
+
+Item = Node | Layer
+_ARITHMETIC = ("add", "subtract", "multiply", "divide")
+_WIDEST_SPREAD = 16  # between the channels' scales, for one int8 scale to serve them all
+
+
+@dataclass
+class Subgraph:
+    """A key is what `main` knows an input or output by: a node with a layout, or the layer that made it."""
+
+    name: str
+    graph: LayerGraph
+    input_keys: list[tuple[Node, Layout] | Layer]
+    output_keys: list[Layer]
+
+
+@dataclass
+class Partition:
+    source: SourceGraph
+    steps: list[Node | Subgraph]  # what `main` does, in order
+    downloads: dict[Node, tuple[Layer, tuple[int, ...]]]  # steps that only read a DPU output, whose axes are in that order
+    cpu_ops: dict[Node, Unsupported]
+    rewrites: Counter[str]
+
+    @property
+    def subgraphs(self) -> list[Subgraph]:
+        return [step for step in self.steps if isinstance(step, Subgraph)]
+
+
+def is_heavy(node: Node) -> bool:
+    return node.op.startswith("nn.conv") or node.op == "matmul"
+
+
+def _decoding(nodes: list[Node]) -> list[Node]:
+    """Arithmetic with constants, after the last convolution, whose results would not share an int8 scale well."""
+    before_heavy, before_concat = set(), set()
+    for node in reversed(nodes):
+        if node in before_heavy or is_heavy(node):
+            before_heavy.update(node.args)
+        if node in before_concat or node.op == "concat":
+            before_concat.update(node.args)
+    found = []
+    for node in nodes:
+        constants = [arg.value for arg in node.args if arg.value is not None]
+        if node.op not in _ARITHMETIC or node in before_heavy or len(constants) != 1:
+            continue
+        (value,), sizes = constants, np.abs(constants[0])
+        per_channel = sum(size > 1 for size in value.shape) <= 1
+        if node.op == "add" and per_channel and any(is_heavy(arg) or (arg.move and is_heavy(arg.args[0])) for arg in node.args):
+            continue  # a bias
+        uneven = node.op in ("multiply", "divide") and sizes.max() > _WIDEST_SPREAD * sizes.min()
+        if node in before_concat or uneven or not per_channel:
+            found.append(node)
+    return found
+
+
+class _Attempt:
+    def __init__(self, source: SourceGraph, lowering: Lowering) -> None:
+        self.source, self.lowering = source, lowering
+        self.stage: dict[Item, int] = stages(list[Item](source.outputs), self.sources, self.on_dpu)
+
+    def download(self, node: Node) -> tuple[Layer, tuple[int, ...]] | None:
+        held = self.lowering.held.get(node)
+        return (held.layer, held.order) if held and held.order is not None else None
+
+    def sources(self, item: Item) -> Sequence[Item]:
+        if isinstance(item, Node):
+            download = self.download(item)
+            return download[:1] if download else item.args
+        if isinstance(item, Input):
+            return self.lowering.imports[item][:1]
+        return [source for source in item.inputs if not isinstance(source, Constant)]
+
+    def on_dpu(self, item: Item) -> bool:
+        return isinstance(item, Layer) and not isinstance(item, Input)
+
+    def better_on_cpu(self) -> dict[Node, Unsupported]:
+        owners = self.lowering.owners
+        layers = {item: stage for item, stage in self.stage.items() if isinstance(item, Layer) and stage % 2}
+        found = {}
+        for part in components(layers, lambda layer: layer.inputs):
+            feeds_on_input = all(self.stage.get(source, 0) in (0, layers[part[0]]) for layer in part for source in layer.inputs)
+            if not any(isinstance(layer, Conv) and is_heavy(owners[layer]) for layer in part):
+                found |= {owners[layer]: reasons.NO_CONVOLUTION for layer in part}
+            elif not feeds_on_input:
+                for layer in part:
+                    apart = all(self.stage.get(source, layers[layer]) < layers[layer] for source in layer.inputs)
+                    if isinstance(layer, Binary) and apart and any(self.stage[source] for source in layer.inputs):
+                        found[owners[layer]] = reasons.INPUTS_ELSEWHERE
+        return found
+
+    def subgraph(self, name: str, stage: int, exported: set[Layer]) -> Subgraph:
+        copies: dict[Layer, Layer] = {}
+        inputs: list[Layer] = []
+        own = [item for item, at in self.stage.items() if at == stage and isinstance(item, Layer)]
+        for layer in own:
+            for source in layer.inputs:
+                if isinstance(source, Constant):
+                    copies.setdefault(source, replace(source))
+                elif source not in copies:
+                    copies[source] = Input(shape=source.shape, origin=source.origin)
+                    inputs.append(source)
+            copies[layer] = replace(layer, inputs=[copies[source] for source in layer.inputs])
+        outputs = [layer for layer in own if layer in exported]
+        graph = LayerGraph([copies[layer] for layer in inputs], [copies[layer] for layer in outputs])
+        return Subgraph(name, graph, [self.lowering.imports.get(layer, layer) for layer in inputs], outputs)
+
+    def cpu_ops(self) -> dict[Node, Unsupported]:
+        nodes = [item for item in self.stage if isinstance(item, Node) and item.args and item.op != "item" and not self.download(item)]
+        in_silu = {arg for node in nodes if is_silu(node) for arg in (node, *node.args) if arg is node or arg.op == "sigmoid"}
+        imported = {node for layer, (node, _) in self.lowering.imports.items() if layer in self.stage}
+        unrealized = set(ancestors(imported, lambda node: node.args[:1] if node.move and node in self.lowering.held else []))
+        default = {node: reasons.CANNOT_MOVE if node in unrealized else reasons.ONLY_MOVES for node in nodes}
+        return {node: reasons.no_engine("silu") if node in in_silu else self.lowering.reasons.get(node, default[node]) for node in nodes}
+
+
+def _barred(nodes: list[Node], keep_on_cpu: Sequence[str]) -> dict[Node, Unsupported]:
+    barred = dict.fromkeys(_decoding(nodes), reasons.DECODES)
+    for pattern in keep_on_cpu:
+        matched = [node for node in nodes if node.args and reasons.matches(pattern, node.origin)]
+        if not matched:
+            paths = list(dict.fromkeys(node.origin for node in nodes if node.origin))
+            raise OffloadError(f"--keep-on-cpu {pattern} matches no module. The model has: {', '.join(paths[:6])}, ...")
+        barred |= dict.fromkeys(matched, reasons.kept(pattern))
+    return barred
+
+
+def partition_graph(
+    source: SourceGraph,
+    target: Target,
+    keep_on_cpu: Sequence[str] = (),
+    check: LayerCheck | None = None,
+    narrow: Callable[[LayerGraph], LayerGraph] = lambda graph: graph,
+) -> Partition:
+    """For AMD's compiler, `check` refuses the layers that it cannot take and `narrow` rewrites those that it could."""
+    nodes = source.nodes()
+    barred = _barred(nodes, keep_on_cpu)
+    while True:
+        attempt = _Attempt(source, Lowering(nodes, source.outputs, target, barred, check))
+        more = attempt.better_on_cpu()
+        if not more:
+            break
+        barred |= more
+    stage, rewrites = attempt.stage, source.rewrites + attempt.lowering.notes
+    exported = {s for item in stage for s in attempt.sources(item) if isinstance(s, Layer) and stage[s] < stage[item]}
+    steps: list[Node | Subgraph] = []
+    for number in sorted(set(stage.values())):
+        if number % 2 == 0:
+            steps += [item for item, at in stage.items() if at == number and isinstance(item, Node)]
+            continue
+        subgraph = attempt.subgraph(f"vitis_ai_{sum(isinstance(step, Subgraph) for step in steps)}", number, exported)
+        subgraph.graph = fit_to_banks(narrow(fuse(subgraph.graph, target, rewrites)), target, rewrites, check is not None)
+        name_layers(subgraph.graph, subgraph.name)
+        steps.append(subgraph)
+    downloads = {step: found for step in steps if isinstance(step, Node) and (found := attempt.download(step))}
+    return Partition(source, steps, downloads, attempt.cpu_ops(), +rewrites)

@@ -1,0 +1,59 @@
+"""Why operators that no pattern claims stay on the CPU, and what a user can do about it."""
+
+from __future__ import annotations
+
+import fnmatch
+
+from vitis_offload.graph.source import Node
+from vitis_offload.ops.patterns import Unsupported
+
+_SMOOTH = "Use ReLU, ReLU6 or hard-swish, and fine-tune."
+_NORM = "Use batch norm, which folds away, and fine-tune."
+_AT_THE_END = "It costs little at the end of a model; elsewhere, replace it or move it there."
+_WAYS_OUT = {
+    "sigmoid": "Before a convolution, pass --allow sigmoid-to-hardsigmoid. At the end of a model it costs little.",
+    "silu": "Pass --allow silu-to-hardswish, ideally after fine-tuning with hard-swish.",
+    **dict.fromkeys(("tanh", "nn.gelu", "nn.gelu_tanh", "erf", "nn.softplus", "nn.selu", "nn.prelu", "nn.silu"), _SMOOTH),
+    **dict.fromkeys(("nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.rms_norm", "variance", "rsqrt"), _NORM),
+    **dict.fromkeys(("nn.conv3d", "nn.max_pool3d", "nn.avg_pool3d"), "Use 2-D operators."),
+}
+
+ONLY_MOVES = Unsupported("it only rearranges data that the CPU holds or needs", "It goes away with the CPU operators next to it.")
+CANNOT_MOVE = Unsupported(
+    "it rearranges data in a way that the DPU's loads and saves cannot, such as exchanging channels and pixels",
+    "Keep maps in NCHW between convolutions.",
+)
+NO_CONVOLUTION = Unsupported(
+    "no convolution or dense layer on the DPU is next to it, so moving its data there would cost more than it saves",
+    "It joins the DPU when the CPU operators next to it do.",
+)
+INPUTS_ELSEWHERE = Unsupported(
+    "none of its inputs is made in the DPU subgraph that would run it, so it stays in float",
+    "It joins the DPU when the CPU operator before it does.",
+)
+DECODES = Unsupported(
+    "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values",
+    "Nothing is needed: it is cheap on the CPU, and exact.",
+)
+
+
+def no_engine(op: str) -> Unsupported:
+    return Unsupported(f"the DPU has no engine for {op.removeprefix('nn.')}", _WAYS_OUT.get(op, _AT_THE_END))
+
+
+def wrong_type(node: Node) -> Unsupported | None:
+    for value in (*node.args, *([node] if node.op != "argmax" else [])):
+        if value.dtype != "float32":
+            return Unsupported(f"it works on {value.dtype}, and only float32 values are quantized", _AT_THE_END)
+        if 0 in value.shape or (not value.shape and value.value is None):
+            return Unsupported(f"a value of shape {value.shape} is not a feature map", _AT_THE_END)
+    return None
+
+
+def matches(pattern: str, origin: str) -> bool:
+    """A pattern is a module path, which covers the modules inside it, and may hold * and ?."""
+    return any(origin == text or fnmatch.fnmatchcase(origin, text) for text in (pattern, f"{pattern}.*"))
+
+
+def kept(pattern: str) -> Unsupported:
+    return Unsupported(f"--keep-on-cpu {pattern} keeps it in float", "Drop that pattern.")

@@ -1,0 +1,115 @@
+"""A model imported and partitioned: all that can be known without calibration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from vitis_offload.codegen import estimate_cycles
+from vitis_offload.frontend.loading import load_model
+from vitis_offload.graph.source import SourceGraph
+from vitis_offload.partition.module import float_module
+from vitis_offload.partition.partitioner import Partition, partition_graph
+from vitis_offload.pipeline.options import Options
+from vitis_offload.progress import Progress
+from vitis_offload.quantize.rounding import shape_only
+from vitis_offload.report import facts
+from vitis_offload.rewrite.approximate import APPROXIMATIONS, approximate, parse_allowed
+from vitis_offload.rewrite.canonical import canonicalize
+from vitis_offload.runtime.manifest import TensorSpec
+from vitis_offload.runtime.samples import Samples
+from vitis_offload.xmodels import amd_limits
+
+_WORTHWHILE = 0.02  # of the time, for a rewrite that saves no subgraph
+
+
+class Analysis:
+    def __init__(self, spec: Any, examples: Any, options: Options, progress: Progress, download: bool = True) -> None:
+        self.options, self.progress = options, progress
+        self.allowed = parse_allowed(options.allow)
+        with progress.step("Loading the model"):
+            self.model = load_model(spec, examples, options.weights, options.calib is not None, download)
+        for warning in self.model.warnings:
+            progress.warn(warning)
+        self.preprocessing = replace(self.model.preprocessing, **options.preprocessing)
+        if options.calib is not None:  # bad data should not wait for the import
+            specs = [TensorSpec(f"input {i}", x.shape, str(x.dtype)) for i, x in enumerate(self.model.examples)]
+            Samples(options.calib, specs, self.preprocessing).check()
+        with progress.step("Importing it into TVM"):
+            self.imported = self.model.import_graph()
+            self.source = canonicalize(self.imported.graph)
+        with progress.step("Partitioning"):
+            self.partition = self.partitioned(self.allowed)
+
+    def _partition(self, source: SourceGraph) -> Partition:
+        options = self.options
+        if options.compiler == "vai_c_xir":
+            return partition_graph(source, options.target, options.keep_on_cpu, amd_limits.check, amd_limits.narrow)
+        return partition_graph(source, options.target, options.keep_on_cpu)
+
+    def partitioned(self, allowed: Sequence[str]) -> Partition:
+        return self._partition(approximate(self.source, allowed))
+
+    def module(self) -> Any:
+        return float_module(self.partition, self.imported.input_names)
+
+    def ir(self, main: Any = None) -> str:
+        """The module as text, with another `main` if one is given."""
+        module = self.module()
+        functions = {"main": module["main"] if main is None else main} | {sub.name: module[sub.name] for sub in self.partition.subgraphs}
+        lines = []
+        for name, function in functions.items():
+            lines += [f'# mod["{name}"]', *(line for line in function.script().splitlines() if line and not line.startswith("#")), ""]
+        return "\n".join(lines)
+
+    def planned_cycles(self, partition: Partition) -> list[int]:
+        return [estimate_cycles(shape_only(sub.graph), self.options.target, self.options.schedule) for sub in partition.subgraphs]
+
+    def _total_ms(self, partition: Partition) -> float:
+        return facts.total_milliseconds(partition, self.options.target.milliseconds(sum(self.planned_cycles(partition))))["total_ms"]
+
+    def suggestions(self) -> list[dict[str, Any]]:
+        """The rewrites that are not allowed yet and would help, each alone and then all together."""
+        taken = {text.partition("=")[0] for text in self.allowed}
+        names = [name for name in APPROXIMATIONS if name not in taken and approximate(self.source, [name]).rewrites[name]]
+        before = self._total_ms(self.partition) if names else 0.0
+        found = []
+        for choice in [[name] for name in names] + [names] * (len(names) > 1):
+            partition = self.partitioned([*self.allowed, *choice])
+            fewer, saved = len(self.partition.subgraphs) - len(partition.subgraphs), before - self._total_ms(partition)
+            if fewer > 0 or saved > _WORTHWHILE * before:
+                found.append(
+                    {
+                        "allow": choice,
+                        "description": " ".join(APPROXIMATIONS[name].description for name in choice),
+                        "subgraphs": len(partition.subgraphs),
+                        "subgraphs_saved": fewer,
+                        "estimated_ms_saved": saved,
+                    }
+                )
+        return found
+
+    def facts(self, subgraphs: list[dict[str, Any]], method: str) -> dict[str, Any]:
+        with self.progress.step("Looking for rewrites that would help"):
+            suggestions = self.suggestions()
+        dpu_ms = sum(subgraph.get("estimated_ms", 0) for subgraph in subgraphs)
+        return {
+            "model": self.model.name,
+            **facts.target_facts(self.options.target),
+            "subgraphs": subgraphs,
+            **facts.partition_facts(self.partition, self.imported.input_names, self.imported.output_names, dpu_ms, method),
+            "suggestions": suggestions,
+            "warnings": [],
+        }
+
+    def planned_subgraphs(self) -> list[dict[str, Any]]:
+        with self.progress.step("Planning"):
+            cycles = self.planned_cycles(self.partition)
+        return [
+            {**facts.subgraph_facts(sub.name, sub.graph, quantized=False), "estimated_ms": self.options.target.milliseconds(count)}
+            for sub, count in zip(self.partition.subgraphs, cycles)
+        ]
+
+    def report(self) -> dict[str, Any]:
+        return {"kind": "model", **self.facts(self.planned_subgraphs(), facts.PLANNER)}

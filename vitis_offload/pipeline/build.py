@@ -1,0 +1,156 @@
+"""`offload build`."""
+
+from __future__ import annotations
+
+import json
+import platform
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import vitis_offload
+from vitis_offload.codegen.verify import verify
+from vitis_offload.cpu import library
+from vitis_offload.graph.store import save_graph
+from vitis_offload.pipeline import accuracy, board_runtime, finishing
+from vitis_offload.pipeline.analysis import Analysis
+from vitis_offload.pipeline.calibration import Calibration, calibrate
+from vitis_offload.pipeline.execution import HostModel, compare_with_original
+from vitis_offload.pipeline.folder import seal, staged
+from vitis_offload.pipeline.options import Options
+from vitis_offload.progress import Progress
+from vitis_offload.report import facts, profile
+from vitis_offload.runtime import bundle, machine
+from vitis_offload.runtime.manifest import Manifest, SubgraphSpec, TensorSpec
+from vitis_offload.xmodels import amd_compiler
+from vitis_offload.xmodels.attach import standalone_xmodel
+
+
+class _Build:
+    def __init__(self, analysis: Analysis, folder: Path, scratch: Path) -> None:
+        self.analysis, self.folder, self.scratch = analysis, folder, scratch
+        self.options, self.progress, self.names = analysis.options, analysis.progress, analysis.imported.input_names
+        model, imported = analysis.model, analysis.imported
+        self.manifest = Manifest(
+            model=model.name,
+            target=self.options.target,
+            subgraphs=[],
+            inputs=[TensorSpec(name, x.shape, x.dtype) for name, x in zip(self.names, imported.graph.inputs)],
+            outputs=[TensorSpec(name, y.shape, y.dtype) for name, y in zip(imported.output_names, imported.graph.outputs)],
+            structure=imported.structure,
+            preprocessing=analysis.preprocessing,
+            classes=model.classes,
+            timing_only=["its weights are seeded stand-ins"] * model.stand_in_weights
+            + ["it is a trial build, calibrated on generated inputs (pass --calib)"] * (self.options.calib is None),
+            needs_avx2=machine.has_avx2(),
+            command=self.options.command,
+            version=vitis_offload.__version__,
+        )
+
+    def float_models(self) -> tuple[HostModel, HostModel, float]:
+        """The model as it was, the model as it will be quantized, and how far the first is from the original."""
+        analysis, examples = self.analysis, self.analysis.model.examples
+        with self.progress.step("Checking the import against the original"):
+            partition = analysis.partitioned([]) if analysis.allowed else analysis.partition
+            exact = HostModel(partition, self.names, self.folder / bundle.FLOAT_LIBRARY)
+            error = compare_with_original(analysis.imported.output_names, analysis.model.run(*examples), exact.bound()(examples))
+        for name, graph in exact.graphs.items():
+            save_graph(graph, self.folder / bundle.float_graph(name))
+        return exact, HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact, error
+
+    def rewrite_errors(self, allowed: HostModel, judges: list[list[np.ndarray]], expected: list[list[np.ndarray]]) -> list[dict[str, Any]]:
+        """What each --allow rewrite costs alone, in float."""
+        found = []
+        for index, name in enumerate(self.analysis.allowed):
+            with self.progress.step(f"Measuring what {name} changes"):
+                alone = len(self.analysis.allowed) == 1
+                model = allowed if alone else HostModel(self.analysis.partitioned([name]), self.names, self.scratch / f"{index}.so")
+                outputs = accuracy.compare(self.manifest.outputs, expected, list(map(model.bound(), judges)))
+                found.append({"rewrite": name, "count": self.analysis.partition.rewrites[name], "outputs": outputs})
+        return found
+
+    def cpu_part(self, calibration: Calibration) -> HostModel:
+        graphs = {name: result.graph for name, result in calibration.subgraphs.items()}
+        with self.progress.step("Compiling the CPU part"):
+            model = HostModel(self.analysis.partition, self.names, self.folder / "cpu" / f"{platform.machine()}.so", graphs)
+            if not machine.is_arm():
+                library.write_library(model.lowered, library.BOARD, self.folder / "cpu" / "aarch64.so")
+        (self.folder / bundle.IR).write_text(self.analysis.ir(model.module["main"]), encoding="utf-8")
+        for name, graph in graphs.items():
+            save_graph(graph, self.folder / bundle.int8_graph(name))
+        return model
+
+    def golden(self, model: HostModel, inputs: list[np.ndarray]) -> dict[str, tuple[list[np.ndarray], list[np.ndarray]]]:
+        outputs, seen = model.recorded(inputs)
+        groups = {"inputs": inputs, "outputs": outputs}
+        for name, (x, y) in seen.items():
+            groups |= {f"{name}.inputs": x, f"{name}.outputs": y}
+        arrays: dict[str, Any] = {f"{group}.{index}": value for group, values in groups.items() for index, value in enumerate(values)}
+        np.savez(self.folder / bundle.GOLDEN, **arrays)
+        return seen
+
+    def native_code(self, model: HostModel, seen: dict[str, Any], subgraphs: list[dict[str, Any]]) -> None:
+        owners = {}
+        for entry in subgraphs:
+            name = entry["name"]
+            with self.progress.step(f"Generating code for {name}") as advance:
+                data, compiled = standalone_xmodel(name, model.graphs[name], self.options.target, self.options.schedule, advance)
+            program, (inputs, outputs) = compiled.program, seen[name]
+            with self.progress.step(f"Checking {name} on the simulator") as advance:
+                given, wanted = ({port.name: x for port, x in zip(*pair)} for pair in ((program.inputs, inputs), (program.outputs, outputs)))
+                verify(program, given, wanted, advance)
+                entry |= profile.profile(program, compiled.instruction_layers)
+            cycles = entry.pop("layer_cycles")
+            for layer in entry["layers"]:
+                layer |= cycles.get(layer["name"], {"cycles": 0})
+            owners[name] = profile.runs(compiled.instruction_layers)
+            self.manifest.subgraphs.append(SubgraphSpec.of(name, program, data, entry["yardstick_cycles"]))
+            (self.folder / self.manifest.subgraphs[-1].file).write_bytes(data)
+        (self.folder / bundle.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
+
+    def run(self) -> dict[str, Any]:
+        manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
+        calibration = calibrate(self.analysis, allowed, manifest.inputs)
+        manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
+        model, judges = self.cpu_part(calibration), calibration.judges
+        with self.progress.step("Comparing int8 with float"):
+            expected, actual = (list(map(which.bound(), judges)) for which in (exact, model))
+            outputs, seen = accuracy.compare(manifest.outputs, expected, actual), self.golden(model, judges[0])
+        subgraphs = [{**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps} for name, r in calibration.subgraphs.items()]
+        facts.add_layer_errors(subgraphs, calibration.errors)
+        if self.options.compiler == "native":
+            self.native_code(model, seen, subgraphs)
+        else:
+            manifest.awaiting_compiler = amd_compiler.write_jobs(self.folder, model.graphs, self.options.target)
+        report = {
+            "kind": "bundle",
+            **self.analysis.facts(subgraphs, facts.YARDSTICK),
+            "compiler": self.options.compiler,
+            "schedule": self.options.schedule,
+            "timing_only": manifest.timing_only,
+            "import_error": import_error,
+            "calibration": calibration.facts,
+            "accuracy": outputs,
+            "allowed": self.rewrite_errors(allowed, judges, expected),
+            "masks": accuracy.mask_pictures(manifest.outputs[0], judges[0][0], expected[0][0], actual[0][0]),
+            "warnings": self.analysis.model.warnings + calibration.warnings,
+        }
+        report["warnings"] += [] if self.analysis.model.stand_in_weights else accuracy.loss_warnings(outputs, len(judges))
+        if not subgraphs:
+            report["warnings"].append("Nothing in this model runs on the DPU.")
+        return report
+
+
+def build_bundle(spec: Any, examples: Any, options: Options, output: Path, progress: Progress) -> dict[str, Any]:
+    """Returns the report."""
+    analysis = Analysis(spec, examples, options, progress)
+    with staged(output) as folder, tempfile.TemporaryDirectory() as scratch:
+        job = _Build(analysis, folder, Path(scratch))
+        report = job.run()
+        board_runtime.add_launcher(folder)
+        finishing.complete(folder, output, job.manifest, report, options.compiler_command, progress)
+        seal(folder, job.manifest)
+    return report

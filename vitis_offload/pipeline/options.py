@@ -1,0 +1,70 @@
+"""The options of a build, checked before anything slow is imported."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.dpu.target import Target
+from vitis_offload.errors import OffloadError
+from vitis_offload.runtime.preprocess import Preprocessing
+from vitis_offload.runtime.samples import check_source
+
+_CHOICES = {"effort": ("full", "fast"), "schedule": ("fast", "safe"), "compiler": ("native", "vai_c_xir")}
+
+
+def default_output(model: Any) -> Path:
+    name = os.fspath(model) if isinstance(model, (str, os.PathLike)) else type(model).__name__
+    stem = name.rpartition(":")[2] if ":" in name else Path(name).stem
+    return Path("build", re.sub(r"[^\w.-]", "_", stem).lstrip(".") or "model")
+
+
+@contextlib.contextmanager
+def calibration_file(calib: Any) -> Iterator[str | os.PathLike[str] | None]:
+    """A path as it is; arrays or tensors by way of a temporary file."""
+    if calib is None or isinstance(calib, (str, os.PathLike)):
+        yield calib
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        arrays = calib if isinstance(calib, (list, tuple)) else [calib]
+        np.savez(Path(folder, "calib.npz"), *(x.detach().cpu().numpy() if hasattr(x, "detach") else x for x in arrays))
+        yield Path(folder, "calib.npz")
+
+
+@dataclass
+class Options:
+    target: Target
+    weights: str | os.PathLike[str] | None = None
+    calib: str | os.PathLike[str] | None = None
+    allow: Sequence[str] = ()
+    keep_on_cpu: Sequence[str] = ()
+    effort: str = "full"
+    schedule: str = "fast"
+    compiler: str = "native"
+    compiler_command: str | None = None
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # fields of Preprocessing, over the model's own
+    command: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise OffloadError(f"Unknown {name} {getattr(self, name)!r}. Use one of: {', '.join(choices)}.")
+        self.allow, self.keep_on_cpu = ([value] if isinstance(value, str) else list(value) for value in (self.allow, self.keep_on_cpu))
+        if self.compiler_command and self.compiler != "vai_c_xir":
+            raise OffloadError("--compiler-command needs --compiler vai_c_xir.")
+        if self.calib is not None:
+            check_source(Path(self.calib))
+        if self.weights not in (None, "random") and not Path(self.weights or "").is_file():
+            raise OffloadError(f"There is no weights file at {self.weights}.")
+        try:
+            Preprocessing(**self.preprocessing)
+        except TypeError as error:
+            raise OffloadError(f"Bad preprocessing: {error}.") from None

@@ -1,0 +1,89 @@
+"""Chooses the fix point of every activation, and makes them legal together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from vitis_offload.errors import OffloadError
+from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import HardSigmoid
+from vitis_offload.quantize.activations import Batch, float_values
+
+_DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
+_BINS = 0x7F800000 >> _DROPPED_BITS
+_CENTRES = ((np.arange(_BINS, dtype=np.int32) << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).view(np.float32).astype(np.float64)
+_VALUES_PER_CALL = 1 << 16
+_FINER_TRIED = 4
+_HARD_SIGMOID_INPUT_FIX = 5  # holds -4..4, and the function is flat outside -3..3
+
+
+class Histogram:
+    """Magnitudes, on a logarithmic scale. Its size does not depend on how much it has seen."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros(_BINS)
+        self.peak = 0.0
+        self.scale = 1.0  # what the values have since been multiplied by
+
+    def add(self, values: np.ndarray) -> Histogram:
+        flat = values.reshape(-1)
+        self.peak = float(np.max([self.peak, flat.max(), -flat.min()]))
+        step = flat.size // _VALUES_PER_CALL + 1
+        while np.gcd(step, values.shape[-1]) > 1:  # so that every channel is sampled
+            step += 1
+        if np.isfinite(self.peak):
+            self.counts += np.bincount(np.abs(flat[::step], dtype=np.float32).view(np.int32) >> _DROPPED_BITS, minlength=_BINS)
+        return self
+
+    def best(self, factor: float = 1.0) -> tuple[int, float]:
+        """The fix point with the least squared error, and that error's mean, were the values times `factor`."""
+        used = np.flatnonzero(self.counts[1:]) + 1
+        first = widest_fix(self.peak * self.scale * factor)
+        fixes = np.arange(first, min(HIGHEST_FIX, first + _FINER_TRIED) + 1)
+        values, steps = _CENTRES[used] * self.scale * factor, 2.0 ** -fixes[:, None]
+        errors = (np.minimum(values**2, steps**2 / 12) + np.maximum(0, values - 127.5 * steps) ** 2) @ self.counts[used]
+        return int(fixes[errors.argmin()]), float(errors.min() / max(1, self.counts[used].sum()))
+
+
+class Ranges:
+    """Histograms of all of a graph's tensors, by layer name."""
+
+    def __init__(self, graph: LayerGraph) -> None:
+        self.graph = graph
+        self.histograms = {layer.name: Histogram() for layer in graph.layers}
+
+    def observe(self, batch: Batch) -> Batch:
+        """Returns the graph's outputs."""
+        outputs = {}
+        for layer, value in float_values(self.graph, batch):
+            if not np.isfinite(self.histograms[layer.name].add(value).peak):
+                raise OffloadError(f"{layer.origin or layer.name} gives NaN or infinity on the calibration data, so it cannot be quantized.")
+            if layer in self.graph.outputs:
+                outputs[layer] = value
+        return [outputs[layer] for layer in self.graph.outputs]
+
+    def fixed(self) -> LayerGraph:
+        """A copy of the float graph, with legal fix points on its activations."""
+        graph = self.graph.rebuilt()
+        for layer, users in graph.users().items():
+            only_gates = all(isinstance(user, HardSigmoid) for user in users)
+            layer.fix = max(self.histograms[layer.name].best()[0], _HARD_SIGMOID_INPUT_FIX if only_gates else layer.lowest_fix, layer.lowest_fix)
+        settle(graph)
+        return graph
+
+
+def _share(layers: list[Layer]) -> None:
+    coarsest = min(layer.fix for layer in layers)
+    for layer in layers:
+        layer.cap_fix(coarsest)
+
+
+def settle(graph: LayerGraph) -> None:
+    """Mending one rule can break another, so repeat. Fix points only ever go down, so this ends."""
+    before = None
+    while before != (before := [layer.fix for layer in graph.layers]):
+        for layer in graph.layers:
+            if layer.shares_fix:
+                _share([layer, *layer.inputs])
+            layer.settle_fix()

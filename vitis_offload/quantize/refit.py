@@ -1,0 +1,135 @@
+"""Quantizes layer by layer, each on the real int8 outputs of those before it, so that it can make up for their errors.
+
+The weights are first refitted by ridge regression towards the originals. Then they are rounded one input at a time,
+each error being passed on to the inputs that are still to come, as in GPTQ (Frantar et al., 2022).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from vitis_offload.fixedpoint import quantize
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Conv
+from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
+from vitis_offload.quantize.rounding import rounded, with_parameters
+
+_ROWS = 16384  # output positions that a layer is fitted on
+_PATCH_BYTES = 1 << 28
+_WIDEST_BLOCK = 4608  # inputs that are solved for at once; a wider filter goes block by block
+_LAZY_COLUMNS = 64
+
+
+class _State(NamedTuple):
+    layer: Layer  # quantized
+    exact: Any  # the float network's value
+    int8: list[np.ndarray]  # one for each sample
+
+
+class _Rows(NamedTuple):
+    """Sampled output positions."""
+
+    patches: Any  # int8 [group, row, term]
+    targets: Any  # [group, row, filter], before the activation
+
+
+def _sample(conv: Conv, inputs: list[np.ndarray], targets: np.ndarray, rows: int, generator: np.random.Generator) -> _Rows:
+    positions = conv.shape[0] * conv.shape[1]
+    each = min(positions, -(-rows // len(inputs)))
+    patches, wanted = [], []
+    for x, y in zip(inputs, targets):
+        at = np.divmod(generator.choice(positions, each, replace=False), conv.shape[1])
+        patches.append(conv.windows(conv.spread_array(x, np.int8))[at].reshape(each, -1, conv.groups, conv.weights.shape[3]))
+        wanted.append(y[at].reshape(each, conv.groups, -1))
+    stacked = np.concatenate(patches).transpose(2, 0, 1, 3)
+    return _Rows(torch.from_numpy(stacked.reshape(*stacked.shape[:2], -1)), torch.from_numpy(np.concatenate(wanted)).transpose(0, 1))
+
+
+def _round_in_turn(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """Minimise |error @ factor| greedily, last input first. `weights` is [group, term, filter]; `factor` is triangular."""
+    feedback = factor / np.einsum("gii->gi", factor)[:, None, :]
+    result, errors = np.empty_like(weights), np.zeros_like(weights)
+    for stop in range(weights.shape[1], 0, -_LAZY_COLUMNS):
+        start = max(0, stop - _LAZY_COLUMNS)
+        aims = weights[:, start:stop] + feedback[:, stop:, start:stop].swapaxes(1, 2) @ errors[:, stop:]
+        for term in reversed(range(start, stop)):
+            aim = aims[:, term - start] + (feedback[:, None, term + 1 : stop, term] @ errors[:, term + 1 : stop])[:, 0]
+            result[:, term] = np.clip(np.rint(aim), -128, 127)
+            errors[:, term] = weights[:, term] - result[:, term]
+    return result
+
+
+def _solve_block(x: Any, residual: Any, weights: Any) -> Any:
+    """All in units of the int8 grids. The fewer rows there are for each input, the more it trusts the originals."""
+    rows, terms = x.shape[1:]
+    order = x.square().sum((0, 1)).argsort()  # the strongest inputs are rounded first, with the most left to make up for them
+    x, weights = x[:, :, order], weights[:, order]
+    hessian = x.mT @ x
+    diagonal = hessian.diagonal(dim1=1, dim2=2)
+    diagonal += min(1.0, max(0.01, 0.5 * math.sqrt(terms / rows))) * diagonal.mean(1, keepdim=True) + 1e-3
+    factor = torch.linalg.cholesky(hessian)
+    refitted = weights + torch.cholesky_solve(x.mT @ residual, factor)
+    return torch.from_numpy(_round_in_turn(refitted.numpy(), factor.numpy()))[:, order.argsort()]
+
+
+def _matrices(conv: Conv, values: np.ndarray) -> Any:
+    return torch.tensor(values, dtype=torch.float32).reshape(conv.groups, conv.shape[2] // conv.groups, -1).mT
+
+
+def _predicted(conv: Conv, rows: _Rows, values: tuple[np.ndarray, np.ndarray]) -> Any:
+    weights, bias = (_matrices(conv, value) for value in values)
+    return torch.cat([x.float() @ weights for x in rows.patches.split(2048, 1)], 1) * 2.0 ** -conv.inputs[0].fix + bias
+
+
+def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
+    unit = 2.0 ** (conv.inputs[0].fix + plain.weight_fix)  # of the sums
+    bias = plain.real_parameters()[1]
+    weights = (_matrices(conv, conv.weights) * 2.0**plain.weight_fix).contiguous()
+    residual = (fit.targets - _predicted(conv, fit, (conv.weights, bias))) * unit
+    terms = weights.shape[1]
+    width = -(-terms // -(-terms // _WIDEST_BLOCK))
+    for block in (slice(start, start + width) for start in range(0, terms, width)):
+        x = fit.patches[:, :, block].float()
+        solved = _solve_block(x, residual, weights[:, block])
+        residual -= x @ (solved - weights[:, block])
+        weights[:, block] = solved
+    trust = residual.shape[1] / (residual.shape[1] + 8)
+    bias = bias + trust * residual.mean(1).ravel().numpy() / unit
+    tuned = with_parameters(conv, weights.mT.reshape(conv.weights.shape).numpy().astype(np.int8, order="C"), plain.weight_fix, bias)
+    wanted = conv.activate(held_out.targets)
+    return min(plain, tuned, key=lambda c: float((conv.activate(_predicted(conv, held_out, c.real_parameters())) - wanted).square().sum()))
+
+
+def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[float], None]) -> LayerGraph:
+    """The last `held_out` samples are not fitted to. A layer keeps its plain rounding unless refitting helps on them."""
+    generator, position = np.random.default_rng(0), {layer: index for index, layer in enumerate(fixed.layers)}
+    count = len(batch[0])
+
+    def compute(old: Layer, *sources: _State) -> _State:
+        progress(position[old] / len(position))
+        layer = replace(old, inputs=[source.layer for source in sources])
+        quantized = rounded(layer)
+        if isinstance(layer, Conv) and isinstance(quantized, Conv):
+            before = layer.linear(sources[0].exact)
+            if quantized.inputs == layer.inputs:
+                x, y = sources[0].int8, np.broadcast_to(to_numpy(before), (count, *layer.shape))
+                rows = min(_ROWS, _PATCH_BYTES // (layer.weights[0].size * layer.groups))
+                fit = _sample(layer, x[:-held_out], y[:-held_out], rows, generator)
+                quantized = _refitted(layer, quantized, fit, _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator))
+            exact = layer.activate(before)
+        else:
+            exact = layer.forward(*(source.exact for source in sources))
+        steps = [quantized] if quantized.inputs == layer.inputs else [quantized.inputs[0], quantized]
+        values = [source.int8 for source in sources]
+        for step in steps:
+            values = [[step.reference(*(value[index] for value in values)) for index in range(count)]]
+        return _State(quantized, exact, values[0])
+
+    inputs = [_State(replace(layer), to_torch(x), list(quantize(x, layer.fix))) for layer, x in zip(fixed.inputs, batch)]
+    return LayerGraph([state.layer for state in inputs], [state.layer for state in fixed.run(inputs, compute)]).rebuilt()

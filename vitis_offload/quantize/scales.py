@@ -1,0 +1,72 @@
+"""Which channels can be rescaled without changing the float function, and the rescaling itself.
+
+ReLU, pools, adds and concats let a positive scale on a channel pass through, so the channels that they join form a
+class with one scale. A convolution ends the class: its weights undo one scale and apply the next.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Constant, Conv, Mul
+
+
+def _classes(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Label each of `count` things with the least thing that it is joined to."""
+    labels = np.arange(count)
+    while (labels[left] != labels[right]).any():
+        least = np.minimum(labels[left], labels[right])
+        for side in (labels[left], labels[right]):
+            np.minimum.at(labels, side, least)
+        while (labels != labels[labels]).any():
+            labels = labels[labels]
+    return labels
+
+
+class ScaleClasses:
+    """`of[layer]` gives the class of each of its channels. Class 0 holds those whose scale must stay 1."""
+
+    def __init__(self, graph: LayerGraph) -> None:
+        self.graph = graph
+        ends = np.cumsum([1] + [layer.shape[2] for layer in graph.layers])
+        own = {layer: np.arange(start, stop) for layer, start, stop in zip(graph.layers, ends, ends[1:])}
+        pinned = list(graph.outputs)
+        pairs = []
+        for layer in graph.layers:
+            links = layer.channel_links()
+            pairs += [(own[source][theirs], own[layer][ours]) for source, theirs, ours in links or []]
+            if links is None:
+                pinned += [layer, *layer.inputs]
+            elif isinstance(layer, Mul):
+                pinned.append(layer.inputs[1])
+            elif isinstance(layer, Conv) and layer.activation == Activation.RELU6:
+                pinned.append(layer)
+        pairs += [(own[layer], 0 * own[layer]) for layer in pinned]
+        left, right = (np.concatenate(side) for side in zip(*pairs))
+        kinds, labels = np.unique(_classes(ends[-1], left, right), return_inverse=True)
+        self.count = len(kinds)
+        self.of = {layer: labels[channels] for layer, channels in own.items()}
+
+    def families(self) -> np.ndarray:
+        """Labels for the classes, equal where they share a tensor. A family of 0 cannot be rescaled as a whole."""
+        firsts = np.concatenate([np.full(len(classes), classes[0]) for classes in self.of.values()])
+        return _classes(self.count, np.concatenate(list(self.of.values())), firsts)
+
+    def rescaled(self, scales: np.ndarray) -> LayerGraph:
+        """The same function, with each class's channels times its scale."""
+
+        def rescale(old: Layer, new: Layer) -> Layer:
+            after = scales[self.of[old]]
+            if isinstance(new, Constant):
+                return replace(new, data=(new.data * after).astype(np.float32))
+            if not isinstance(new, Conv):
+                return new
+            before = scales[self.of[old.inputs[0]]].reshape(new.groups, 1, -1)
+            factors = (after.reshape(new.groups, -1, 1) / before).reshape(len(after), 1, 1, -1).astype(np.float32)
+            return replace(new, weights=new.weights * factors, bias=(new.bias * after).astype(np.float32))
+
+        return self.graph.rebuilt(rescale)

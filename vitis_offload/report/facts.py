@@ -1,0 +1,116 @@
+"""The report as plain data. `inspect --json` prints it, and the text and the page are made from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from vitis_offload.dpu.target import Target
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.graph.source import Node
+from vitis_offload.ops import Conv
+from vitis_offload.partition.partitioner import Partition, Subgraph
+from vitis_offload.report import estimates
+from vitis_offload.rewrite.approximate import APPROXIMATIONS
+
+YARDSTICK = "the cycle yardstick"
+PLANNER = "the planner's approximation of the cycle yardstick"
+
+
+def target_facts(target: Target) -> dict[str, Any]:
+    return {"target": target.name, "fingerprint": hex(target.fingerprint), "target_description": str(target)}
+
+
+def _layer(layer: Layer, quantized: bool) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "name": layer.name,
+        "path": layer.origin,
+        "kind": layer.kind,
+        "shape": list(layer.shape),
+        "inputs": [source.name for source in layer.inputs],
+        "multiplications": layer.multiplications,
+    }
+    return {**facts, "fix_point": layer.fix} if quantized else facts
+
+
+def subgraph_facts(name: str, graph: LayerGraph, quantized: bool) -> dict[str, Any]:
+    return {
+        "name": name,
+        "inputs": [_layer(layer, quantized) for layer in graph.inputs],
+        "outputs": [_layer(layer, quantized) for layer in graph.outputs],
+        "convolutions": sum(isinstance(layer, Conv) and layer.kind != "scale" for layer in graph.layers),
+        "multiplications": graph.multiplications,
+        "layers": [_layer(layer, quantized) for layer in graph.layers],
+    }
+
+
+def total_milliseconds(partition: Partition, dpu_ms: float) -> dict[str, float]:
+    cpu, conversions = sum(map(estimates.cpu_milliseconds, partition.cpu_ops)), estimates.conversion_milliseconds(partition)
+    return {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "total_ms": dpu_ms + cpu + conversions}
+
+
+def _flow(partition: Partition, input_names: list[str], output_names: list[str]) -> list[dict[str, Any]]:
+    """`main` as a graph to draw: inputs, CPU operators, whole subgraphs and outputs."""
+    boxes: list[dict[str, Any]] = []
+    made_by: dict[Node | Layer, int] = {}
+
+    def add(label: str, device: str, sources: list[Any], path: str = "") -> int:
+        boxes.append({"label": label, "device": device, "path": path, "inputs": sorted({made_by[s] for s in sources if s in made_by})})
+        return len(boxes) - 1
+
+    for node, name in zip(partition.source.inputs, input_names):
+        made_by[node] = add(name, "input", [])
+    for step in partition.steps:
+        if isinstance(step, Subgraph):
+            box = add(step.name, "dpu", [key if isinstance(key, Layer) else key[0] for key in step.input_keys])
+            made_by.update(dict.fromkeys(step.output_keys, box))
+        elif step in partition.cpu_ops:
+            made_by[step] = add(step.op.removeprefix("nn."), "cpu", step.args, step.origin)
+        elif step.args:
+            source = partition.downloads[step][0] if step in partition.downloads else step.args[0]
+            made_by[step] = made_by[source]
+    for node, name in zip(partition.source.outputs, output_names):
+        add(name, "output", [node])
+    return boxes
+
+
+def partition_facts(partition: Partition, input_names: list[str], output_names: list[str], dpu_ms: float, method: str) -> dict[str, Any]:
+    estimate = total_milliseconds(partition, dpu_ms)
+    on_cpu = sum(map(estimates.multiplications, partition.cpu_ops))
+    on_dpu = sum(subgraph.graph.multiplications for subgraph in partition.subgraphs)
+    cpu_ops = [
+        {
+            "op": node.op,
+            "path": node.origin,
+            "shape": list(node.shape),
+            "reason": refusal.reason,
+            "way_out": refusal.way_out,
+            "estimated_ms": estimates.cpu_milliseconds(node),
+            "estimated_share": estimates.cpu_milliseconds(node) / (estimate["total_ms"] or 1),
+        }
+        for node, refusal in partition.cpu_ops.items()
+    ]
+    return {
+        "cpu_ops": cpu_ops,
+        "dpu_share": on_dpu / (on_dpu + on_cpu) if on_dpu else 0.0,
+        "estimate": {**estimate, "dpu_method": method},
+        "rewrites": [{"rewrite": name, "count": count, "exact": name.partition("=")[0] not in APPROXIMATIONS} for name, count in partition.rewrites.most_common()],
+        "flow": _flow(partition, input_names, output_names),
+    }
+
+
+def add_layer_errors(subgraphs: list[dict[str, Any]], errors: Mapping[str, Mapping[str, Mapping[str, float]]]) -> None:
+    total = sum(entry["noise"] for layers in errors.values() for entry in layers.values()) or 1
+    for subgraph in subgraphs:
+        for layer in subgraph["layers"]:
+            found = errors[subgraph["name"]][layer["name"]]
+            layer |= {"sqnr_db": found["sqnr_db"], "saturated": found["saturated"], "error_share": found["noise"] / total}
+
+
+def update_estimate(report: dict[str, Any]) -> None:
+    """After subgraphs have got their code."""
+    estimate = report["estimate"]
+    estimate["dpu_ms"] = sum(subgraph.get("estimated_ms", 0) for subgraph in report["subgraphs"])
+    estimate["total_ms"] = estimate["dpu_ms"] + estimate["cpu_ms"] + estimate["conversions_ms"]
+    for op in report["cpu_ops"]:
+        op["estimated_share"] = op["estimated_ms"] / (estimate["total_ms"] or 1)

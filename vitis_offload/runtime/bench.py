@@ -1,0 +1,94 @@
+"""`offload bench`. What was measured and what is estimated never share a key."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.runtime.devices import Device, ReplayDevice
+from vitis_offload.runtime.session import Session
+from vitis_offload.runtime.vm import Handler, Vm
+
+_CONVERSION = re.compile(r"(fused)?(_?(quantize|dequantize|transpose|reshape)[\d_]*)+")
+_DISTINCT_INPUTS = 4
+_THROUGHPUT_SECONDS = 2.0
+_LEAST_FRAMES = 8  # for each thread
+_LATENCY_SECONDS, _MOST_REPEATS, _LEAST_REPEATS = 10.0, 50, 5
+
+
+def _statistics(seconds: list[float]) -> dict[str, float]:
+    ms = 1000 * np.array(seconds)
+    percentiles = {f"p{rank}": float(np.percentile(ms, rank)) for rank in (50, 90, 99)}
+    return {"mean": float(ms.mean()), "std": float(ms.std()), "min": float(ms.min()), **percentiles, "max": float(ms.max())}
+
+
+class _Stopwatch:
+    """Adds up the time inside the subgraphs' handlers."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def wrap(self, handler: Handler) -> Handler:
+        def timed(arrays: list[np.ndarray]) -> None:
+            start = time.perf_counter()
+            handler(arrays)
+            self.seconds += time.perf_counter() - start
+
+        return timed
+
+
+def _conversion_share(session: Session, inputs: list[np.ndarray]) -> float:
+    """Of the CPU's time. A conversion that TVM fused into an operator counts as that operator."""
+    subgraphs = {spec.name for spec in session.bundle.manifest.subgraphs}
+    profile = Session(session.bundle, ReplayDevice(session.bundle)).new_vm().profile(inputs, 3)
+    kernels = {name: seconds for name, seconds in profile.items() if name not in subgraphs and not name.startswith("vm.")}
+    return sum(seconds for name, seconds in kernels.items() if _CONVERSION.fullmatch(name)) / (sum(kernels.values()) or 1)
+
+
+def _throughput(vms: list[Vm], inputs: list[np.ndarray]) -> dict[str, Any]:
+    frames = [[np.roll(x, shift, -1) if x.ndim else x for x in inputs] for shift in range(_DISTINCT_INPUTS)]
+    barrier = threading.Barrier(len(vms))
+    for vm in vms:
+        for frame in frames:
+            vm.run(frame)
+
+    def work(vm: Vm) -> tuple[float, float, int]:
+        barrier.wait()
+        start, count = time.perf_counter(), 0
+        while count < _LEAST_FRAMES or time.perf_counter() - start < _THROUGHPUT_SECONDS:
+            vm.run(frames[count % len(frames)])
+            count += 1
+        return start, time.perf_counter(), count
+
+    with ThreadPoolExecutor(len(vms)) as pool:
+        starts, ends, counts = zip(*pool.map(work, vms))
+    return {"fps": sum(counts) / (max(ends) - min(starts)), "threads": len(vms), "frames": sum(counts)}
+
+
+def bench(device: Device, number: int = 1, repeat: int | None = None, threads: int | None = None) -> dict[str, Any]:
+    """Without a DPU only the CPU part is timed: how long a simulation takes says nothing."""
+    bundle, on_dpu = device.bundle, device.name == "dpu"
+    manifest = bundle.manifest
+    session, stopwatch = Session(bundle, device if on_dpu else ReplayDevice(bundle)), _Stopwatch()
+    inputs, vm = bundle.golden("inputs", len(manifest.inputs)), session.new_vm(stopwatch.wrap)
+    warm = min(vm.time(inputs, 1, 2))
+    repeat = repeat or max(_LEAST_REPEATS, min(_MOST_REPEATS, int(_LATENCY_SECONDS / (warm * number))))
+    stopwatch.seconds = 0.0
+    latency = _statistics(vm.time(inputs, number, repeat))
+    inside = min(latency["mean"], 1000 * stopwatch.seconds / (number * repeat + 1))
+    cpu, share = latency["mean"] - inside, _conversion_share(session, inputs)
+    split = {"cpu_operators": cpu * (1 - share), "conversions": cpu * share}
+    measured: dict[str, Any] = {"number": number, "repeat": repeat}
+    if on_dpu:
+        vms = [vm] + [session.new_vm() for _ in range((threads or getattr(device, "cores", 1)) - 1)]
+        measured |= {"latency_ms": latency, "split_ms": {"dpu": inside, **split}, **_throughput(vms, inputs)}
+    else:  # handing the recorded outputs over counts as a conversion
+        measured |= {"cpu_part_ms": latency, "split_ms": {**split, "conversions": split["conversions"] + inside}}
+    cycles = sum(subgraph.yardstick_cycles for subgraph in manifest.subgraphs)
+    estimate = {"estimated_dpu_ms": manifest.target.milliseconds(cycles), "yardstick_cycles": cycles, "clock_mhz": manifest.target.clock_mhz}
+    return {"measured": measured, "estimate": estimate}

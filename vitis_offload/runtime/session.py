@@ -1,0 +1,69 @@
+"""A bundle joined to a device: a callable from NumPy arrays to the model's outputs."""
+
+from __future__ import annotations
+
+import os
+import platform
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.errors import OffloadError
+from vitis_offload.runtime import machine, vm
+from vitis_offload.runtime.bundle import RUNTIME_FOLDER, Bundle
+from vitis_offload.runtime.devices import Device
+from vitis_offload.runtime.images import read_image
+from vitis_offload.runtime.manifest import nested
+from vitis_offload.runtime.samples import conformed, saturation_warnings
+
+
+def open_library(bundle: Bundle, name: str | None = None) -> Any:
+    if bundle.manifest.kind != "model":
+        raise OffloadError(f"{bundle.folder} is a self-test, not a model. Run: offload selftest")
+    name = name or f"cpu/{platform.machine()}.so"
+    if name not in bundle.manifest.files or (bundle.manifest.needs_avx2 and not machine.is_arm() and not machine.has_avx2()):
+        raise OffloadError(f"{bundle.folder} was built on another kind of computer, and has no code for this one. Build it here.")
+    vm.start_runtime(bundle.folder / RUNTIME_FOLDER)
+    return vm.load_library(bundle.file(name))
+
+
+class Session:
+    """Call it with the model's inputs, by position or by name. Each thread gets a VM and DPU runners of its own."""
+
+    def __init__(self, bundle: Bundle, device: Device) -> None:
+        self.bundle, self.device = bundle, device
+        self.inputs, self.outputs = bundle.manifest.inputs, bundle.manifest.outputs
+        self._library = open_library(bundle)
+        self._local = threading.local()
+
+    def handlers(self) -> dict[str, vm.Handler]:
+        return {spec.name: self.device.open(spec) for spec in self.bundle.manifest.subgraphs}
+
+    def new_vm(self, wrap: Callable[[vm.Handler], vm.Handler] = lambda handler: handler) -> vm.Vm:
+        return vm.Vm(self._library, {name: wrap(handler) for name, handler in self.handlers().items()})
+
+    def run_flat(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if not hasattr(self._local, "vm"):
+            self._local.vm = self.new_vm()
+        return self._local.vm.run(inputs)
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        names = [spec.name for spec in self.inputs]
+        if len(inputs) > len(names) or set(named) != set(names[len(inputs) :]):
+            raise OffloadError(f"The model takes {len(names)} inputs: {', '.join(names)}.")
+        values = [*inputs, *(named[name] for name in names[len(inputs) :])]
+        arrays = [conformed(np.asarray(value), spec) for value, spec in zip(values, self.inputs)]
+        for message in saturation_warnings(arrays, self.inputs):
+            warnings.warn(message, stacklevel=2)
+        return nested(self.bundle.manifest.structure, self.run_flat(arrays))
+
+    def preprocess(self, image: str | os.PathLike[str] | np.ndarray) -> np.ndarray:
+        """An image file, or an 8-bit RGB array of [row, column, channel], as the model's first input."""
+        pixels = image if isinstance(image, np.ndarray) else read_image(Path(image))
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+            raise OffloadError(f"An image must be uint8 of shape (rows, columns, 3), not {pixels.dtype} {pixels.shape}.")
+        return self.bundle.manifest.preprocessing.apply(pixels, self.inputs[0].shape)
