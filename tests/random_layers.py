@@ -5,39 +5,7 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops import Add, ChannelMax, Concat, Constant, Conv, DepthToSpace, HardSigmoid, Input, Mul, Pool, Remap, Reshape, Select
-from vitis_offload.ops.pool import reciprocal
-
-
-def noise(rng, shape):
-    return rng.integers(-128, 128, shape, np.int8)
-
-
-def conv(rng, x, filters, size=(1, 1), stride=(1, 1), dilation=(1, 1), pad=None, far=None, groups=1, upsample=(1, 1), activation=0):
-    """A convolution whose shifts keep random data alive; None if its output would be empty."""
-    reach = [(k - 1) * d for k, d in zip(size, dilation)]
-    pad = tuple(r // 2 for r in reach) if pad is None else pad
-    far = [r - p for r, p in zip(reach, pad)] if far is None else far
-    sizes = [((n - 1) * u + a + b - r) // s + 1 for n, u, a, b, r, s in zip(x.shape, upsample, pad, far, reach, stride)]
-    if min(sizes) < 1:
-        return None
-    weights = noise(rng, (filters, *size, x.shape[2] // groups))
-    cut = round(6 + np.log2(weights[0].size) / 2)
-    fix = 4 if activation == Activation.RELU6 else int(rng.integers(3, 6))
-    return Conv(
-        inputs=[x],
-        shape=(*sizes, filters),
-        weights=weights,
-        bias=noise(rng, filters),
-        groups=groups,
-        stride=stride,
-        dilation=dilation,
-        pad=pad,
-        upsample=upsample,
-        activation=Activation(activation),
-        fix=fix,
-        weight_fix=cut + fix - x.fix,
-        bias_fix=fix + 2,
-    )
+from vitis_offload.ops.synthetic import noise, plain_pool, random_conv
 
 
 def named(inputs, outputs):
@@ -78,7 +46,7 @@ class _Grower:
         groups = self.one_of(1, 1, x.shape[2])
         filters = x.shape[2] if groups > 1 else self.one_of(x.shape[2], self.channels())
         size, stride = self.one_of(1, 1, 3, 3, 5), self.one_of(1, 1, 1, 2)
-        return conv(self.rng, x, filters, (size, size), (stride, stride), groups=groups, activation=self.one_of(0, 1))
+        return random_conv(self.rng, x, filters, (size, size), (stride, stride), groups=groups, activation=Activation(self.one_of(0, 1)))
 
     def add_odd_conv(self, x):
         groups = self.one_of(1, x.shape[2], self.one_of(*(g for g in range(1, 9) if x.shape[2] % g == 0)))
@@ -90,18 +58,14 @@ class _Grower:
         if self.rng.random() < 0.25:
             stride, upsample = (1, 1), self.two_of(2, 2, 3, 4)
         pad, far = (tuple(self.between(0, (k - 1) * d + 1) for k, d in zip(size, dilation)) for _ in range(2))
-        return conv(self.rng, x, filters, size, stride, dilation, pad, far, groups, upsample, self.one_of(0, 1, 3, 4))
+        return random_conv(self.rng, x, filters, size, stride, dilation, (pad, far), groups, upsample, self.one_of(*Activation))
 
     def add_pool(self, x):
         window, stride = self.one_of(self.two_of(1, 2, 3, 5, 13), x.shape[:2]), self.two_of(1, 2, 2, 3, 9)
         pad = tuple(self.between(0, min(15, k // 2)) for k in window)
-        sizes = [(n + 2 * p - k) // s + 1 for n, p, k, s in zip(x.shape, pad, window, stride)]
-        if min(sizes) < 1 or np.prod(window) > 1024 or max(window) > 256:
+        if np.prod(window) > 1024 or max(window) > 256:
             return None
-        divisor = self.one_of(0, int(np.prod(window)))
-        factor = reciprocal(divisor) if divisor else (1, 0)
-        layer = Pool(inputs=[x], shape=(*sizes, x.shape[2]), window=window, stride=stride, pad=pad, divisor=divisor, factor=factor)
-        return self.moved(layer, x)
+        return self.moved(plain_pool(x, window, stride, pad, average=self.one_of(True, False)), x)
 
     def add_binary(self, x):
         fits = [y for y in self.layers if y.shape[2] == x.shape[2] and all(b in (1, a) for a, b in zip(x.shape, y.shape))]
@@ -154,7 +118,8 @@ def random_graph(seed, scale=1):
     wanted = grower.between(2, 10)
     while len(grower.layers) < wanted:
         layer = grower.one_of(*makers)(grower.one_of(*[grower.layers[-1]] * 8, *grower.layers))
-        if layer is not None and layer not in grower.layers and np.prod(layer.shape) < 150_000 * scale**2 and layer.shape[2] < 500:
+        new = layer is not None and layer not in grower.layers
+        if new and min(layer.shape) > 0 and np.prod(layer.shape) < 150_000 * scale**2 and layer.shape[2] < 500:
             grower.layers.append(layer)
     used = {source for layer in grower.layers for source in layer.inputs}
     outputs = [layer for layer in grower.layers[1:] if layer not in used or grower.rng.random() < 0.15]

@@ -17,7 +17,7 @@ def shift_round(values: np.ndarray, shift: int) -> np.ndarray:
     """Divide integers by 2**shift as the DPU does: ties go up, and the result saturates to int8."""
     wide = values.astype(np.int64, copy=False)
     scaled = (wide + (1 << (shift - 1))) >> shift if shift > 0 else wide << -shift
-    return np.clip(scaled, -128, 127).astype(np.int8)
+    return np.minimum(np.maximum(scaled, -128), 127).astype(np.int8)  # quicker than np.clip on small arrays
 
 
 def quantize(values: np.ndarray, fix: int) -> np.ndarray:

@@ -85,7 +85,8 @@ def selftest(arguments: Namespace, console: Console) -> int:
     if arguments.host:
         return _remotely(arguments, console, "selftest", "skip")
     bundle = _bundle(arguments)
-    device = open_device(bundle, device_name(bundle, arguments.device), guarded=True)
+    name = device_name(bundle, arguments.device)
+    device = open_device(bundle, "simulator" if name == "reference" else name, guarded=True)
     console.say(f"offload {bundle.manifest.version} self-test for {bundle.manifest.target}\nDevice: {device.description}")
     result = run_selftest(device, arguments.skip, lambda entry: console.say(text.selftest_line(entry)))
     heading = {"fingerprint": hex(bundle.manifest.target.fingerprint), "device": device.name, "stand_in": device.stand_in or None}

@@ -40,6 +40,7 @@ class Load:
     channel: float = 0
     stalls: float = 0
     edges: float = 0
+    streamed: float = 0  # the part of `weights` that is loaded more than once
 
     def __add__(self, other: Load) -> Load:
         total = Load(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
@@ -133,7 +134,7 @@ class CostModel:
             else:
                 load.edges += cycles / turns
         if self.streams_weights:
-            load.weights = self.parameters.cycles * repeats * turns
+            load.weights = load.streamed = self.parameters.cycles * repeats * turns
             load.channel += self.parameters.transfer * repeats * turns
             if 2 * self.parameters.largest_filter > BANK_DEPTH:
                 load.stalls += load.weights

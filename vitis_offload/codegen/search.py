@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 from vitis_offload.codegen import forms
@@ -15,10 +16,12 @@ from vitis_offload.codegen.plan import Part, Task, Tiling
 from vitis_offload.codegen.tiling import Demand, Placement, Rounds, Strips
 from vitis_offload.dpu.isa import LOAD
 from vitis_offload.dpu.target import Target
-from vitis_offload.graph.kernels import Filters, Kernel
+from vitis_offload.graph.kernels import Filters, Kernel, Window
 
 _GOOD_ENOUGH = 1.04  # times the engines' own work: no other chunk size is tried after that
 _HOPELESS = 1.15  # times the best so far: smaller chunks are not tried after two of these
+_MOST_REMEMBERED = 20_000
+_found: dict[tuple, Task | None] = {}
 
 
 class _PartSearch:
@@ -68,7 +71,7 @@ class _PartSearch:
                     load = self.model.load(strips, rounds, overlap, kept, instances, chunks, share)
                     yield load, Tiling(strips.count, bands, placements), turns
                     # A few more strips than must be let the first start sooner and the last end sooner.
-                    finer = overlap and not kept and turns < 12 and 2 * strips.count <= self.most_strips
+                    finer = overlap and not kept and turns < 8 and 2 * strips.count <= self.most_strips
                     found = self._fewest_strips(demand, 2 * strips.count, self.most_strips) if finer else None
 
 
@@ -127,8 +130,7 @@ def _chunk_sizes(kernels: list[Kernel], target: Target) -> list[int]:
     return [0] + [size * target.channels for size in sorted(sizes, reverse=True)]
 
 
-def best_task(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | None:
-    """`stored` is None if every kernel's output goes to DDR. `engines` are the values of `depthwise_on_conv` to try."""
+def _search(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | None:
     tasks = []
     for on_conv in engines:
         best, worse = math.inf, 0
@@ -139,7 +141,36 @@ def best_task(parts: list[Instances], stored: frozenset[int] | None, target: Tar
                 continue
             tasks.append(task)
             best = min(best, task.cycles)
-            worse = worse + 1 if task.cycles > _HOPELESS * best else 0
+            # While the weights outgrow their banks, a smaller chunk may yet be the first in which they do not.
+            worse = worse + 1 if task.cycles > _HOPELESS * best and not load.streamed else 0
             if worse == 2 or task.cycles < _GOOD_ENOUGH * max(load.chain, load.misc):
                 break
     return min(tasks, key=lambda task: task.cycles, default=None)
+
+
+def _signature(parts: list[Instances]) -> tuple:
+    """All that the search can see. Repeated blocks of a network have equal signatures."""
+    numbers: dict[object, int] = {}
+
+    def described(kernel: Kernel) -> tuple:
+        views = [replace(view, storage=numbers.setdefault(view.storage, len(numbers))) for view in (*kernel.inputs, kernel.output)]  # type: ignore[arg-type]
+        window = (kernel.size, kernel.stride, kernel.pad) if isinstance(kernel, Window) else ()
+        f = forms.filters_of(kernel)
+        filters = (numbers.setdefault(f, len(numbers)), f.weights.shape, hash(f.starts.tobytes()), f.activation) if f else ()
+        return (type(kernel), *views, window, filters)
+
+    return tuple((len(instances), *map(described, instances[0])) for instances in parts)
+
+
+def best_task(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | None:
+    """`stored` is None if every kernel's output goes to DDR. `engines` are the values of `depthwise_on_conv` to try."""
+    key = (_signature(parts), stored, target.fingerprint, *engines)
+    if len(_found) > _MOST_REMEMBERED:
+        _found.clear()
+    if key not in _found:
+        _found[key] = _with_instances(_search(parts, stored, target, engines), [[]] * len(parts))
+    return _with_instances(_found[key], parts)
+
+
+def _with_instances(task: Task | None, parts: list[Instances]) -> Task | None:
+    return task and replace(task, parts=[replace(part, instances=instances) for part, instances in zip(task.parts, parts)])

@@ -126,7 +126,17 @@ class _Piece(NamedTuple):
     bands: int
 
 
-def _pack(pieces: list[_Piece]) -> list[tuple[_Piece, Slot]] | None:
+def _pack_apart(pieces: list[_Piece]) -> list[tuple[_Piece, Slot]] | None:
+    """Largest first, each on top of the emptier group."""
+    placed, tops = [], [0, 0]
+    for piece in sorted(pieces, key=lambda piece: -piece.size):
+        group = int(tops[1] < tops[0])
+        placed.append((piece, Slot(group, tops[group])))
+        tops[group] += piece.size
+    return placed if max(tops) <= BANK_DEPTH else None
+
+
+def _pack_sharing(pieces: list[_Piece]) -> list[tuple[_Piece, Slot]] | None:
     """Largest first, each at the lowest line that is free in either group."""
     placed: list[tuple[_Piece, Slot]] = []
     for piece in sorted(pieces, key=lambda piece: -piece.size):
@@ -184,8 +194,7 @@ class Demand:
             piece = _Piece(size * bands if joined else size, *self.lifetimes[index], index, bands if joined else 1)
             pieces += [piece] * (1 if joined else bands)
         # Buffers that share lines make their engines wait for each other, so share only if need be.
-        apart = sum(piece.size for piece in pieces) <= 2 * BANK_DEPTH
-        placed = (apart and _pack([piece._replace(first=0, last=0) for piece in pieces])) or _pack(pieces)
+        placed = _pack_apart(pieces) or _pack_sharing(pieces)
         if not placed:
             return None
         placements = [Placement(size // b.stack, [], b in self.kept) for size, b in zip(sizes, self.flow.buffers)]

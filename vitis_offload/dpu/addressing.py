@@ -78,11 +78,12 @@ def _require(condition: object, problem: str) -> None:
         raise ProgramError(problem)
 
 
-def _row_runs(first: int, stop: int, offset: int, stride: int, bank: int, target: Target) -> Iterator[tuple]:
+@lru_cache(maxsize=4096)
+def _row_runs(first: int, stop: int, offset: int, stride: int, bank: int, target: Target) -> list[tuple]:
     """Split rows into runs that lie in consecutive banks: (trip, row within the bank, banks, rows)."""
     _require(bank < target.weight_bank, f"bank {bank} is not a feature-map bank")
     _require(offset < stride, f"stride offset {offset} is not below stride {stride}")
-    count = target.rows
+    count, runs = target.rows, []
     group = bank - bank % count
     for row in range(first, min(stop, first + stride)):
         slot, within = divmod(row + offset, stride)
@@ -90,9 +91,11 @@ def _row_runs(first: int, stop: int, offset: int, stride: int, bank: int, target
         while row < stop:
             trip, place = divmod(slot, count)
             run = min(count - place, (stop - row + stride - 1) // stride)
-            yield trip, within, slice(group + place, group + place + run), slice(row, row + (run - 1) * stride + 1, stride)
+            banks = slice(group + place, group + place + run)
+            runs.append((trip, within, banks, slice(row, row + (run - 1) * stride + 1, stride)))
             row += run * stride
             slot += run
+    return runs
 
 
 def _outputs(f: Fields, width: int, target: Target) -> list[Block]:
@@ -196,7 +199,7 @@ def _elew(position: int, f: Fields, inits: list[Fields], target: Target) -> Oper
         bank, jump = init["bank_id_in"], 0 if init["share_pp"] else init["jump_bank"]
         _require(rows * jump <= target.rows, "its rows go round the banks more than once")
         if jump == 1:
-            runs = list(_row_runs(0, rows, 0, 1, bank, target))
+            runs = _row_runs(0, rows, 0, 1, bank, target)
         else:
             runs = [
                 (trip, 0, banks, _bank(row))

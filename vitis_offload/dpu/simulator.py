@@ -33,7 +33,8 @@ def _activate(values: np.ndarray, activation: int, shift: int) -> np.ndarray:
     result = shift_round(values, shift)
     if activation == Activation.NONE:
         return result
-    return np.clip(result, 0, 96 if activation == Activation.RELU6 else 127)
+    result = np.maximum(result, 0)
+    return np.minimum(result, 96) if activation == Activation.RELU6 else result
 
 
 class Simulator:

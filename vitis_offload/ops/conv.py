@@ -175,10 +175,11 @@ class Conv(Sliding):
     def reference(self, *x: np.ndarray) -> np.ndarray:
         cut = self.shifts[0]
         bias, bias_shift = self._bias_field()
-        # Every step below is exact in float64.
-        y = self._sums(x[0]).astype(np.float64)
-        y += bias * 2.0 ** (bias_shift - 1)
+        # A result that does not saturate has 8 bits before the point and cut + 1 after, and float32 holds 24.
+        narrow = cut <= 14 and bias_shift <= cut + 12 and self.activation != Activation.LEAKY
+        y = self._sums(x[0]) if narrow else self._sums(x[0]).astype(np.float64)
         y *= 2.0**-cut
+        y += (bias * 2.0 ** (bias_shift - 1 - cut)).astype(y.dtype)
         if self.activation == Activation.LEAKY:
             np.maximum(y, y * LEAKY_SLOPE, out=y)
         y += 0.5

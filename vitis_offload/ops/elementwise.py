@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
-from vitis_offload.fixedpoint import shift_round
 from vitis_offload.graph.kernels import Elementwise
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer
 from vitis_offload.graph.source import Node
@@ -45,8 +44,9 @@ class Binary(Layer):
         builder.emit(Elementwise(inputs=views, output=output, read_shifts=read_shifts, shift=shift, multiply=multiply, relu=self.relu))
 
     def _rounded(self, total: np.ndarray, shift: int) -> np.ndarray:
-        result = np.broadcast_to(shift_round(total, shift), self.shape)
-        return np.maximum(result, 0) if self.relu else result
+        # These totals have 15 bits at most, so float32 is exact, and quicker than 64-bit integers.
+        result = np.floor(np.clip(total * np.float32(2.0**-shift), 0 if self.relu else -128, 127) + np.float32(0.5))
+        return np.broadcast_to(result.astype(np.int8), self.shape)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

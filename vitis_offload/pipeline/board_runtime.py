@@ -65,7 +65,7 @@ def _destination(name: str) -> str | None:
     project, _, inner = name.partition("/")
     if project.endswith(".dist-info") and inner in ("licenses/LICENSE", "licenses/NOTICE"):
         return f"licenses/{project.split('-')[0]}.{Path(inner).name}"
-    unused = "testing" in name or "/stub/" in name or "3rdparty" in name
+    unused = any(part in name for part in ("/testing/", "/stub/", "/3rdparty/"))
     return name if project in ("tvm_ffi", "typing_extensions.py") and name.endswith((".py", ".so")) and not unused else None
 
 

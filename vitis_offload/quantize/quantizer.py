@@ -15,6 +15,7 @@ from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
 
 _SENSITIVITY_SAMPLES = 16
+_QUICK_MULTIPLICATIONS = 10**10
 
 
 @dataclass
@@ -63,13 +64,13 @@ class Quantizer:
             return better
 
         consider("ranges", best.graph, fixed)
-        starts = {"refit": fixed}
         if self._equalized:
             align(self._equalized, self._stats)
             equalized = self._equalized.fixed()
-            # Plain rounding is a noisy judge of equalization, so if it says no, refit both and judge again.
-            helps = consider("equalize", round_graph(equalized), equalized)
-            starts = {"equalize and refit": equalized} | ({} if helps else starts)
-        for name, start in starts.items():
-            consider(name, refit(start, self._batch, self._held_out, progress), start)
+            helps_alone = consider("equalize", round_graph(equalized), equalized)
+            helps = consider("equalize and refit", refit(equalized, self._batch, self._held_out, progress), equalized)
+            # Plain rounding is a noisy judge of equalization. If it says no, and refitting is quick, judge again with it.
+            if helps and (helps_alone or fixed.multiplications * len(self._batch[0]) > _QUICK_MULTIPLICATIONS):
+                return best
+        consider("refit", refit(fixed, self._batch, self._held_out, progress), fixed)
         return best

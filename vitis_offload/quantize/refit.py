@@ -20,9 +20,9 @@ from vitis_offload.ops import Conv
 from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
 from vitis_offload.quantize.rounding import rounded, with_parameters
 
-_ROWS = 16384  # output positions that a layer is fitted on
-_PATCH_BYTES = 1 << 28
-_WIDEST_BLOCK = 4608  # inputs that are solved for at once; a wider filter goes block by block
+_LEAST_ROWS, _ROWS_PER_TERM = 6144, 4  # output positions that a layer is fitted on
+_PATCH_BYTES = 1 << 26  # which also bounds the time for the widest layers
+_WIDEST_BLOCK = 2304  # inputs that are solved for at once; a wider filter goes block by block
 _LAZY_COLUMNS = 64
 
 
@@ -70,7 +70,7 @@ def _solve_block(x: Any, residual: Any, weights: Any) -> Any:
     rows, terms = x.shape[1:]
     order = x.square().sum((0, 1)).argsort()  # the strongest inputs are rounded first, with the most left to make up for them
     x, weights = x[:, :, order], weights[:, order]
-    hessian = x.mT @ x
+    hessian = torch.from_numpy(x.numpy().swapaxes(1, 2) @ x.numpy())  # NumPy sees the symmetry, and does half the work
     diagonal = hessian.diagonal(dim1=1, dim2=2)
     diagonal += min(1.0, max(0.01, 0.5 * math.sqrt(terms / rows))) * diagonal.mean(1, keepdim=True) + 1e-3
     factor = torch.linalg.cholesky(hessian)
@@ -119,7 +119,8 @@ def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[fl
             before = layer.linear(sources[0].exact)
             if quantized.inputs == layer.inputs:
                 x, y = sources[0].int8, np.broadcast_to(to_numpy(before), (count, *layer.shape))
-                rows = min(_ROWS, _PATCH_BYTES // (layer.weights[0].size * layer.groups))
+                terms = layer.weights[0].size
+                rows = min(max(_LEAST_ROWS, _ROWS_PER_TERM * terms), _PATCH_BYTES // (terms * layer.groups))
                 fit = _sample(layer, x[:-held_out], y[:-held_out], rows, generator)
                 quantized = _refitted(layer, quantized, fit, _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator))
             exact = layer.activate(before)
