@@ -1,6 +1,6 @@
 """A PointNet classifier, whose input is not an image: calibrate it on an .npy of shape [clouds, 3, points].
 
-    offload build models/pointnet.py:pointnet --weights random
+offload build models/pointnet.py:pointnet --weights random
 """
 
 from __future__ import annotations

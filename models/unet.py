@@ -1,6 +1,6 @@
 """A small U-Net. Pools, transposed convolutions and skip concats all stay in one DPU subgraph.
 
-    offload build models/unet.py:unet --weights random
+offload build models/unet.py:unet --weights random
 """
 
 from __future__ import annotations

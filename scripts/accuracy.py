@@ -19,7 +19,13 @@ MODELS = {
     "resnet50": ("imagenet", ["timm:resnet50.a1_in1k"]),
     "segmenter": (
         "segmenter",
-        [f"{DATA}/segmenter/model.py:Segmenter", "--weights", f"{DATA}/segmenter/weights.pt", "--input-shape", "1x3x240x320"],
+        [
+            f"{DATA}/segmenter/model.py:Segmenter",
+            "--weights",
+            f"{DATA}/segmenter/weights.pt",
+            "--input-shape",
+            "1x3x240x320",
+        ],
     ),
 }
 
@@ -31,9 +37,14 @@ def row(name: str, effort: str, folder: Path) -> str:
     if status:
         raise SystemExit(f"building {name} failed")
     seconds = time.monotonic() - start
-    result = json.loads(subprocess.check_output([*OFFLOAD, "eval", str(bundle), "--data", str(DATA / data / "val"), "--json"]))
+    result = json.loads(
+        subprocess.check_output([*OFFLOAD, "eval", str(bundle), "--data", str(DATA / data / "val"), "--json"])
+    )
     metric, (output,) = "top1" if "top1" in result["int8"] else "miou", result["outputs"]
-    scores = f"{result['float'][metric]:.2f} | {result['int8'][metric]:.2f} | {output['agreement']:.1f}% | {output['sqnr_db']:.1f} dB"
+    scores = (
+        f"{result['float'][metric]:.2f} | {result['int8'][metric]:.2f} | {output['agreement']:.1f}% | "
+        f"{output['sqnr_db']:.1f} dB"
+    )
     return f"| {name} | {effort} | {scores} | {seconds:.0f} s, {usage.ru_maxrss / 2**20:.1f} GB |"
 
 

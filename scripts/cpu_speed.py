@@ -45,6 +45,12 @@ if __name__ == "__main__":
     logits, image, tokens = torch.randn(1, 21, 28, 28), torch.randn(1, 256, 28, 28), torch.randn(1, 197, 768)
     print("| median ms | ours | PyTorch | ratio |\n|---|--:|--:|--:|")
     title = "DeepLab's whole CPU part, against PyTorch's resize alone"
-    compare(title, DeepLabEnds(), (1, 3, 224, 224), lambda: functional.interpolate(logits, size=(224, 224), mode="bilinear"), [])
+    compare(
+        title,
+        DeepLabEnds(),
+        (1, 3, 224, 224),
+        lambda: functional.interpolate(logits, size=(224, 224), mode="bilinear"),
+        [],
+    )
     compare("3x3 convolution, 256 to 256 channels at 28x28", conv, tuple(image.shape), lambda: conv(image), ["0"])
     compare("matmul, 197x768 by 768x768", dense, tuple(tokens.shape), lambda: dense(tokens), ["0"])

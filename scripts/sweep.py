@@ -50,11 +50,15 @@ def measure(name: str, build: bool, allow: list[str]) -> dict[str, Any]:
             analysis = Analysis(name, None, Options(resolve_target("zcu104"), "random", allow=allow), Progress())
             names, examples, subgraphs = analysis.imported, analysis.model.examples, analysis.planned_subgraphs()
             dpu_ms = sum(subgraph["estimated_ms"] for subgraph in subgraphs)
-            report = facts.partition_facts(analysis.partition, names.input_names, names.output_names, dpu_ms, facts.PLANNER)
+            report = facts.partition_facts(
+                analysis.partition, names.input_names, names.output_names, dpu_ms, facts.PLANNER
+            )
             report["subgraphs"] = subgraphs
             if not allow:
                 model = HostModel(analysis.partition, names.input_names, Path(folder, "float.so"))
-                report["import_error"] = compare_with_original(names.output_names, analysis.model.run(*examples), model.bound()(examples))
+                report["import_error"] = compare_with_original(
+                    names.output_names, analysis.model.run(*examples), model.bound()(examples)
+                )
     return {
         "subgraphs": len(report["subgraphs"]),
         "dpu_share": report["dpu_share"],
@@ -72,9 +76,19 @@ def record(path: Path, *arguments: Any) -> None:
 
 def row(label: str, result: dict[str, Any]) -> str:
     counts = Counter(result["cpu_ops"]).most_common()
-    ops = ", ".join(f"{count} {op}" for op, count in counts[:3]) + (f", {sum(n for _, n in counts[3:])} more" if counts[3:] else "")
+    ops = ", ".join(f"{count} {op}" for op, count in counts[:3]) + (
+        f", {sum(n for _, n in counts[3:])} more" if counts[3:] else ""
+    )
     error = "" if result["error"] is None else f"{result['error']:.0e}"
-    cells = (label, result["subgraphs"], f"{result['dpu_share']:.1%}", ops, f"{result['dpu_ms']:.1f}", error, "yes" * result["built"])
+    cells = (
+        label,
+        result["subgraphs"],
+        f"{result['dpu_share']:.1%}",
+        ops,
+        f"{result['dpu_ms']:.1f}",
+        error,
+        "yes" * result["built"],
+    )
     return f"| {' | '.join(map(str, cells))} |"
 
 
@@ -96,7 +110,10 @@ def main() -> int:
             worker.start()
             worker.join()
     results = {label: json.loads(paths[label].read_text() or "null") for label in sorted(jobs)}
-    print("| model | subgraphs | on the DPU | CPU operators | DPU ms | float error | built |\n|---|--:|--:|---|--:|--:|---|")
+    print(
+        "| model | subgraphs | on the DPU | CPU operators | DPU ms | float error | built "
+        "|\n|---|--:|--:|---|--:|--:|---|"
+    )
     print("\n".join(row(label, result) if result else f"| {label} | FAILED |" for label, result in results.items()))
     return int(any(not result or (result["error"] or 0) > TOLERANCE for result in results.values()))
 

@@ -48,7 +48,10 @@ def against_amd(keep: Path | None) -> None:
         print(f"| {path.stem} | {ours:,} | {theirs:,} | {ours / theirs:.2f} | {floor(work, target):,} |", flush=True)
         if theirs >= LEAST_CYCLES:
             ratios.setdefault(path.stem.split("_b")[0], []).append(ours / theirs)  # the YOLOX sizes count as one
-    print(f"\nGeometric mean: {geometric_mean(map(geometric_mean, ratios.values())):.2f}. Worst: {max(map(max, ratios.values())):.2f}.\n")
+    print(
+        f"\nGeometric mean: {geometric_mean(map(geometric_mean, ratios.values())):.2f}. Worst: "
+        f"{max(map(max, ratios.values())):.2f}.\n"
+    )
 
 
 def own_models() -> None:

@@ -4,7 +4,19 @@ import numpy as np
 
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.graph.layer import LayerGraph
-from vitis_offload.ops import Add, ChannelMax, Concat, Constant, Conv, DepthToSpace, HardSigmoid, Input, Mul, Pool, Remap, Reshape, Select
+from vitis_offload.ops import (
+    Add,
+    ChannelMax,
+    Concat,
+    Constant,
+    DepthToSpace,
+    HardSigmoid,
+    Input,
+    Mul,
+    Remap,
+    Reshape,
+    Select,
+)
 from vitis_offload.ops.synthetic import noise, plain_pool, random_conv
 
 
@@ -46,7 +58,15 @@ class _Grower:
         groups = self.one_of(1, 1, x.shape[2])
         filters = x.shape[2] if groups > 1 else self.one_of(x.shape[2], self.channels())
         size, stride = self.one_of(1, 1, 3, 3, 5), self.one_of(1, 1, 1, 2)
-        return random_conv(self.rng, x, filters, (size, size), (stride, stride), groups=groups, activation=Activation(self.one_of(0, 1)))
+        return random_conv(
+            self.rng,
+            x,
+            filters,
+            (size, size),
+            (stride, stride),
+            groups=groups,
+            activation=Activation(self.one_of(0, 1)),
+        )
 
     def add_odd_conv(self, x):
         groups = self.one_of(1, x.shape[2], self.one_of(*(g for g in range(1, 9) if x.shape[2] % g == 0)))
@@ -58,7 +78,9 @@ class _Grower:
         if self.rng.random() < 0.25:
             stride, upsample = (1, 1), self.two_of(2, 2, 3, 4)
         pad, far = (tuple(self.between(0, (k - 1) * d + 1) for k, d in zip(size, dilation)) for _ in range(2))
-        return random_conv(self.rng, x, filters, size, stride, dilation, (pad, far), groups, upsample, self.one_of(*Activation))
+        return random_conv(
+            self.rng, x, filters, size, stride, dilation, (pad, far), groups, upsample, self.one_of(*Activation)
+        )
 
     def add_pool(self, x):
         window, stride = self.one_of(self.two_of(1, 2, 3, 5, 13), x.shape[:2]), self.two_of(1, 2, 2, 3, 9)
@@ -68,7 +90,9 @@ class _Grower:
         return self.moved(plain_pool(x, window, stride, pad, average=self.one_of(True, False)), x)
 
     def add_binary(self, x):
-        fits = [y for y in self.layers if y.shape[2] == x.shape[2] and all(b in (1, a) for a, b in zip(x.shape, y.shape))]
+        fits = [
+            y for y in self.layers if y.shape[2] == x.shape[2] and all(b in (1, a) for a, b in zip(x.shape, y.shape))
+        ]
         shape = (self.one_of(1, x.shape[0]), self.one_of(1, x.shape[1]), x.shape[2])
         other = self.one_of(*fits, *fits[:-1], Constant(shape=shape, data=noise(self.rng, shape), fix=5))
         if self.rng.random() < 0.3:
@@ -84,13 +108,17 @@ class _Grower:
     def add_channel_move(self, x):
         count = x.shape[2]
         start = self.one_of(0, self.between(0, count - 1), min(16, count - 1))
-        picks = self.one_of(np.arange(start, self.between(start + 1, count)), self.rng.integers(0, count, self.channels()))
+        picks = self.one_of(
+            np.arange(start, self.between(start + 1, count)), self.rng.integers(0, count, self.channels())
+        )
         return self.moved(Select.of(x, picks), x)
 
     def add_pixel_move(self, x):
         def table(size):
             count = self.one_of(2 * size, self.between(1, 2 * size))
-            return self.one_of(np.arange(count) * size // count, np.arange(size)[self.between(0, size - 1) :: self.between(1, 3)])
+            return self.one_of(
+                np.arange(count) * size // count, np.arange(size)[self.between(0, size - 1) :: self.between(1, 3)]
+            )
 
         if self.rng.random() < 0.5:
             return self.moved(Remap.of(x, table(x.shape[0]), table(x.shape[1])), x)
@@ -102,8 +130,12 @@ class _Grower:
         cell = self.one_of(*((a, b) for a in (1, 2) for b in (1, 2, 3) if count % (a * b) == 0))
         options = [
             HardSigmoid(inputs=[x], shape=x.shape, fix=7),
-            self.moved(DepthToSpace(inputs=[x], shape=(height * cell[0], width * cell[1], count // (cell[0] * cell[1]))), x),
-            self.moved(Reshape.of(x, self.one_of((width, height, count), (height, width * cell[1], count // cell[1]))), x),
+            self.moved(
+                DepthToSpace(inputs=[x], shape=(height * cell[0], width * cell[1], count // (cell[0] * cell[1]))), x
+            ),
+            self.moved(
+                Reshape.of(x, self.one_of((width, height, count), (height, width * cell[1], count // cell[1]))), x
+            ),
         ]
         if count <= 128:
             index = self.one_of(True, False)

@@ -53,7 +53,18 @@ def build(
     check_output(path)
     with calibration_file(calib) as data:
         steps = dict(preprocessing or {})
-        options = Options(resolve_target(target), weights, data, allow, keep_on_cpu, effort, schedule, compiler, compiler_command, steps)
+        options = Options(
+            resolve_target(target),
+            weights,
+            data,
+            allow,
+            keep_on_cpu,
+            effort,
+            schedule,
+            compiler,
+            compiler_command,
+            steps,
+        )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress
 

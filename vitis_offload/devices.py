@@ -1,4 +1,7 @@
-"""Picks the device that runs a bundle's subgraphs. The reference lives above the runtime, so the choice is made here."""
+"""Picks the device that runs a bundle's subgraphs.
+
+The reference lives above the runtime, so the choice is made here.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,9 @@ def open_device(bundle: Bundle, name: str, guarded: bool = False) -> Device:
     if name == "simulator":
         return SimulatorDevice(bundle)
     if not (_has_compiler() and bundle.has(FLOAT_LIBRARY)):
-        raise OffloadError("The reference device needs the pip-installed offload and the bundle's host folder. Use --device simulator.")
+        raise OffloadError(
+            "The reference device needs the pip-installed offload and the bundle's host folder. Use --device simulator."
+        )
     from vitis_offload.pipeline.host_devices import ReferenceDevice
 
     return ReferenceDevice(bundle)

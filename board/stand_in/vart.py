@@ -57,21 +57,30 @@ class Runner:
         ours = self.program.target.fingerprint
         board = int(os.environ.get("STAND_IN_FINGERPRINT", hex(ours)), 16)
         if board != ours:
-            _abort(f"W CHECK fingerprint fail! model_fingerprint {ours:#x} is un-matched with actual dpu_fingerprint {board:#x}.")
+            _abort(
+                f"W CHECK fingerprint fail! model_fingerprint {ours:#x} is un-matched with actual dpu_fingerprint "
+                f"{board:#x}."
+            )
         fault, _, only = os.environ.get("STAND_IN_FAULT", "").partition(":")
         return fault if only in ("", self.program.name) else ""
 
     def execute_async(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> tuple[int, int]:
-        if self.busy or not all(x.dtype == np.int8 and x.flags.c_contiguous and x.flags.writeable for x in inputs + outputs):
+        if self.busy or not all(
+            x.dtype == np.int8 and x.flags.c_contiguous and x.flags.writeable for x in inputs + outputs
+        ):
             _abort("F dpu_runner_ddr.cpp] Check failed: the runner is in use, or a buffer is not plain int8")
         self.busy, self.calls, fault = True, self.calls + 1, self._fault()
         if fault == "timeout":
             _abort("F dpu_control_xrt_edge.cpp] dpu timeout! core_idx = 0")
         with _cores:
-            end = time.perf_counter() + (3600 if fault == "hang" else float(os.environ.get("STAND_IN_SLEEP_MS", "0")) / 1000)
+            end = time.perf_counter() + (
+                3600 if fault == "hang" else float(os.environ.get("STAND_IN_SLEEP_MS", "0")) / 1000
+            )
             key = (self.program.name, *(x.tobytes() for x in inputs))
             if key not in _answers:
-                _answers[key] = self.simulator.run({tensor.name: x for tensor, x in zip(self.get_input_tensors(), inputs)})
+                _answers[key] = self.simulator.run(
+                    {tensor.name: x for tensor, x in zip(self.get_input_tensors(), inputs)}
+                )
             time.sleep(max(0, end - time.perf_counter()))
         for tensor, y in zip(self.get_output_tensors(), outputs):
             y[...] = _answers[key][tensor.name]

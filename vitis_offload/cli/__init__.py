@@ -17,4 +17,6 @@ def main(argv: Sequence[str] | None = None, home: str = ".") -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished files are removed
     module, function = arguments.handler.split(":")
     with Console(arguments.json) as console:
-        return console.reporting(lambda: getattr(importlib.import_module(f"{__name__}.{module}"), function)(arguments, console))
+        return console.reporting(
+            lambda: getattr(importlib.import_module(f"{__name__}.{module}"), function)(arguments, console)
+        )

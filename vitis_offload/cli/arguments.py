@@ -45,7 +45,9 @@ def _target(command: Any, *flags: str) -> None:
 
 
 def _schedule(command: Any) -> None:
-    command.add_argument("--schedule", choices=("fast", "safe"), default="fast", help="safe is layer by layer, nearest to AMD's habits")
+    command.add_argument(
+        "--schedule", choices=("fast", "safe"), default="fast", help="safe is layer by layer, nearest to AMD's habits"
+    )
 
 
 def _model_flags(command: Any) -> None:
@@ -54,14 +56,28 @@ def _model_flags(command: Any) -> None:
     add("--input-shape", type=_shape, action="append", default=[], metavar="1x3x224x224", help="once for each input")
     add("--weights", metavar="FILE|random", help="a checkpoint, or seeded stand-ins")
     rewrites = "cap-dilation[=N], silu-to-hardswish, sigmoid-to-hardsigmoid or leaky-slope"
-    add("--allow", action="append", default=[], metavar="REWRITE", help=f"a rewrite that changes the function: {rewrites}")
-    add("--keep-on-cpu", action="append", default=[], metavar="PATTERN", help="modules to keep in float; may hold * and ?")
+    add(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="REWRITE",
+        help=f"a rewrite that changes the function: {rewrites}",
+    )
+    add(
+        "--keep-on-cpu",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="modules to keep in float; may hold * and ?",
+    )
     _schedule(command)
     add("--compiler", choices=("native", "vai_c_xir"), default="native", help="who generates the DPU's code")
 
 
 def _compiler_command(command: Any) -> None:
-    command.add_argument("--compiler-command", metavar="COMMAND", help="how to run vai_c_xir; {dir} stands for its working folder")
+    command.add_argument(
+        "--compiler-command", metavar="COMMAND", help="how to run vai_c_xir; {dir} stands for its working folder"
+    )
 
 
 def _device(command: Any) -> None:
@@ -70,7 +86,9 @@ def _device(command: Any) -> None:
 
 
 def _bundle(command: Any) -> None:
-    command.add_argument("bundle", nargs="?", metavar="BUNDLE", help="default: the launcher's own folder, else the current one")
+    command.add_argument(
+        "bundle", nargs="?", metavar="BUNDLE", help="default: the launcher's own folder, else the current one"
+    )
     _device(command)
 
 
@@ -82,11 +100,17 @@ def _build(command: Any) -> None:
     add = command.add_argument
     add("model", metavar="MODEL", help=_MODEL)
     _model_flags(command)
-    add("--calib", metavar="PATH", help="a folder of images, or an .npy or .npz; without it the build is for timing only")
+    add(
+        "--calib",
+        metavar="PATH",
+        help="a folder of images, or an .npy or .npz; without it the build is for timing only",
+    )
     add("--effort", choices=("full", "fast"), default="full", help="fast skips equalizing and refitting")
     _compiler_command(command)
     add("-o", "--output", metavar="DIR", help="default: build/MODEL")
-    add = command.add_argument_group("preprocessing", "input = (pixel / 255 - mean) / std. Named models bring their own.").add_argument
+    add = command.add_argument_group(
+        "preprocessing", "input = (pixel / 255 - mean) / std. Named models bring their own."
+    ).add_argument
     add("--mean", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
     add("--std", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
     add("--crop", type=float, metavar="SHARE", help="keep the proportions, and this share of the centre, such as 0.875")
@@ -107,7 +131,9 @@ def _inspect(command: Any) -> None:
 
 
 def _run(command: Any) -> None:
-    command.add_argument("paths", nargs="+", metavar="PATH", help="BUNDLE or XMODEL, then images, folders, an .npy or an .npz")
+    command.add_argument(
+        "paths", nargs="+", metavar="PATH", help="BUNDLE or XMODEL, then images, folders, an .npy or an .npz"
+    )
     _device(command)
     command.add_argument("--subgraph", metavar="NAME", help="of an xmodel")
     command.add_argument("-o", "--output", metavar="OUT.npz", help="masks are written beside it")
@@ -122,7 +148,9 @@ def _eval(command: Any) -> None:
 def _bench(command: Any) -> None:
     _bundle(command)
     command.add_argument("--threads", type=_count, metavar="N", help="for throughput (default: one for each DPU core)")
-    command.add_argument("--number", type=_count, default=1, metavar="N", help="runs that each timing averages (default: 1)")
+    command.add_argument(
+        "--number", type=_count, default=1, metavar="N", help="runs that each timing averages (default: 1)"
+    )
     command.add_argument("--repeat", type=_count, metavar="N", help="timings (default: 5 to 50, as fit in 10 s)")
     _host(command)
 
@@ -138,10 +166,24 @@ def _compile(command: Any) -> None:
     add("input", nargs="?", metavar="IN.xmodel", help="quantized, or already compiled")
     add("-x", "--xmodel", help="the same, as vai_c_xir names it")
     _target(command, "-a", "--arch")
-    add("-o", "--output", "--output_dir", default=".", metavar="OUT.xmodel|DIR", help="a folder gets NAME.xmodel, meta.json and md5sum.txt")
+    add(
+        "-o",
+        "--output",
+        "--output_dir",
+        default=".",
+        metavar="OUT.xmodel|DIR",
+        help="a folder gets NAME.xmodel, meta.json and md5sum.txt",
+    )
     add("-n", "--net_name", default="deploy", metavar="NAME")
     add("-e", "--options", metavar="JSON", help='as in {"output_ops": "a_fix,b_fix"}')
-    add("--output-ops", "--output_ops", action="append", default=[], metavar="NAMES", help="inner tensors to make outputs")
+    add(
+        "--output-ops",
+        "--output_ops",
+        action="append",
+        default=[],
+        metavar="NAMES",
+        help="inner tensors to make outputs",
+    )
     _schedule(command)
 
 
@@ -160,14 +202,34 @@ def _finish(command: Any) -> None:
 
 # name: (handler, flags, summary, example)
 _COMMANDS = {
-    "build": ("building:build", _build, "compile a model into a bundle", "build timm:resnet18.a1_in1k --calib photos -o out"),
+    "build": (
+        "building:build",
+        _build,
+        "compile a model into a bundle",
+        "build timm:resnet18.a1_in1k --calib photos -o out",
+    ),
     "inspect": ("inspecting:inspect", _inspect, "what runs where, why, and how fast", "inspect efficientnet_b0"),
     "run": ("running:run", _run, "run a bundle or an xmodel", "run out photo.jpg -o result.npz"),
     "eval": ("measuring:evaluate", _eval, "accuracy in float and int8", "eval out --data val"),
     "bench": ("measuring:bench", _bench, "check a bundle, then time it", "bench out --host root@kv260 --threads 2"),
-    "check": ("measuring:check", _check, "compare a device's answers with the golden ones", "check out --device simulator"),
-    "compile": ("building:compile_xmodel", _compile, "compile or retarget an xmodel", "compile net_int.xmodel --target kv260 -o net.xmodel"),
-    "selftest": ("measuring:selftest", _selftest, "test each DPU feature that we use", "selftest --target kv260 -o selftest"),
+    "check": (
+        "measuring:check",
+        _check,
+        "compare a device's answers with the golden ones",
+        "check out --device simulator",
+    ),
+    "compile": (
+        "building:compile_xmodel",
+        _compile,
+        "compile or retarget an xmodel",
+        "compile net_int.xmodel --target kv260 -o net.xmodel",
+    ),
+    "selftest": (
+        "measuring:selftest",
+        _selftest,
+        "test each DPU feature that we use",
+        "selftest --target kv260 -o selftest",
+    ),
     "finish": ("building:finish", _finish, "add what a build had to leave out", "finish out"),
     "targets": ("listing:targets", lambda _: None, "list the targets", "targets"),
     "models": ("listing:models", lambda _: None, "list the models that can be built by name", "models"),
@@ -176,13 +238,22 @@ _COMMANDS = {
 
 def parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
-    top = argparse.ArgumentParser("offload", description="Put a PyTorch vision model on AMD's DPU.", epilog=_EXAMPLES, formatter_class=raw)
+    top = argparse.ArgumentParser(
+        "offload", description="Put a PyTorch vision model on AMD's DPU.", epilog=_EXAMPLES, formatter_class=raw
+    )
     top.add_argument("--version", action="version", version=f"offload {vitis_offload.__version__}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     for name, (handler, add_flags, summary, example) in _COMMANDS.items():
         epilog = f"example:\n  offload {example}"
         # Abbreviations would break as flags are added.
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=epilog, formatter_class=raw, allow_abbrev=False)
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=epilog,
+            formatter_class=raw,
+            allow_abbrev=False,
+        )
         add_flags(command)
         command.add_argument("--json", action="store_true", help="print only JSON on stdout")
         command.set_defaults(handler=handler)

@@ -19,7 +19,16 @@ from vitis_offload.pipeline.options import Options, default_output
 from vitis_offload.report import text
 
 _PREPROCESSING = ("mean", "std", "crop", "interpolation", "bgr")
-_REPEATED_IN_COMMAND = ("input_shape", "weights", "calib", "allow", "keep_on_cpu", "compiler_command", *_PREPROCESSING, "output")
+_REPEATED_IN_COMMAND = (
+    "input_shape",
+    "weights",
+    "calib",
+    "allow",
+    "keep_on_cpu",
+    "compiler_command",
+    *_PREPROCESSING,
+    "output",
+)
 _DEFAULTS = {"effort": "full", "schedule": "fast", "compiler": "native"}
 
 
@@ -29,14 +38,18 @@ def _command(arguments: Namespace) -> list[str]:
     for name in (*_DEFAULTS, *_REPEATED_IN_COMMAND):
         value, flag = getattr(arguments, name), f"--{name.replace('_', '-')}"
         for item in value if isinstance(value, list) else [value] * (value not in (None, _DEFAULTS.get(name))):
-            shown = ("x" if name == "input_shape" else ",").join(map(str, item)) if isinstance(item, tuple) else str(item)
+            shown = (
+                ("x" if name == "input_shape" else ",").join(map(str, item)) if isinstance(item, tuple) else str(item)
+            )
             words += [flag] if item is True else [f"{flag}={shown}"] if shown.startswith("-") else [flag, shown]
     return words
 
 
 def model_options(arguments: Namespace) -> Options:
     target = resolve_target(arguments.target or DEFAULT_TARGET)
-    given = {name: getattr(arguments, name) for name in ("calib", "effort", "compiler_command") if hasattr(arguments, name)}
+    given = {
+        name: getattr(arguments, name) for name in ("calib", "effort", "compiler_command") if hasattr(arguments, name)
+    }
     steps = {name: getattr(arguments, name) for name in _PREPROCESSING if getattr(arguments, name, None) is not None}
     common = {name: getattr(arguments, name) for name in ("weights", "allow", "keep_on_cpu", "schedule", "compiler")}
     return Options(target, preprocessing=steps, **common, **given)
@@ -49,7 +62,10 @@ def build(arguments: Namespace, console: Console) -> None:
     from vitis_offload.pipeline.build import build_bundle
 
     report = build_bundle(arguments.model, arguments.input_shape, options, output, console)
-    console.result({**report, "bundle": str(output)}, f"{text.summary(report)}\nWrote {output}. `offload inspect {output}` says more.")
+    console.result(
+        {**report, "bundle": str(output)},
+        f"{text.summary(report)}\nWrote {output}. `offload inspect {output}` says more.",
+    )
     for warning in text.notices(report):
         console.warn(warning)
 
@@ -70,7 +86,9 @@ def _output_ops(arguments: Namespace, console: Console) -> list[str]:
         listed = options.pop("output_ops", [])
         names = ",".join([*([listed] if isinstance(listed, str) else listed), *arguments.output_ops])
     except (ValueError, SyntaxError, TypeError):
-        raise OffloadError(f'--options takes a dictionary such as {{"output_ops": "a_fix,b_fix"}}, not {arguments.options!r}.') from None
+        raise OffloadError(
+            f'--options takes a dictionary such as {{"output_ops": "a_fix,b_fix"}}, not {arguments.options!r}.'
+        ) from None
     for key in options:
         console.warn(f"The option {key!r} belongs to AMD's compiler, and is ignored.")
     return [name.strip() for name in names.split(",") if name.strip()]
@@ -90,14 +108,29 @@ def compile_xmodel(arguments: Namespace, console: Console) -> None:
     result = compiler.compile_xmodel(graph, target, output_ops, arguments.schedule, console)
     write_file(output, result.data)
     if into_folder:
-        meta = {"lib": "libvart-dpu-runner.so", "filename": output.name, "kernel": [s["name"] for s in result.subgraphs], "target": target.architecture}
+        meta = {
+            "lib": "libvart-dpu-runner.so",
+            "filename": output.name,
+            "kernel": [s["name"] for s in result.subgraphs],
+            "target": target.architecture,
+        }
         write_file(output.with_name("meta.json"), json.dumps(meta, indent=4).encode())
-        write_file(output.with_name("md5sum.txt"), hashlib.md5(result.data, usedforsecurity=False).hexdigest().encode() + b"\n")
+        write_file(
+            output.with_name("md5sum.txt"), hashlib.md5(result.data, usedforsecurity=False).hexdigest().encode() + b"\n"
+        )
     for warning in result.warnings:
         console.warn(warning)
     against = "the old program" if result.retargeted else "the integer reference"
-    lines = [f"{s['name']}: {s['yardstick_cycles']:,} cycles, an estimated {s['estimated_ms']:.3f} ms on the yardstick" for s in result.subgraphs]
+    lines = [
+        f"{s['name']}: {s['yardstick_cycles']:,} cycles, an estimated {s['estimated_ms']:.3f} ms on the yardstick"
+        for s in result.subgraphs
+    ]
     lines += [f"On the CPU: {op['name']} ({op['op']}): {op['reason']}" for op in result.cpu_ops]
     lines.append(f"Wrote {output} for {target}. On the simulator it gives the same bytes as {against}.")
-    data = {"output": str(output), "fingerprint": hex(target.fingerprint), "retargeted": result.retargeted, "subgraphs": result.subgraphs}
+    data = {
+        "output": str(output),
+        "fingerprint": hex(target.fingerprint),
+        "retargeted": result.retargeted,
+        "subgraphs": result.subgraphs,
+    }
     console.result({**data, "cpu_ops": result.cpu_ops, "warnings": result.warnings}, "\n".join(lines))

@@ -70,7 +70,9 @@ class Console(Progress):
         except MemoryError:
             message = "Out of memory. Use a smaller input, or --effort fast."
         except ImportError as error:
-            message = f"This needs {error.name or error}, which is not here. On a board, run the command on the host instead."
+            message = (
+                f"This needs {error.name or error}, which is not here. On a board, run the command on the host instead."
+            )
         except Exception:
             print(f"{traceback.format_exc()}offload: this is a fault in offload. Please report it.", file=self.err)
             return 1
@@ -114,6 +116,12 @@ class Console(Progress):
         from rich import console, progress
 
         columns = (progress.SpinnerColumn(), "{task.description}", progress.BarColumn(), progress.TimeElapsedColumn())
-        bar = progress.Progress(*columns, console=console.Console(file=self.err), transient=True, redirect_stdout=False, redirect_stderr=False)
+        bar = progress.Progress(
+            *columns,
+            console=console.Console(file=self.err),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
         bar.add_task(title, total=None)
         return bar

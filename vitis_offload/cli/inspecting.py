@@ -18,7 +18,9 @@ from vitis_offload.runtime import bundle, manifest
 def chosen(programs: list[Program], name: str | None) -> list[Program]:
     found = [program for program in programs if name in (None, program.name)]
     if name is not None and not found:
-        raise OffloadError(f"There is no DPU subgraph {name!r}. There are: {', '.join(program.name for program in programs)}.")
+        raise OffloadError(
+            f"There is no DPU subgraph {name!r}. There are: {', '.join(program.name for program in programs)}."
+        )
     return found
 
 
@@ -33,7 +35,9 @@ class _Subject:
         raise OffloadError("--ir needs a model or a bundle. An xmodel has --asm.")
 
     def programs(self) -> list[Program]:
-        raise OffloadError("A model has no machine code until it is built. Use --asm and --trace on a bundle or an xmodel.")
+        raise OffloadError(
+            "A model has no machine code until it is built. Use --asm and --trace on a bundle or an xmodel."
+        )
 
     def instruction_layers(self) -> dict[str, Any]:
         return {}
@@ -73,7 +77,11 @@ class _Bundle(_Subject):
         return [self.bundle.program(subgraph) for subgraph in self.bundle.manifest.subgraphs]
 
     def instruction_layers(self) -> dict[str, Any]:
-        return json.loads(self.bundle.file(bundle.INSTRUCTION_LAYERS).read_bytes()) if self.bundle.has(bundle.INSTRUCTION_LAYERS) else {}
+        return (
+            json.loads(self.bundle.file(bundle.INSTRUCTION_LAYERS).read_bytes())
+            if self.bundle.has(bundle.INSTRUCTION_LAYERS)
+            else {}
+        )
 
 
 class _Xmodel(_Subject):
@@ -100,9 +108,13 @@ def _subject(arguments: Namespace, console: Console) -> _Subject:
     if path.suffix.lower() == ".xmodel":
         return _Xmodel(arguments, console)
     # A folder that happens to be called like a model is not taken for a bundle.
-    if (path / manifest.NAME).is_file() or (not path.suffix and ":" not in path.name and path.name != arguments.subject):
+    if (path / manifest.NAME).is_file() or (
+        not path.suffix and ":" not in path.name and path.name != arguments.subject
+    ):
         if arguments.target or arguments.input_shape or arguments.weights or arguments.allow or arguments.keep_on_cpu:
-            raise OffloadError(f"{path} is a bundle, so its target and model flags are fixed. Inspect the model to try others.")
+            raise OffloadError(
+                f"{path} is a bundle, so its target and model flags are fixed. Inspect the model to try others."
+            )
         return _Bundle(arguments, console)
     return _Model(arguments, console)
 

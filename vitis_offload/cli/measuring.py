@@ -44,7 +44,11 @@ def check(arguments: Namespace, console: Console) -> int:
             result = checking.check(device, arguments.runs or (_DPU_RUNS if device.name == "dpu" else _HOST_RUNS))
         return result, text.checked(result)
 
-    return _remotely(arguments, console, "check", "runs") if arguments.host else on_device(_bundle(arguments), arguments.device, console, work)
+    return (
+        _remotely(arguments, console, "check", "runs")
+        if arguments.host
+        else on_device(_bundle(arguments), arguments.device, console, work)
+    )
 
 
 def bench(arguments: Namespace, console: Console) -> int:
@@ -56,7 +60,9 @@ def bench(arguments: Namespace, console: Console) -> int:
         return result, f"{text.checked(checked)}\n{text.benched(result, device.stand_in)}"
 
     if (arguments.threads or 1) > _MOST_THREADS:
-        raise OffloadError(f"--threads {arguments.threads} is over {_MOST_THREADS}. Each thread holds its own DPU buffers.")
+        raise OffloadError(
+            f"--threads {arguments.threads} is over {_MOST_THREADS}. Each thread holds its own DPU buffers."
+        )
     if arguments.host:
         return _remotely(arguments, console, "bench", "threads", "number", "repeat")
     return on_device(_bundle(arguments), arguments.device, console, work)
@@ -77,18 +83,34 @@ def selftest(arguments: Namespace, console: Console) -> int:
         from vitis_offload.pipeline.selftest import write_selftest
 
         result = write_selftest(Path(arguments.output), target, console)
-        advice = f"Copy it to the board, and there run: ./offload selftest\nOr from here: offload selftest {arguments.output} --host USER@BOARD"
-        console.result(result, f"Wrote {len(result['programs'])} programs for {target} to {arguments.output}.\n{advice}")
+        advice = (
+            "Copy it to the board, and there run: ./offload selftest\nOr from here: "
+            f"offload selftest {arguments.output} --host USER@BOARD"
+        )
+        console.result(
+            result, f"Wrote {len(result['programs'])} programs for {target} to {arguments.output}.\n{advice}"
+        )
         return 0
-    if not Path(arguments.bundle or arguments.home, "manifest.json").is_file() or _bundle(arguments).manifest.kind != "selftest":
-        raise OffloadError("There is no self-test bundle here. Make one on the host with: offload selftest --target T -o DIR")
+    if (
+        not Path(arguments.bundle or arguments.home, "manifest.json").is_file()
+        or _bundle(arguments).manifest.kind != "selftest"
+    ):
+        raise OffloadError(
+            "There is no self-test bundle here. Make one on the host with: offload selftest --target T -o DIR"
+        )
     if arguments.host:
         return _remotely(arguments, console, "selftest", "skip")
     bundle = _bundle(arguments)
     name = device_name(bundle, arguments.device)
     device = open_device(bundle, "simulator" if name == "reference" else name, guarded=True)
-    console.say(f"offload {bundle.manifest.version} self-test for {bundle.manifest.target}\nDevice: {device.description}")
+    console.say(
+        f"offload {bundle.manifest.version} self-test for {bundle.manifest.target}\nDevice: {device.description}"
+    )
     result = run_selftest(device, arguments.skip, lambda entry: console.say(text.selftest_line(entry)))
-    heading = {"fingerprint": hex(bundle.manifest.target.fingerprint), "device": device.name, "stand_in": device.stand_in or None}
+    heading = {
+        "fingerprint": hex(bundle.manifest.target.fingerprint),
+        "device": device.name,
+        "stand_in": device.stand_in or None,
+    }
     console.result({**heading, **result}, text.selftest_verdict(result))
     return 0 if result["passed"] else 1

@@ -29,7 +29,9 @@ def on_device(bundle: Bundle, name: str, console: Console, work: Callable[[Devic
             "stand_in": device.stand_in or None,
             "timing_only": manifest.timing_only,
         }
-        console.result({**heading, **data}, f"{manifest.model} for {manifest.target}\nDevice: {device.description}\n{text}")
+        console.result(
+            {**heading, **data}, f"{manifest.model} for {manifest.target}\nDevice: {device.description}\n{text}"
+        )
         return 0
 
     bundle.verify()

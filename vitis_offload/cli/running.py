@@ -50,15 +50,29 @@ def _write_mask(sample: Sample, output: np.ndarray, manifest: Manifest, folder: 
 
 def _describe(sample: Sample, outputs: list[np.ndarray], manifest: Manifest) -> tuple[dict[str, Any], list[str]]:
     described = [
-        {"name": spec.name, "shape": list(y.shape), "dtype": str(y.dtype), "min": float(np.nan_to_num(y.min())), "max": float(np.nan_to_num(y.max()))}
+        {
+            "name": spec.name,
+            "shape": list(y.shape),
+            "dtype": str(y.dtype),
+            "min": float(np.nan_to_num(y.min())),
+            "max": float(np.nan_to_num(y.max())),
+        }
         for spec, y in zip(manifest.outputs, outputs)
     ]
     entry: dict[str, Any] = {"input": sample.name, "outputs": described}
-    lines = [f"{sample.name}:", *(f"  {d['name']}: {d['dtype']} {d['shape']}, from {d['min']:.4g} to {d['max']:.4g}" for d in described)]
+    lines = [
+        f"{sample.name}:",
+        *(f"  {d['name']}: {d['dtype']} {d['shape']}, from {d['min']:.4g} to {d['max']:.4g}" for d in described),
+    ]
     if metrics.class_count(manifest.outputs[0]):
         scores, names = outputs[0].ravel(), dict(enumerate(manifest.classes))
-        entry["top5"] = [{"class": int(i), "name": names.get(i), "score": float(scores[i])} for i in np.argsort(-scores, kind="stable")[:5]]
-        lines += [f"  class {top['class']:>4}  {top['score']:8.3f}  {top['name'] or ''}".rstrip() for top in entry["top5"]]
+        entry["top5"] = [
+            {"class": int(i), "name": names.get(i), "score": float(scores[i])}
+            for i in np.argsort(-scores, kind="stable")[:5]
+        ]
+        lines += [
+            f"  class {top['class']:>4}  {top['score']:8.3f}  {top['name'] or ''}".rstrip() for top in entry["top5"]
+        ]
     return entry, lines
 
 
@@ -66,9 +80,14 @@ def _run_bundle(device: Device, paths: list[str], output: str | None, console: C
     manifest, session = device.bundle.manifest, Session(device.bundle, device)
     if len(paths) == len(manifest.inputs) > 1 and all(path.endswith(".npy") for path in paths):  # a file for each input
         parts = [Samples(path, [spec], manifest.preprocessing) for path, spec in zip(paths, manifest.inputs)]
-        streams: list[Any] = [(Sample(each[0].name, [s.inputs[0] for s in each]) for each in zip(*(part.read() for part in parts)))]
+        streams: list[Any] = [
+            (Sample(each[0].name, [s.inputs[0] for s in each]) for each in zip(*(part.read() for part in parts)))
+        ]
     else:
-        parts = [Samples(path, manifest.inputs, manifest.preprocessing, console.warn if Path(path).is_dir() else None) for path in paths]
+        parts = [
+            Samples(path, manifest.inputs, manifest.preprocessing, console.warn if Path(path).is_dir() else None)
+            for path in paths
+        ]
         streams = [part.read() for part in parts]
     taken = {image.resolve() for part in parts for image in part.images}
     results, lines, kept = [], [], []
@@ -86,7 +105,9 @@ def _run_bundle(device: Device, paths: list[str], output: str | None, console: C
     if not results:
         raise OffloadError("None of the images could be read.")
     if output:  # several samples are joined along the batch axis
-        joined = [each[0] if len(each) == 1 else (np.concatenate if each[0].ndim else np.stack)(each) for each in zip(*kept)]
+        joined = [
+            each[0] if len(each) == 1 else (np.concatenate if each[0].ndim else np.stack)(each) for each in zip(*kept)
+        ]
         lines.append(_save(output, {spec.name: value for spec, value in zip(manifest.outputs, joined)}))
     return {"results": results}, "\n".join(lines)
 
@@ -99,7 +120,9 @@ def _raw_tensors(paths: list[str], names: list[str]) -> dict[str, np.ndarray]:
             loaded = np.load(path)
             tensors.update({names[min(index, len(names) - 1)]: loaded} if isinstance(loaded, np.ndarray) else loaded)
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise OffloadError(f"An xmodel takes raw int8 tensors, and {path} is not an .npy or .npz ({first_line(error)[:80]}).") from None
+            raise OffloadError(
+                f"An xmodel takes raw int8 tensors, and {path} is not an .npy or .npz ({first_line(error)[:80]})."
+            ) from None
     return tensors
 
 
@@ -112,19 +135,30 @@ def _run_xmodel(path: str, inputs: list[str], arguments: Namespace, console: Con
     ports = {port.name: port for program in programs for port in program.inputs}
     if not inputs:
         console.warn("No input was given, so each is a test pattern: the SHAKE-128 of its name.")
-    tensors = _raw_tensors(inputs, list(ports)) if inputs else {name: port.test_pattern() for name, port in ports.items()}
+    tensors = (
+        _raw_tensors(inputs, list(ports)) if inputs else {name: port.test_pattern() for name, port in ports.items()}
+    )
     results: dict[str, np.ndarray] = {}
     for program in programs:
         missing = [port for port in program.inputs if port.name not in {**results, **tensors}]
         if missing:
-            others = f" Or pick one with --subgraph: {', '.join(p.name for p in programs)}." if len(programs) > 1 else ""
-            raise OffloadError(f"{program.name} needs the int8 tensor {missing[0].name!r} of shape {missing[0].shape}.{others}")
+            others = (
+                f" Or pick one with --subgraph: {', '.join(p.name for p in programs)}." if len(programs) > 1 else ""
+            )
+            raise OffloadError(
+                f"{program.name} needs the int8 tensor {missing[0].name!r} of shape {missing[0].shape}.{others}"
+            )
         with console.step(f"Simulating {program.name}") as advance:
             results |= Simulator(program).run({**results, **tensors}, progress=advance)
-    outputs = {name: {"shape": list(y.shape), "sha256": hashlib.sha256(y.tobytes()).hexdigest()} for name, y in results.items()}
+    outputs = {
+        name: {"shape": list(y.shape), "sha256": hashlib.sha256(y.tobytes()).hexdigest()} for name, y in results.items()
+    }
     lines = [f"{name}: int8 {entry['shape']}, sha256 {entry['sha256']}" for name, entry in outputs.items()]
     lines += [_save(arguments.output, results)] if arguments.output else []
-    console.result({"device": "simulator", "hardware": False, "outputs": outputs}, "\n".join(["Device: the instruction simulator, not hardware", *lines]))
+    console.result(
+        {"device": "simulator", "hardware": False, "outputs": outputs},
+        "\n".join(["Device: the instruction simulator, not hardware", *lines]),
+    )
 
 
 def run(arguments: Namespace, console: Console) -> int | None:
@@ -138,4 +172,6 @@ def run(arguments: Namespace, console: Console) -> int | None:
     bundle = Bundle(first)
     if not rest or arguments.subgraph:
         raise OffloadError("Give the bundle an image, an .npy or an .npz to run on. --subgraph is only for xmodels.")
-    return on_device(bundle, arguments.device, console, lambda device: _run_bundle(device, rest, arguments.output, console))
+    return on_device(
+        bundle, arguments.device, console, lambda device: _run_bundle(device, rest, arguments.output, console)
+    )

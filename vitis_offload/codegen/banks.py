@@ -57,6 +57,8 @@ class FeatureBanks:
         swap = int(least[0, 1] + least[1, 0] < least[0, 0] + least[1, 1])
         turns = [int(waits[group, group ^ swap].argmin()) * _CELL for group in range(2)]
         return [
-            Placement(p.row_lines, [Slot(s.group ^ swap, (s.line + turns[s.group]) % BANK_DEPTH) for s in p.slots], p.kept)
+            Placement(
+                p.row_lines, [Slot(s.group ^ swap, (s.line + turns[s.group]) % BANK_DEPTH) for s in p.slots], p.kept
+            )
             for p in placements
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -64,6 +65,9 @@ def compile_graph(
     constants = ddr.Constants()
     stored = {key: constants.address(array) for key, array in (store or {}).items()}
     ddr.check_region("weights", len(constants.data))
+    # Refuse what can never fit before spending time on a plan. Inner maps may stay on chip, so they are judged later.
+    for region, layers in ((INPUTS, graph.inputs), (OUTPUTS, graph.outputs)):
+        ddr.check_region(_REGION_NAMES[region], sum(math.prod(layer.shape) for layer in layers))
     lowering = Lowering(graph, target)
     plan = _plan(lowering, schedule, lambda done: progress(0.4 * done))
     sizes = ddr.assign_addresses(plan, [view.storage for view in lowering.inputs + lowering.outputs], constants)

@@ -106,7 +106,9 @@ class CostModel:
         work = length * self.flow.target.lines(held.shape[2])
         return rows * strips.count * (ISSUE_CYCLES + max(work, transfer)), rows * strips.count * transfer
 
-    def load(self, strips: Strips, rounds: Rounds, overlap: bool, kept: list, instances: int, chunks: int, share: float) -> Load:
+    def load(
+        self, strips: Strips, rounds: Rounds, overlap: bool, kept: list, instances: int, chunks: int, share: float
+    ) -> Load:
         """The dataflow is one chunk of one instance. `share` is how many such chunks' worth of channels there are.
 
         Loading weights that stay in their banks is left to `resident_weights`, since parts share it.
@@ -127,7 +129,9 @@ class CostModel:
                 continue
             lanes = self.flow.lanes(step)
             passes = rows // target.rows * -(-target.rows // lanes) + -(-(rows % target.rows) // lanes)
-            cycles = passes * (strips.total_columns[step] * self._pixel_cycles[step] + strips.count * self._pass_cycles[step])
+            cycles = passes * (
+                strips.total_columns[step] * self._pixel_cycles[step] + strips.count * self._pass_cycles[step]
+            )
             load.misc += cycles * repeats * (step.engine == MISC)
             if step.engine == CONV or step in self._feeds_conv or not overlap:
                 load.chain += cycles * repeats

@@ -51,7 +51,8 @@ class Constants:
 def check_region(name: str, size: int) -> None:
     if size > MAX_REGION_BYTES:
         raise OffloadError(
-            f"One DPU subgraph needs {size / 2**20:.0f} MiB of {name}, and a DPU addresses {MAX_REGION_BYTES >> 20} MiB. "
+            f"One DPU subgraph needs {size / 2**20:.0f} MiB of {name}, "
+            f"and a DPU addresses {MAX_REGION_BYTES >> 20} MiB. "
             "Use a smaller input or model, or cut it in two with --keep-on-cpu."
         )
 

@@ -30,7 +30,9 @@ def _shift_code(shift: int, zero: int) -> int:
 class _Strip:
     """Addresses in the rings while one strip streams through them."""
 
-    def __init__(self, flow: Dataflow, placements: list[Placement], turns: list[int], origins: list[int], banks: FeatureBanks) -> None:
+    def __init__(
+        self, flow: Dataflow, placements: list[Placement], turns: list[int], origins: list[int], banks: FeatureBanks
+    ) -> None:
         self.flow, self.banks = flow, banks
         self._rings = {b: ring for b, *ring in zip(flow.buffers, placements, turns, origins)}
 
@@ -77,7 +79,9 @@ class Emitter:
             progress(index / len(plan))
             total = task.parts[0].instances[0][0].output.shape[2]
             rings: dict[int, tuple[list[Placement], list[int]]] = {}
-            for channels, part in itertools.product(forms.chunks(total, task.chunk) if task.chunk else [None], task.parts):
+            for channels, part in itertools.product(
+                forms.chunks(total, task.chunk) if task.chunk else [None], task.parts
+            ):
                 for kernels in part.instances:
                     kernels = [forms.chunked(kernel, channels) for kernel in kernels] if channels else kernels
                     flow = Dataflow(kernels, part.stored, self.target, task.depthwise_on_conv)
@@ -85,14 +89,18 @@ class Emitter:
                         rings = {id(part): (self._banks.turned(flow, part.tiling.placements), [0] * len(flow.buffers))}
                     self._stream(flow, part, *rings[id(part)], first_chunk=not channels or channels.start == 0)
 
-    def _stream(self, flow: Dataflow, part: Part, placements: list[Placement], turns: list[int], first_chunk: bool) -> None:
+    def _stream(
+        self, flow: Dataflow, part: Part, placements: list[Placement], turns: list[int], first_chunk: bool
+    ) -> None:
         strips, rounds = Strips(flow, part.tiling.strips), Rounds(flow, part.tiling.bands)
         for index in range(strips.count):
             strip = _Strip(flow, placements, turns, [int(strips.origins[b][index]) for b in flow.buffers], self._banks)
             for turn, step in itertools.product(range(rounds.count), flow.steps):
                 rows, columns = rounds.rows(step, turn), strips.columns(step, index)
                 self._layer = step.kernel.layer
-                if not rows or (step.engine == LOAD and not first_chunk and step.buffer and strip.placement(step.buffer).kept):
+                if not rows or (
+                    step.engine == LOAD and not first_chunk and step.buffer and strip.placement(step.buffer).kept
+                ):
                     continue
                 if step.engine in (LOAD, SAVE):
                     self._transfer(strip, step, rows, columns)
@@ -107,7 +115,9 @@ class Emitter:
         """The fields that zero an augmented load's margins."""
         before, after = view.margins
         fields = {"pad_start": max(0, before - columns.start * view.step)} if before else {}
-        beyond = [over for x in columns[-32:] if (over := after - (view.width - 1 - x) * view.step) > 0] if after else []
+        beyond = (
+            [over for x in columns[-32:] if (over := after - (view.width - 1 - x) * view.step) > 0] if after else []
+        )
         if beyond:
             spare = -len(view.channels) % self.target.channels
             fields |= {"pad_idx": len(beyond), "pad_end": beyond[0] + spare}
@@ -130,7 +140,9 @@ class Emitter:
             for x, length in runs:
                 bank_addr = (line + within * row_lines + x * pitch) % BANK_DEPTH
                 ddr_addr = view.address(row, columns) + x * view.step * view.pitch
-                self._add(Instruction(op, bank_id=bank, bank_addr=bank_addr, length=length, ddr_addr=ddr_addr, **fields))
+                self._add(
+                    Instruction(op, bank_id=bank, bank_addr=bank_addr, length=length, ddr_addr=ddr_addr, **fields)
+                )
 
     def _passes(self, strip: _Strip, step: Step, rows: range) -> list[range]:
         """Runs of rows for one instruction each; none crosses a band."""
@@ -138,7 +150,9 @@ class Emitter:
         bands = [rows[start : start + band] for start in range(0, len(rows), band)]
         return [rows[start : start + lanes] for rows in bands for start in range(0, len(rows), lanes)]
 
-    def _window(self, strip: _Strip, step: Step, kernel: Window, rows: range, columns: range) -> tuple[dict[str, int], dict[str, int]]:
+    def _window(
+        self, strip: _Strip, step: Step, kernel: Window, rows: range, columns: range
+    ) -> tuple[dict[str, int], dict[str, int]]:
         """The fields that CONV and ALU have in common: those of the INIT, and those of the instruction."""
         port: Port = step.reads[0]
         assert step.buffer is not None
@@ -161,7 +175,11 @@ class Emitter:
         }
         if kernel.filters:
             filters = kernel.filters
-            init |= {"shift_cut": filters.shift_cut, "shift_bias": filters.shift_bias, "act_type": int(filters.activation)}
+            init |= {
+                "shift_cut": filters.shift_cut,
+                "shift_bias": filters.shift_bias,
+                "act_type": int(filters.activation),
+            }
         fields = {
             **{name: line for name, (_, line, _) in zip(_TRIP_BASES, trips)},
             "bank_id_in": trips[0][0],
@@ -186,7 +204,9 @@ class Emitter:
             for block in range(start, min(start + batch, len(counts))):
                 first, lines = firsts[block], counts[block]
                 channels = range(kernel.inputs[0].shape[2])[first * width : (first + lines) * width]
-                weights = self._parameters.block(filters, block, channels) + kernel.first_filter_row * kernel.size[1] * lines
+                weights = (
+                    self._parameters.block(filters, block, channels) + kernel.first_filter_row * kernel.size[1] * lines
+                )
                 fields = common | {name: (common[name] + first) % BANK_DEPTH for name in _TRIP_BASES}
                 fields["bank_addr_out"] = (common["bank_addr_out"] + block) % BANK_DEPTH
                 self._init("CONVINIT", init | {"valid_pixel_parallel": len(part)})
@@ -210,7 +230,10 @@ class Emitter:
         parameters = {}
         if kernel.filters:
             weights = self._parameters.depthwise(kernel.filters) + kernel.first_filter_row * kernel.size[1] * lines
-            parameters = {"bank_addr_weights": weights % BANK_DEPTH, "bank_addr_bias": self._parameters.bias(kernel.filters)}
+            parameters = {
+                "bank_addr_weights": weights % BANK_DEPTH,
+                "bank_addr_bias": self._parameters.bias(kernel.filters),
+            }
             arithmetic = {"jump_read_weights": lines}
         elif kernel.mode == AluMode.HARD_SIGMOID:
             arithmetic = {"shift_bias": kernel.operand, "shift_cut": kernel.shift}
@@ -230,7 +253,11 @@ class Emitter:
                 stride = step.geometry(port, 1).stride  # 0 for an operand that is repeated along the row
                 bank, line, _ = strip.locate(port.buffer, port.view, part.start, columns.start * stride)
                 jump = strip.flow.pitch(port.buffer) * stride
-                self._add(Instruction("ELEWINIT", id=index, bank_id_in=bank, bank_addr_in=line, jump_read=jump, shift_read=shift))
+                self._add(
+                    Instruction(
+                        "ELEWINIT", id=index, bank_id_in=bank, bank_addr_in=line, jump_read=jump, shift_read=shift
+                    )
+                )
             bank, line, _ = strip.locate(step.buffer, step.view, part.start, columns.start)
             self._add(
                 Instruction(

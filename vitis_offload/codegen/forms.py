@@ -54,7 +54,9 @@ def flattened(kernels: list[Kernel], target: Target) -> list[Kernel] | None:
         shaped = replace(view, rows=(view.rows[0],) * target.rows, width=-(-pixels // target.rows), flat=pixels)
         return shaped if channels is None else replace(shaped, pitch=channels, channels=range(channels))
 
-    return [replace(kernel, inputs=[flat(view) for view in kernel.inputs], output=flat(kernel.output)) for kernel in kernels]
+    return [
+        replace(kernel, inputs=[flat(view) for view in kernel.inputs], output=flat(kernel.output)) for kernel in kernels
+    ]
 
 
 def augmented(kernel: Kernel, target: Target) -> Kernel | None:

@@ -40,7 +40,9 @@ class Lowering:
     def copy(self, source: View, destination: View, shift: int = 0) -> None:
         if shift or source.width != destination.width:
             # A shift past 15 either way gives the same bytes as 15.
-            self.emit(Elementwise(inputs=[source], output=destination, read_shifts=(0,), shift=max(-15, min(15, shift))))
+            self.emit(
+                Elementwise(inputs=[source], output=destination, read_shifts=(0,), shift=max(-15, min(15, shift)))
+            )
         elif source != destination:
             self.emit(Copy(inputs=[source], output=destination))
 

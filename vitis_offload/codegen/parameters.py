@@ -63,5 +63,7 @@ class ParameterLoader:
                     weights[lane, :, :, start : start + reach] = narrow[lane]
             address = self.constants.address(weights)
             for lane, one in enumerate(weights):
-                self._load(self.target.weight_bank + lane, line, address + lane * one.size, height * width, len(channels))
+                self._load(
+                    self.target.weight_bank + lane, line, address + lane * one.size, height * width, len(channels)
+                )
         return line

@@ -46,7 +46,9 @@ def _axis_phases(window: Window, axis: int) -> list[_Phase]:
         pad -= low * step
         used = range(max(0, pad - (high - low - 1) * step), min(taps, len(inputs) + pad))
         pad -= used.start
-        phases.append(_Phase(outputs[low:high], inputs[max(0, -pad) :], used, step if high - low > 1 else 1, max(0, pad)))
+        phases.append(
+            _Phase(outputs[low:high], inputs[max(0, -pad) :], used, step if high - low > 1 else 1, max(0, pad))
+        )
     return phases
 
 
@@ -82,7 +84,17 @@ def by_geometry(pieces: list[Window]) -> list[list[Window]]:
     classes: dict[tuple, list[Window]] = {}
     for piece in pieces:
         source, output = piece.inputs[0], piece.output
-        key = (source.shape, source.step, source.storage, output.shape, output.step, piece.size, piece.stride, piece.pad, piece.filters)
+        key = (
+            source.shape,
+            source.step,
+            source.storage,
+            output.shape,
+            output.step,
+            piece.size,
+            piece.stride,
+            piece.pad,
+            piece.filters,
+        )
         classes.setdefault(key, []).append(piece)
     return list(classes.values())
 
@@ -94,7 +106,9 @@ def row_by_row(pieces: list[Window], target: Target) -> list[Window]:
         for row in range(piece.output.height):
             first = row * piece.stride[0] - piece.pad[0]
             inputs = range(max(0, first), min(piece.inputs[0].height, first + piece.size[0]))
-            single = replace(piece, inputs=[piece.inputs[0].pick(inputs)], output=piece.output.pick(range(row, row + 1)))
+            single = replace(
+                piece, inputs=[piece.inputs[0].pick(inputs)], output=piece.output.pick(range(row, row + 1))
+            )
             rows += split(replace(single, pad=(max(0, -first), piece.pad[1])), target)
     return rows
 

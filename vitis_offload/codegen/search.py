@@ -56,7 +56,9 @@ class _PartSearch:
         flow = self.flow
         # Every chunk of a dense convolution reads all of its input, which can then stay on chip.
         dense = [step for step in flow.steps if step.engine == LOAD and step.buffer]
-        shared = [s.buffer for s in dense if s.buffer and all(_reads_all_channels(r.kernel) for r, _ in s.buffer.readers)]
+        shared = [
+            s.buffer for s in dense if s.buffer and all(_reads_all_channels(r.kernel) for r, _ in s.buffer.readers)
+        ]
         keeps = [[], shared] if shared and chunks > 1 and instances == 1 and may_keep else [[]]
         for bands in self._band_options():
             rounds = Rounds(flow, bands)
@@ -95,7 +97,9 @@ def _widest_chunk(kernels: list[Kernel], spans: list[range]) -> range:
     return whole
 
 
-def _task(parts: list[Instances], stored: frozenset[int] | None, chunk: int, on_conv: bool, target: Target) -> tuple[Task, Load]:
+def _task(
+    parts: list[Instances], stored: frozenset[int] | None, chunk: int, on_conv: bool, target: Target
+) -> tuple[Task, Load]:
     total = parts[0][0][0].output.shape[2]
     spans = forms.chunks(total, chunk) if chunk else []
     count, share = (len(spans), total / chunk) if chunk else (1, 1.0)
@@ -153,16 +157,23 @@ def _signature(parts: list[Instances]) -> tuple:
     numbers: dict[object, int] = {}
 
     def described(kernel: Kernel) -> tuple:
-        views = [replace(view, storage=numbers.setdefault(view.storage, len(numbers))) for view in (*kernel.inputs, kernel.output)]  # type: ignore[arg-type]
+        views = [
+            replace(view, storage=numbers.setdefault(view.storage, len(numbers)))
+            for view in (*kernel.inputs, kernel.output)
+        ]  # type: ignore[arg-type]
         window = (kernel.size, kernel.stride, kernel.pad) if isinstance(kernel, Window) else ()
         f = forms.filters_of(kernel)
-        filters = (numbers.setdefault(f, len(numbers)), f.weights.shape, hash(f.starts.tobytes()), f.activation) if f else ()
+        filters = (
+            (numbers.setdefault(f, len(numbers)), f.weights.shape, hash(f.starts.tobytes()), f.activation) if f else ()
+        )
         return (type(kernel), *views, window, filters)
 
     return tuple((len(instances), *map(described, instances[0])) for instances in parts)
 
 
-def best_task(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | None:
+def best_task(
+    parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]
+) -> Task | None:
     """`stored` is None if every kernel's output goes to DDR. `engines` are the values of `depthwise_on_conv` to try."""
     key = (_signature(parts), stored, target.fingerprint, *engines)
     if len(_found) > _MOST_REMEMBERED:
@@ -173,4 +184,6 @@ def best_task(parts: list[Instances], stored: frozenset[int] | None, target: Tar
 
 
 def _with_instances(task: Task | None, parts: list[Instances]) -> Task | None:
-    return task and replace(task, parts=[replace(part, instances=instances) for part, instances in zip(task.parts, parts)])
+    return task and replace(
+        task, parts=[replace(part, instances=instances) for part, instances in zip(task.parts, parts)]
+    )

@@ -17,7 +17,9 @@ from vitis_offload.dpu.target import Target
 _PARAMETERS = 4
 
 
-def _start_order(instructions: list[Instruction], queue_of: list[int], waits: dict[int, list[int]], target: Target) -> list[int]:
+def _start_order(
+    instructions: list[Instruction], queue_of: list[int], waits: dict[int, list[int]], target: Target
+) -> list[int]:
     """Replay the yardstick, always starting the instruction that can start first; on a tie, the one emitted first."""
     costs = timing.costs(instructions, target)
     queues = [deque(i for i, queue in enumerate(queue_of) if queue == wanted) for wanted in range(_PARAMETERS + 1)]
@@ -69,7 +71,10 @@ def _needed_tokens(instructions: list[Instruction], waits: list[list[int]]) -> d
 
 
 def _within_counter(pairs: list[list[int]]) -> list[list[int]]:
-    """Where too many tokens would be outstanding, the newest waiter takes the later token instead. That is only stricter."""
+    """Where too many tokens would be outstanding, the newest waiter takes the later token instead.
+
+    That is only stricter.
+    """
     kept: list[list[int]] = []
     for post, wait in pairs:
         if len(kept) >= MAX_OUTSTANDING_TOKENS and post < kept[-MAX_OUTSTANDING_TOKENS][1]:

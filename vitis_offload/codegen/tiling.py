@@ -168,7 +168,9 @@ class Demand:
             ring, users = rounds.rings[buffer], buffer.writers + [step for step, _ in buffer.readers]
             doubled = overlap and len({step.engine for step in users}) > 1
             bands = ring.bands + ring.advance * doubled
-            self.bands.append(flow.bands(buffer) if buffer in kept else bands if repeats else min(bands, flow.bands(buffer)))
+            self.bands.append(
+                flow.bands(buffer) if buffer in kept else bands if repeats else min(bands, flow.bands(buffer))
+            )
             always = doubled or ring.carries or buffer in kept
             indexes = [0, len(flow.steps)] if always else [position[step] for step in users]
             self.lifetimes.append((min(indexes), max(indexes)))

@@ -31,4 +31,6 @@ def verify(
     for name, wanted in expected.items():
         wrong = np.count_nonzero(actual[name].ravel() != wanted.ravel())
         if wrong:
-            raise VerificationError(f"On the simulator, {wrong} of {wanted.size} bytes of {name!r} in {program.name} are wrong. {advice}")
+            raise VerificationError(
+                f"On the simulator, {wrong} of {wanted.size} bytes of {name!r} in {program.name} are wrong. {advice}"
+            )

@@ -30,7 +30,9 @@ def _ravel(indices: Sequence[Any], sizes: Sequence[int]) -> Any:
     return sum(index * math.prod(sizes[axis + 1 :]) for axis, index in enumerate(indices))
 
 
-def _call(builder: Any, name: str, compute: Callable[..., Any], args: list[Any], schedule: Callable[[Any], None]) -> Any:
+def _call(
+    builder: Any, name: str, compute: Callable[..., Any], args: list[Any], schedule: Callable[[Any], None]
+) -> Any:
     inputs = [te.placeholder(_dims(arg), str(arg.ty.dtype), f"input{index}") for index, arg in enumerate(args)]
     output = compute(*inputs)
     plan = s_tir.Schedule(te.create_prim_func([*inputs, output], index_dtype_override="int64"))
@@ -44,7 +46,9 @@ def _product(batch: int, rows: int, columns: int, terms: int, left: Callable, ri
     """A batch of matrix products, in register tiles. Returns a function from (batch, row, column) to the element."""
     height, panels = min(rows, _TILE_ROWS), -(-columns // _TILE_COLUMNS)
     panel = te.compute(
-        (batch, panels, terms, _TILE_COLUMNS), lambda b, p, k, j: right(b, k, te.min(p * _TILE_COLUMNS + j, columns - 1)), name="panel"
+        (batch, panels, terms, _TILE_COLUMNS),
+        lambda b, p, k, j: right(b, k, te.min(p * _TILE_COLUMNS + j, columns - 1)),
+        name="panel",
     )
     k = te.reduce_axis((0, terms), "k")
     tiles = te.compute(
@@ -89,10 +93,16 @@ def _matmul(builder: Any, call: Any) -> Any:
         k = te.reduce_axis((0, terms), "k")
         left, right = batched(a, outer_a), batched(b, outer_b)
         return te.compute(
-            _dims(call), lambda *at: te.sum(left(_ravel(at[:-2], outer), 0, k) * right(_ravel(at[:-2], outer), k, at[-1]), k), name="result"
+            _dims(call),
+            lambda *at: te.sum(left(_ravel(at[:-2], outer), 0, k) * right(_ravel(at[:-2], outer), k, at[-1]), k),
+            name="result",
         )
 
-    return _call(builder, "matmul", *((compute, list(call.args), _schedule_product) if rows > 1 else (row_by_row, list(call.args), _schedule_rows)))
+    return _call(
+        builder,
+        "matmul",
+        *((compute, list(call.args), _schedule_product) if rows > 1 else (row_by_row, list(call.args), _schedule_rows)),
+    )
 
 
 def _schedule_rows(plan: Any) -> None:
@@ -116,7 +126,9 @@ def _convolution(builder: Any, call: Any) -> Any:
 
     def compute(x: Any, weights: Any) -> Any:
         def pad(n: Any, c: Any, *at: Any) -> Any:
-            inside = [(i >= p, i - p <= (size - 1) * u, (i - p) % u == 0) for i, p, size, u in zip(at, pads, sizes, spread)]
+            inside = [
+                (i >= p, i - p <= (size - 1) * u, (i - p) % u == 0) for i, p, size, u in zip(at, pads, sizes, spread)
+            ]
             value = x[(n, c, *((i - p) // u for i, p, u in zip(at, pads, spread)))]
             return tirx.if_then_else(tirx.all(*(test for tests in inside for test in tests)), value, 0.0)
 
@@ -128,20 +140,30 @@ def _convolution(builder: Any, call: Any) -> Any:
             return weights[(group * count + row, channel, *taps)]
 
         def patch(n: Any, group: Any, at: Sequence[Any], channel: Any, *taps: Any) -> Any:
-            return padded[(n, group * width + channel, *(i * s + tap * d for i, s, tap, d in zip(at, strides, taps, dilation)))]
+            return padded[
+                (n, group * width + channel, *(i * s + tap * d for i, s, tap, d in zip(at, strides, taps, dilation)))
+            ]
 
         if count == 1:
             axes = [te.reduce_axis((0, size), f"k{axis}") for axis, size in enumerate((width, *kernel))]
-            return te.compute(_dims(call), lambda n, c, *at: te.sum(patch(n, c, at, *axes) * weight(c, 0, *axes), axes), name="result")
+            return te.compute(
+                _dims(call), lambda n, c, *at: te.sum(patch(n, c, at, *axes) * weight(c, 0, *axes), axes), name="result"
+            )
         result = _product(
             samples * groups,
             count,
             math.prod(outputs),
             width * math.prod(kernel),
             lambda b, row, k: weight(b % groups, row, *_unravel(k, (width, *kernel))),
-            lambda b, k, column: patch(b // groups, b % groups, _unravel(column, outputs), *_unravel(k, (width, *kernel))),
+            lambda b, k, column: patch(
+                b // groups, b % groups, _unravel(column, outputs), *_unravel(k, (width, *kernel))
+            ),
         )
-        return te.compute(_dims(call), lambda n, c, *at: result(n * groups + c // count, c % count, _ravel(at, outputs)), name="result")
+        return te.compute(
+            _dims(call),
+            lambda n, c, *at: result(n * groups + c // count, c % count, _ravel(at, outputs)),
+            name="result",
+        )
 
     return _call(builder, "conv", compute, list(call.args), _schedule_rows if count == 1 else _schedule_product)
 
@@ -151,8 +173,17 @@ def _resize(builder: Any, call: Any) -> Any:
     attrs, x = call.attrs, call.args[0]
     for axis in (3, 2):
         shape = [*_dims(x)[:axis], *_dims(call)[axis:]]
-        at = source_positions(_dims(x)[axis], shape[axis], attrs.method, attrs.coordinate_transformation_mode, attrs.rounding_method)
-        tables = [relax.const(table) for table in (np.floor(at).astype("int32"), np.ceil(at).astype("int32"), (at % 1).astype("float32"))]
+        where = source_positions(
+            _dims(x)[axis], shape[axis], attrs.method, attrs.coordinate_transformation_mode, attrs.rounding_method
+        )
+        tables = [
+            relax.const(table)
+            for table in (
+                np.floor(where).astype("int32"),
+                np.ceil(where).astype("int32"),
+                (where % 1).astype("float32"),
+            )
+        ]
 
         def compute(x: Any, below: Any, above: Any, share: Any, axis: int = axis, shape: list[int] = shape) -> Any:
             def element(*at: Any) -> Any:
@@ -174,7 +205,11 @@ def _if(applies: Callable[[Any], bool], kernel: Callable[[Any, Any], Any]) -> Ca
 
 
 def _plain_resize(call: Any) -> bool:
-    return call.attrs.layout == "NCHW" and call.attrs.method != "cubic" and call.attrs.coordinate_transformation_mode in MODES
+    return (
+        call.attrs.layout == "NCHW"
+        and call.attrs.method != "cubic"
+        and call.attrs.coordinate_transformation_mode in MODES
+    )
 
 
 LEGALIZERS = {

@@ -123,7 +123,9 @@ def _window(f: Fields, target: Target, padded: bool = True) -> tuple[Window, lis
     blocks = []
     if left < right:
         step = f["jump_read"]
-        for trip, within, banks, rows in _row_runs(top, bottom, f["stride_offset_in"], f["stride_h"], f["bank_id_in"], target):
+        for trip, within, banks, rows in _row_runs(
+            top, bottom, f["stride_offset_in"], f["stride_h"], f["bank_id_in"], target
+        ):
             _require(trip < len(_TRIP_BASES), "its window goes round the banks more than four times")
             start = f[_TRIP_BASES[trip]] + within * f["jump_read_endl"] + left * step
             blocks.append(Block(banks, start, right - left, step, f["channel_group"], rows))
@@ -153,7 +155,9 @@ def _bank(bank: int, count: int = 1) -> slice:
 
 def _conv(position: int, f: Fields, target: Target) -> Operation:
     filter_lines = f["kernel_h"] * f["kernel_w"] * f["channel_group"]
-    _require(filter_lines <= BANK_DEPTH, f"a filter of {filter_lines} lines wraps onto itself in a bank of {BANK_DEPTH}")
+    _require(
+        filter_lines <= BANK_DEPTH, f"a filter of {filter_lines} lines wraps onto itself in a bank of {BANK_DEPTH}"
+    )
     _require(max(f["stride_h"], f["stride_w"]) <= 8, f"stride {max(f['stride_h'], f['stride_w'])} is over 8")
     _require(f["valid_pixel_parallel"] <= target.rows, f"it makes more than {target.rows} rows")
     _require(f["stride_out"] <= target.max_output_stride(True), f"stride_out {f['stride_out']} is too large")
@@ -190,8 +194,12 @@ def _alu(position: int, f: Fields, target: Target) -> Operation:
 
 def _elew(position: int, f: Fields, inits: list[Fields], target: Target) -> Operation:
     rows, lines = f["valid_pixel_parallel"], f["channel_group"]
-    _require([init["id"] for init in inits] == list(range(f["num"])), "it needs one ELEWINIT for each operand, in order")
-    _require(f["elew_type"] == 0 or (f["elew_type"], f["num"]) == (1, 2), "it neither adds, nor multiplies two operands")
+    _require(
+        [init["id"] for init in inits] == list(range(f["num"])), "it needs one ELEWINIT for each operand, in order"
+    )
+    _require(
+        f["elew_type"] == 0 or (f["elew_type"], f["num"]) == (1, 2), "it neither adds, nor multiplies two operands"
+    )
     _require(rows <= target.alu_rows, f"it makes more than {target.alu_rows} rows")
     outputs = _outputs(f, lines, target)
     operands = []

@@ -19,24 +19,47 @@ class Precedent(NamedTuple):
 
 
 PRECEDENTS = (
-    Precedent("load_wide", "LOAD", "a pixel or a step of over 1280 bytes", lambda f: max(f["channel"], f["jump_read"]) > 1280),
-    Precedent("load_long", "LOAD", "over 23,842 bytes at once", lambda f: f["length"] * f["channel"] > 23842 or f["length"] > 728),
+    Precedent(
+        "load_wide", "LOAD", "a pixel or a step of over 1280 bytes", lambda f: max(f["channel"], f["jump_read"]) > 1280
+    ),
+    Precedent(
+        "load_long",
+        "LOAD",
+        "over 23,842 bytes at once",
+        lambda f: f["length"] * f["channel"] > 23842 or f["length"] > 728,
+    ),
     Precedent("load_masked_tail", "LOAD", "more than one masked pixel at the end", lambda f: f["pad_idx"] > 1),
-    Precedent("save_wide", "SAVE", "a pixel of over 1024 bytes, or a step of over 512", lambda f: f["channel"] > 1024 or f["jump_write"] > 512),
+    Precedent(
+        "save_wide",
+        "SAVE",
+        "a pixel of over 1024 bytes, or a step of over 512",
+        lambda f: f["channel"] > 1024 or f["jump_write"] > 512,
+    ),
     Precedent("save_argmax", "SAVE", "argmax or max over channels", lambda f: f["argmax"]),
     Precedent("conv_kernel", "CONV", "a kernel over 13", lambda f: max(f["kernel_h"], f["kernel_w"]) > 13),
-    Precedent("conv_stride", "CONV", "a stride over 2", lambda f: max(f["stride_h"], f["stride_w"], f["stride_out"]) > 2),
+    Precedent(
+        "conv_stride", "CONV", "a stride over 2", lambda f: max(f["stride_h"], f["stride_w"], f["stride_out"]) > 2
+    ),
     Precedent(
         "conv_deep",
         "CONV",
         "over 80 lines a pixel, or 338 a filter",
         lambda f: f["channel_group"] > 80 or f["channel_group"] * f["kernel_h"] * f["kernel_w"] > 338,
     ),
-    Precedent("conv_pad", "CONV", "padding over 1 on the left or 2 on top", lambda f: f["pad_left"] > 1 or f["pad_top"] > 2),
+    Precedent(
+        "conv_pad", "CONV", "padding over 1 on the left or 2 on top", lambda f: f["pad_left"] > 1 or f["pad_top"] > 2
+    ),
     Precedent("conv_shift", "CONV", "shift_cut outside 4..14", lambda f: not 4 <= f["shift_cut"] <= 14),
     Precedent("conv_relu6", "CONV", "ReLU6", lambda f: f["act_type"] == Activation.RELU6),
-    Precedent("conv_part_of_pixel", "CONV", "reading only some lines of each pixel", lambda f: f["jump_read"] > f["channel_group"]),
-    Precedent("alu_kernel", "ALU", "a kernel over 100 wide or 68 high", lambda f: f["kernel_w"] > 100 or f["kernel_h"] > 68),
+    Precedent(
+        "conv_part_of_pixel",
+        "CONV",
+        "reading only some lines of each pixel",
+        lambda f: f["jump_read"] > f["channel_group"],
+    ),
+    Precedent(
+        "alu_kernel", "ALU", "a kernel over 100 wide or 68 high", lambda f: f["kernel_w"] > 100 or f["kernel_h"] > 68
+    ),
     Precedent("alu_stride", "ALU", "a stride over 3", lambda f: max(f["stride_h"], f["stride_w"]) > 3),
     Precedent("alu_stacked_output", "ALU", "several output rows in a bank", lambda f: f["stride_out"] > 1),
     Precedent("alu_relu6", "ALU", "ReLU6 or leaky ReLU", lambda f: f["act_type"] > Activation.RELU),

@@ -44,7 +44,12 @@ def _messages() -> dict[str, list[tuple[str, int, str]]]:
             ("bits", 6, "int32"),
             ("attrs", 10, "*Entry"),
         ],
-        "Subgraph": [("name", 1, "string"), ("ops", 3, "*string"), ("attrs", 5, "*Entry"), ("children", 10, "*Subgraph")],
+        "Subgraph": [
+            ("name", 1, "string"),
+            ("ops", 3, "*string"),
+            ("attrs", 5, "*Entry"),
+            ("children", 10, "*Subgraph"),
+        ],
         "Entry": [("key", 1, "string"), ("value", 2, "Attribute")],
     }
 

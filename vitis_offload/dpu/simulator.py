@@ -44,7 +44,9 @@ class Simulator:
         self.program = program
         self.target = program.target
         generator = np.random.default_rng(seed)
-        self.banks = generator.integers(-128, 128, (self.target.bias_bank + 1, BANK_DEPTH, self.target.channels), np.int8)
+        self.banks = generator.integers(
+            -128, 128, (self.target.bias_bank + 1, BANK_DEPTH, self.target.channels), np.int8
+        )
         noise = generator.integers(-128, 128, 65521, np.int8)
         self.regions = {key: np.resize(noise, -(-size // _PAGE) * _PAGE) for key, size in program.region_sizes.items()}
         for region, data in program.constants.items():
@@ -129,7 +131,9 @@ class Simulator:
             padded[..., -f["channel_offset"] :] = pad
         row, column, item = padded.strides
         shape = (f["valid_pixel_parallel"], f["length"], f["kernel_h"], f["kernel_w"], channels)
-        return np.ndarray(shape, dtype, padded.data, 0, (row * f["stride_h"], column * f["stride_w"], row, column, item))
+        return np.ndarray(
+            shape, dtype, padded.data, 0, (row * f["stride_h"], column * f["stride_w"], row, column, item)
+        )
 
     def _finish(self, operation: Operation, sums: np.ndarray) -> np.ndarray:
         f = operation.fields
@@ -172,7 +176,9 @@ class Simulator:
             return shift_round(np.maximum(0, HARD_SIGMOID_FACTOR * (x + (3 << f["shift_bias"]))), f["shift_cut"])
         slope = _signed(f["multi_factor"]) if operation.weights is None else self._read(operation.weights)[0, 0]
         y = np.where(x < 0, x * slope, x)
-        return np.where(y < 0, shift_round(y, _shift(f["shift_prelu_n"], 32)), shift_round(y, _shift(f["shift_prelu_p"], 32)))
+        return np.where(
+            y < 0, shift_round(y, _shift(f["shift_prelu_n"], 32)), shift_round(y, _shift(f["shift_prelu_p"], 32))
+        )
 
     def _elew(self, operation: Operation) -> None:
         f = operation.fields

@@ -131,7 +131,12 @@ def _read_subgraph(message: Any) -> Subgraph:
 
 def _write_subgraph(subgraph: Subgraph) -> dict[str, Any]:
     children = [_write_subgraph(child) for child in subgraph.children]
-    return {"name": subgraph.name, "ops": subgraph.ops, "attrs": _write_attributes(subgraph.attrs), "children": children}
+    return {
+        "name": subgraph.name,
+        "ops": subgraph.ops,
+        "attrs": _write_attributes(subgraph.attrs),
+        "children": children,
+    }
 
 
 def in_order(ops: dict[str, Op]) -> dict[str, Op]:

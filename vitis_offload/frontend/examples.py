@@ -18,7 +18,9 @@ def check_shape(shape: tuple[int, ...]) -> None:
     if not shape or min(shape) < 1:
         raise OffloadError(f"Input shape {text!r} is empty. Every size must be at least 1.")
     if math.prod(shape) > MAX_INPUT_ELEMENTS:
-        raise OffloadError(f"Input shape {text} has {math.prod(shape):,} elements, and the limit is {MAX_INPUT_ELEMENTS:,}.")
+        raise OffloadError(
+            f"Input shape {text} has {math.prod(shape):,} elements, and the limit is {MAX_INPUT_ELEMENTS:,}."
+        )
 
 
 def generated(shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:

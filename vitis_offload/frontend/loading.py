@@ -34,7 +34,9 @@ def _as_arrays(examples: Any) -> list[np.ndarray]:
         elif torch.is_tensor(example):
             example = (example.float() if example.is_floating_point() else example).detach().cpu().numpy()
         elif not isinstance(example, np.ndarray):
-            raise OffloadError(f"An example input must be a tensor, an array or a shape, not a {type(example).__name__}.")
+            raise OffloadError(
+                f"An example input must be a tensor, an array or a shape, not a {type(example).__name__}."
+            )
         check_shape(example.shape)
         arrays.append(np.ascontiguousarray(example, np.float32 if example.dtype.kind == "f" else None))
     return arrays
@@ -58,7 +60,9 @@ def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any]:
         spec.loader.exec_module(code)
         if not hasattr(code, attribute):
             own = [key for key, value in vars(code).items() if getattr(value, "__module__", "") == spec.name]
-            raise OffloadError(f"Name what makes the model, as {path}:CALLABLE. {attribute!r} is not one of: {', '.join(own)}.")
+            raise OffloadError(
+                f"Name what makes the model, as {path}:CALLABLE. {attribute!r} is not one of: {', '.join(own)}."
+            )
         maker = getattr(code, attribute)
         made = maker if isinstance(maker, nn.Module) else _seeded(maker)
     except OffloadError:
@@ -85,7 +89,9 @@ def _from_pt2(path: Path, examples: list[np.ndarray] | None) -> Model:
     weights.check_finite(module)
 
     def import_graph() -> Any:
-        return torch_import.import_program(torch_import.export(module, examples) if program.range_constraints else program)
+        return torch_import.import_program(
+            torch_import.export(module, examples) if program.range_constraints else program
+        )
 
     return Model(path.stem, examples, lambda *x: torch_import.run_module(module, *x), import_graph)
 
@@ -114,7 +120,9 @@ def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, ne
         except Exception as error:
             problem = f"The pretrained weights of {name} could not be downloaded ({first_line(error)[:120]})."
             if need_real_weights:
-                raise OffloadError(f"{problem} Pass --weights FILE, or --weights random to build for timing only.") from error
+                raise OffloadError(
+                    f"{problem} Pass --weights FILE, or --weights random to build for timing only."
+                ) from error
             source, warnings = RANDOM, [f"{problem} Going on with seeded stand-ins."]
     module = _seeded(lambda: named.create(False)) if module is None else module
     model = _from_module(name, module, examples or example_inputs([named.shape]), source)
@@ -128,10 +136,14 @@ def _tried(run: Callable[[], Any], examples: list[np.ndarray]) -> Any:
         return run()
     except Exception as error:
         shapes = ", ".join("x".join(map(str, example.shape)) for example in examples)
-        raise OffloadError(f"The model fails on inputs of shape {shapes}: {first_line(error)}. Check --input-shape.") from error
+        raise OffloadError(
+            f"The model fails on inputs of shape {shapes}: {first_line(error)}. Check --input-shape."
+        ) from error
 
 
-def _find(spec: Any, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool, download: bool) -> Model:
+def _find(
+    spec: Any, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool, download: bool
+) -> Model:
     if isinstance(spec, nn.Module):
         if examples is None:
             raise OffloadError("A torch.nn.Module needs example inputs.")
@@ -160,12 +172,18 @@ def _find(spec: Any, examples: list[np.ndarray] | None, source: Weights, need_re
 
 
 def load_model(
-    spec: Any, examples: Sequence[Any] | None = None, source: Weights = None, need_real_weights: bool = False, download: bool = True
+    spec: Any,
+    examples: Sequence[Any] | None = None,
+    source: Weights = None,
+    need_real_weights: bool = False,
+    download: bool = True,
 ) -> Model:
     """`source` is a checkpoint, "random", or None for the model's own weights, which a named model must download."""
     given = examples is not None and (not isinstance(examples, (list, tuple)) or len(examples) > 0)
     model = _find(spec, _as_arrays(examples) if given else None, source, need_real_weights, download)
     outputs = _tried(lambda: model.run(*model.examples), model.examples)
     if any(np.isnan(output).any() for output in outputs):
-        raise OffloadError("The model's output holds NaN for an ordinary input. Check its weights and its example inputs.")
+        raise OffloadError(
+            "The model's output holds NaN for an ordinary input. Check its weights and its example inputs."
+        )
     return model

@@ -20,7 +20,9 @@ from vitis_offload.frontend.relax_reader import read_relax
 
 def _origin(node: Any) -> str:
     """PyTorch's exporters record the module path: in the metadata, or as a name like /layer1/layer1.0/conv1/Conv."""
-    scopes = {prop.key: prop.value for prop in node.metadata_props}.get("pkg.torch.onnx.name_scopes", "").split("'")[1::2]
+    scopes = {prop.key: prop.value for prop in node.metadata_props}.get("pkg.torch.onnx.name_scopes", "").split("'")[
+        1::2
+    ]
     if len(scopes) > 1:
         return scopes[-2]
     parts: list[str] = []
@@ -35,7 +37,9 @@ def _import(proto: Any, names: list[str], examples: list[np.ndarray]) -> Importe
     try:
         module = relax.transform.FoldConstant()(importer.from_onnx(proto.graph, opset))
     except Exception as error:
-        raise OffloadError(f"TVM cannot import this ONNX model ({first_line(error)}). Try the PyTorch model itself.") from error
+        raise OffloadError(
+            f"TVM cannot import this ONNX model ({first_line(error)}). Try the PyTorch model itself."
+        ) from error
     results = [(importer._nodes.get(output), node) for node in proto.graph.node for output in node.output]
     origins = {var.name: _origin(node) for var, node in reversed(results) if isinstance(var, relax.Var)}
     outputs = [output.name for output in proto.graph.output]
@@ -55,10 +59,18 @@ def load_onnx(path: Path, shapes: Sequence[tuple[int, ...]]) -> Model:
     names = [value.name for value in inputs]
     if not shapes:
         if any(not isinstance(size, int) for value in inputs for size in value.shape[1:]):
-            raise OffloadError(f"The inputs of {path} have free sizes, {[v.shape for v in inputs]}. Give --input-shape.")
+            raise OffloadError(
+                f"The inputs of {path} have free sizes, {[v.shape for v in inputs]}. Give --input-shape."
+            )
         shapes = [tuple(size if isinstance(size, int) else 1 for size in value.shape) for value in inputs]
     if len(shapes) != len(inputs):
-        raise OffloadError(f"{path} has {len(inputs)} inputs ({', '.join(names)}), but {len(shapes)} shapes were given.")
+        raise OffloadError(
+            f"{path} has {len(inputs)} inputs ({', '.join(names)}), but {len(shapes)} shapes were given."
+        )
     kinds = {value.name: value.type.tensor_type.elem_type for value in proto.graph.input}
-    examples = [x.astype(onnx.helper.tensor_dtype_to_np_dtype(kinds[name])) for name, x in zip(names, example_inputs(shapes))]
-    return Model(path.stem, examples, lambda *x: session.run(None, dict(zip(names, x))), lambda: _import(proto, names, examples))
+    examples = [
+        x.astype(onnx.helper.tensor_dtype_to_np_dtype(kinds[name])) for name, x in zip(names, example_inputs(shapes))
+    ]
+    return Model(
+        path.stem, examples, lambda *x: session.run(None, dict(zip(names, x))), lambda: _import(proto, names, examples)
+    )

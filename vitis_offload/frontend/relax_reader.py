@@ -69,7 +69,9 @@ def _batch_norm(norm: Node, item: Node) -> Node:
     axis = norm.attrs["axis"] % len(x.shape)
     along = (-1, *(1,) * (len(x.shape) - axis - 1))
     item.op, item.args, item.attrs = "batch_norm", [x], {"axis": axis, "scale": scale, "shift": shift}
-    item.build = lambda x: relax.op.add(relax.op.multiply(x, relax.const(scale.reshape(along))), relax.const(shift.reshape(along)))
+    item.build = lambda x: relax.op.add(
+        relax.op.multiply(x, relax.const(scale.reshape(along))), relax.const(shift.reshape(along))
+    )
     return item
 
 
@@ -156,7 +158,9 @@ class _Reader:
             self.values[var] = self.value(expr)
 
 
-def read_relax(module: tvm.IRModule, origins: Mapping[str, str], coordinates: Mapping[str, resizing.Coordinates]) -> SourceGraph:
+def read_relax(
+    module: tvm.IRModule, origins: Mapping[str, str], coordinates: Mapping[str, resizing.Coordinates]
+) -> SourceGraph:
     """`origins` has the module path of the last variable that each of the model's operators became, by its name."""
     function, reader = module["main"], _Reader(module, coordinates)
     inputs = [reader.values.setdefault(param, reader.typed("input", [], param.ty, "")) for param in function.params]

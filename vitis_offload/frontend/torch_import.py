@@ -36,7 +36,9 @@ def _as_relax(value: Any) -> Any:
 
 
 class _Importer(ExportedProgramImporter):
-    """Whatever does not depend on the inputs is computed by PyTorch itself, which is quick and covers every operator."""
+    """Whatever does not depend on the inputs is computed by PyTorch itself, which is quick and
+    covers every operator.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,7 +88,9 @@ class _Importer(ExportedProgramImporter):
         ramps = torch.stack(torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")).to(dtype)
         resized = node.target(ramps[None], *node.args[1:], **node.kwargs)[0].double().numpy().round(9)
         mode = "align_corners" if method == "linear" and node.args[2] else "half_pixel"
-        expression = relax.op.image.resize2d(self.env[node.args[0]], resized.shape[1:], method=method, coordinate_transformation_mode=mode)
+        expression = relax.op.image.resize2d(
+            self.env[node.args[0]], resized.shape[1:], method=method, coordinate_transformation_mode=mode
+        )
         var = self.block_builder.emit(expression)
         self.coordinates[var.name] = resized[0, :, 0], resized[1, 0]
         return var
@@ -120,7 +124,9 @@ class _Importer(ExportedProgramImporter):
             node = nodes[spec.arg.name]
             if spec.kind == InputKind.USER_INPUT:
                 fake = node.meta["val"]
-                self.env[node] = relax.Var(node.name, relax.TensorType(list(fake.shape), self._convert_data_type(fake.dtype)))
+                self.env[node] = relax.Var(
+                    node.name, relax.TensorType(list(fake.shape), self._convert_data_type(fake.dtype))
+                )
             else:
                 known[node] = state[spec.target]
         builder = self.block_builder = relax.BlockBuilder()
@@ -129,7 +135,11 @@ class _Importer(ExportedProgramImporter):
                 if node.op == "call_function":
                     self._convert(node, known)
             results = zip(program.graph_signature.output_specs, program.graph.output_node().args[0])
-            returned = [node for spec, node in results if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, torch.fx.Node)]
+            returned = [
+                node
+                for spec, node in results
+                if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, torch.fx.Node)
+            ]
             builder.emit_func_output([_as_relax(known[node]) if node in known else self.env[node] for node in returned])
         return builder.get()
 
@@ -144,7 +154,11 @@ def _described(value: Any, path: tuple[str, ...], names: list[str]) -> Any:
         return {"dict": [[str(key), _described(item, (*path, str(key)), names)] for key, item in value.items()]}
     if isinstance(value, (list, tuple)):
         keys = getattr(value, "_fields", range(len(value)))
-        return {"list" if isinstance(value, list) else "tuple": [_described(v, (*path, str(k)), names) for k, v in zip(keys, value)]}
+        return {
+            "list" if isinstance(value, list) else "tuple": [
+                _described(v, (*path, str(k)), names) for k, v in zip(keys, value)
+            ]
+        }
     return None
 
 

@@ -42,10 +42,16 @@ def _read(path: Path) -> Any:
 
 def _tensors(content: Any, path: Path) -> dict[str, Any]:
     while isinstance(content, Mapping):
-        nested = [key for key, value in content.items() if isinstance(value, Mapping) and any(map(torch.is_tensor, value.values()))]
+        nested = [
+            key
+            for key, value in content.items()
+            if isinstance(value, Mapping) and any(map(torch.is_tensor, value.values()))
+        ]
         known = [key for key in _WRAPPER_KEYS if isinstance(content.get(key), Mapping)]
         if not known and len(nested) > 1:
-            raise OffloadError(f"{path} holds several sets of weights ({', '.join(map(str, nested))}). Save the one you mean alone.")
+            raise OffloadError(
+                f"{path} holds several sets of weights ({', '.join(map(str, nested))}). Save the one you mean alone."
+            )
         if not known and not nested:
             return {str(key): value for key, value in content.items() if torch.is_tensor(value)}
         content = content[(known or nested)[0]]
@@ -68,14 +74,20 @@ def load_checkpoint(module: nn.Module, path: str | os.PathLike[str]) -> None:
     state = _without_prefix(_tensors(_read(Path(path)), Path(path)), wanted)
     given = {id(tensor) for key, tensor in wanted.items() if key in state}  # tied weights are saved once
     optional = ("aux", "num_batches_tracked")
-    missing = [key for key, tensor in wanted.items() if id(tensor) not in given and not any(w in key.lower() for w in optional)]
+    missing = [
+        key for key, tensor in wanted.items() if id(tensor) not in given and not any(w in key.lower() for w in optional)
+    ]
     extra = [key for key in state if key not in wanted and not any(word in key.lower() for word in optional)]
     misshapen = [
         f"{key} is {tuple(state[key].shape)} in the file and {tuple(tensor.shape)} in the model"
         for key, tensor in wanted.items()
         if key in state and state[key].shape != tensor.shape
     ]
-    problems = [f"{label}{_some(keys)}" for label, keys in (("", misshapen), ("it lacks ", missing), ("the model lacks ", extra)) if keys]
+    problems = [
+        f"{label}{_some(keys)}"
+        for label, keys in (("", misshapen), ("it lacks ", missing), ("the model lacks ", extra))
+        if keys
+    ]
     if problems:
         raise OffloadError(f"The weights in {path} do not fit the model: {'; '.join(problems)}.")
     module.load_state_dict(state, strict=False)

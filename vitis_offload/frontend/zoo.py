@@ -45,7 +45,9 @@ def _torchvision(name: str) -> Named:
         previous = socket.getdefaulttimeout()
         socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_SECONDS)  # torchvision would wait forever behind a firewall
         try:
-            module = torchvision.models.get_model(name, weights=weights if pretrained else None, progress=False, **options)
+            module = torchvision.models.get_model(
+                name, weights=weights if pretrained else None, progress=False, **options
+            )
         finally:
             socket.setdefaulttimeout(previous)
         if getattr(module, "aux_classifier", None):
@@ -73,7 +75,12 @@ def _timm(name: str) -> Named:
     crop = None if config.crop_mode == "squash" else config.crop_pct
     preprocessing = Preprocessing(tuple(config.mean), tuple(config.std), crop, config.interpolation)
     classes = _torchvision("resnet18").classes if config.num_classes == 1000 else []  # ImageNet's
-    return Named(lambda pretrained: timm.create_model(name, pretrained=pretrained), (1, *config.input_size), preprocessing, classes)
+    return Named(
+        lambda pretrained: timm.create_model(name, pretrained=pretrained),
+        (1, *config.input_size),
+        preprocessing,
+        classes,
+    )
 
 
 def find(name: str) -> Named:
@@ -84,9 +91,14 @@ def find(name: str) -> Named:
     if wanted in names:
         return _torchvision(wanted)
     if wanted in torchvision.models.list_models():
-        raise OffloadError(f"{name} is neither a classifier nor a segmenter. Wrap its network in a function, and build FILE.py:CALLABLE.")
+        raise OffloadError(
+            f"{name} is neither a classifier nor a segmenter. Wrap its network in a function, "
+            "and build FILE.py:CALLABLE."
+        )
     close = difflib.get_close_matches(wanted, [*ALIASES, *names], 1)
     raise OffloadError(
-        f"Unknown model {name!r}." + (f" Did you mean {close[0]}?" if close else "") + " `offload models` lists the names; "
+        f"Unknown model {name!r}."
+        + (f" Did you mean {close[0]}?" if close else "")
+        + " `offload models` lists the names; "
         "a model can also be timm:NAME, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx."
     )

@@ -36,7 +36,9 @@ class Filters:
 
     def part(self, filters: range | None = None, rows: range | None = None, columns: range | None = None) -> Filters:
         """Some filters, or some taps. Equal requests share one object, which is how loaded weights are recognised."""
-        picks = tuple(range(n) if pick is None else pick for pick, n in zip((filters, rows, columns), self.weights.shape))
+        picks = tuple(
+            range(n) if pick is None else pick for pick, n in zip((filters, rows, columns), self.weights.shape)
+        )
         if tuple(map(len, picks)) == self.weights.shape[:3]:
             return self
         if picks not in self._parts:

@@ -18,6 +18,11 @@ def source_positions(size: int, count: int, method: str, mode: str, rounding: st
         at = (outputs + 0.5) * size / count - 0.5
     at = np.round(at, 9)
     if method == "nearest_neighbor":
-        rounders = {"floor": np.floor(at), "ceil": np.ceil(at), "round": np.round(at), "round_prefer_floor": np.ceil(at - 0.5)}
+        rounders = {
+            "floor": np.floor(at),
+            "ceil": np.ceil(at),
+            "round": np.round(at),
+            "round_prefer_floor": np.ceil(at - 0.5),
+        }
         at = rounders.get(rounding, np.floor(at + 0.5))
     return np.clip(at, 0, size - 1)

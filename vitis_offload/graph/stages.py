@@ -30,7 +30,9 @@ def components(labels: Mapping[Item, object], neighbours: Callable[[Item], Itera
     return list(parts.values())
 
 
-def stages(outputs: Sequence[Item], sources: Callable[[Item], Sequence[Item]], on_dpu: Callable[[Item], bool]) -> dict[Item, int]:
+def stages(
+    outputs: Sequence[Item], sources: Callable[[Item], Sequence[Item]], on_dpu: Callable[[Item], bool]
+) -> dict[Item, int]:
     """Even stages are the CPU's and odd ones the DPU's. As-soon-as-possible numbering gives the fewest there can be."""
     stage: dict[Item, int] = {}
     users: dict[Item, list[Item]] = {}

@@ -23,7 +23,9 @@ class Storage:
 
 @dataclass(frozen=True)
 class View:
-    """Pixel (y, x) starts at byte (rows[y] + x * step) * pitch of the storage, and `channels` are offsets from there."""
+    """Pixel (y, x) starts at byte (rows[y] + x * step) * pitch of the storage, and `channels` are
+    offsets from there.
+    """
 
     storage: Storage
     rows: Sequence[int]
@@ -68,7 +70,9 @@ class View:
     def is_dense(self) -> bool:
         return self.in_raster_order and len(self.channels) == self.pitch
 
-    def pick(self, rows: Sequence[int] | None = None, columns: range | None = None, channels: range | None = None) -> View:
+    def pick(
+        self, rows: Sequence[int] | None = None, columns: range | None = None, channels: range | None = None
+    ) -> View:
         rows = range(self.height) if rows is None else rows
         columns = range(self.width) if columns is None else columns
         shift = columns.start * self.step

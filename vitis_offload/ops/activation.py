@@ -53,7 +53,9 @@ class HardSigmoid(Layer):
             builder.copy(source, rescaled, fix)
             source, fix = rescaled, 0
         shift = 14 + fix - self.fix
-        builder.emit(Window(inputs=[source], output=builder.home(self), mode=AluMode.HARD_SIGMOID, operand=fix, shift=shift))
+        builder.emit(
+            Window(inputs=[source], output=builder.home(self), mode=AluMode.HARD_SIGMOID, operand=fix, shift=shift)
+        )
 
     def channel_links(self) -> None:
         return None

@@ -56,7 +56,9 @@ class Conv(Sliding):
         channels = source.shape[2]
         scales, shifts = (np.broadcast_to(np.ravel(value), channels).astype(np.float32) for value in (scale, shift))
         weights = scales.reshape(-1, 1, 1, 1)
-        return Conv(inputs=[source], shape=source.shape, weights=weights, bias=shifts, groups=channels, activation=activation)
+        return Conv(
+            inputs=[source], shape=source.shape, weights=weights, bias=shifts, groups=channels, activation=activation
+        )
 
     @property
     def size(self) -> Pair:
@@ -85,7 +87,11 @@ class Conv(Sliding):
 
     @property
     def kind(self) -> str:
-        return "scale" if self.is_affine else "transposed " * self.is_transposed + "depthwise " * self.is_depthwise + "conv"
+        return (
+            "scale"
+            if self.is_affine
+            else "transposed " * self.is_transposed + "depthwise " * self.is_depthwise + "conv"
+        )
 
     @property
     def multiplications(self) -> int:
@@ -120,7 +126,9 @@ class Conv(Sliding):
         """The float function before its activation."""
         weights, bias = (torch.from_numpy(np.require(value, requirements="CW")) for value in self.real_parameters())
         x, padding = self.spread(x), self.pad
-        if any(far not in range(near - step + 1, near + 1) for far, near, step in zip(self.overhang, self.pad, self.stride)):
+        if any(
+            far not in range(near - step + 1, near + 1) for far, near, step in zip(self.overhang, self.pad, self.stride)
+        ):
             x, padding = self.padded(x), (0, 0)
         y = functional.conv2d(x, weights.permute(0, 3, 1, 2), bias, self.stride, padding, self.dilation, self.groups)
         return y[:, :, : self.shape[0], : self.shape[1]]
@@ -148,7 +156,9 @@ class Conv(Sliding):
         bias = self.bias.astype(np.int64)
         bias = bias >> min(-shift, 8) if shift < 0 else bias << min(shift - legal, 8)
         if bias.min() < -128 or bias.max() > 127:
-            raise OffloadError(f"{self.name}: shift_bias {shift - 1} is over {_MAX_SHIFT_BIAS_FIELD - 1}. Quantize it again.")
+            raise OffloadError(
+                f"{self.name}: shift_bias {shift - 1} is over {_MAX_SHIFT_BIAS_FIELD - 1}. Quantize it again."
+            )
         return bias.astype(np.int8), legal
 
     @cached_property
@@ -245,13 +255,22 @@ class Conv(Sliding):
             offset = first - self.pad[axis]
             tap = next((t for t in range(self.size[axis]) if (offset + t * dilation) % spread == 0), self.size[axis])
             taps = range(tap, self.size[axis], spread // common)
-            phases.append((range(first, self.shape[axis], spread), taps, -((offset + tap * dilation) // spread), dilation // common))
+            phases.append(
+                (
+                    range(first, self.shape[axis], spread),
+                    taps,
+                    -((offset + tap * dilation) // spread),
+                    dilation // common,
+                )
+            )
         return phases
 
     def lower(self, builder: Builder) -> None:
         cut = self.shifts[0]
         if cut < 0:
-            raise OffloadError(f"{self.name}: shift_cut {cut} is below 0, which no instruction can hold. Quantize it again.")
+            raise OffloadError(
+                f"{self.name}: shift_cut {cut} is below 0, which no instruction can hold. Quantize it again."
+            )
         bias, bias_shift = self._bias_field()
         filters = Filters(self.weights, bias, self.starts, cut, bias_shift, self._hardware_activation)
         for rows, columns in itertools.product(self._phases(0), self._phases(1)):
@@ -261,7 +280,17 @@ class Conv(Sliding):
                 source, taps, pad = View.zeros((*output.shape[:2], source.shape[2])), (range(1), range(1)), (0, 0)
             part = filters.part(None, *taps)
             size = part.weights.shape[1:3]
-            builder.emit(Window(inputs=[source], output=output, filters=part, size=size, stride=self.stride, pad=pad, dilation=dilation))
+            builder.emit(
+                Window(
+                    inputs=[source],
+                    output=output,
+                    filters=part,
+                    size=size,
+                    stride=self.stride,
+                    pad=pad,
+                    dilation=dilation,
+                )
+            )
 
     def check_limits(self, target: Target) -> None:
         taps = [-(-size * math.gcd(u, d) // u) for size, u, d in zip(self.size, self.upsample, self.dilation)]
@@ -277,7 +306,9 @@ class Conv(Sliding):
 
     def can_fuse(self, activation: Activation, target: Target) -> bool:
         """Whether an engine that can run this convolution has the activation."""
-        on_conv = target.conv_leaky and max(self.size) <= KERNEL.bound(target) and max(self.stride) <= STRIDE.bound(target)
+        on_conv = (
+            target.conv_leaky and max(self.size) <= KERNEL.bound(target) and max(self.stride) <= STRIDE.bound(target)
+        )
         return activation != Activation.LEAKY or on_conv or (self.is_depthwise and target.alu_leaky)
 
     def dense_weights(self) -> np.ndarray:

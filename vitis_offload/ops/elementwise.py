@@ -41,7 +41,11 @@ class Binary(Layer):
         read_shifts = tuple(min(read, _MAX_SHIFT) for read in read_shifts)
         shift = max(-_MAX_SHIFT, min(_MAX_SHIFT, self.shift))
         output = builder.home(self)
-        builder.emit(Elementwise(inputs=views, output=output, read_shifts=read_shifts, shift=shift, multiply=multiply, relu=self.relu))
+        builder.emit(
+            Elementwise(
+                inputs=views, output=output, read_shifts=read_shifts, shift=shift, multiply=multiply, relu=self.relu
+            )
+        )
 
     def _rounded(self, total: np.ndarray, shift: int) -> np.ndarray:
         # These totals have 15 bits at most, so float32 is exact, and quicker than 64-bit integers.
@@ -132,18 +136,26 @@ def _with_constant(node: Node, x: Node, value: np.ndarray, context: Context) -> 
     source, sign = context.take(x, layout), -1.0 if node.op == "subtract" and x is node.args[1] else 1.0
     shape = layout.broadcast(node.shape, value.shape) or layout.shape
     value = value.reshape((1,) * (len(node.shape) - value.ndim) + value.shape)
-    value = (np.broadcast_to(value, node.shape) if shape == layout.shape else value).transpose(layout.order).reshape(shape)
+    value = (
+        (np.broadcast_to(value, node.shape) if shape == layout.shape else value).transpose(layout.order).reshape(shape)
+    )
     scales = node.op in ("multiply", "divide")
     if shape[:2] == (1, 1):
         return Placed(Conv.affine(source, value) if scales else Conv.affine(source, sign, value), layout.order)
     data = np.broadcast_to(value, (*shape[:2], layout.shape[2])).astype(np.float32)
-    inputs = [source if sign > 0 else Conv.affine(source, sign), Constant(shape=(*shape[:2], layout.shape[2]), data=data)]
+    inputs = [
+        source if sign > 0 else Conv.affine(source, sign),
+        Constant(shape=(*shape[:2], layout.shape[2]), data=data),
+    ]
     return Placed((Mul if scales else Add)(inputs=inputs, shape=layout.shape), layout.order)
 
 
 @lowers("add", "subtract", "multiply", "divide")
 def arithmetic(node: Node, context: Context) -> Placed:
-    """With broadcasting, as in squeeze-excite. Per-channel constants fold into a convolution. Division needs a constant."""
+    """With broadcasting, as in squeeze-excite.
+
+    Per-channel constants fold into a convolution. Division needs a constant.
+    """
     left, right = node.args
     if right.value is not None:
         return _with_constant(node, left, right.value, context)

@@ -157,13 +157,21 @@ class Select(Movement):
             rescaled = fresh(source.shape)
             builder.copy(source, rescaled, self._shift)
             source = rescaled
-        if np.ptp(self.channels) >= builder.target.max_channels or source.shape[2] > BANK_DEPTH * builder.target.channels // 4:
+        if (
+            np.ptp(self.channels) >= builder.target.max_channels
+            or source.shape[2] > BANK_DEPTH * builder.target.channels // 4
+        ):
             for index, channel in enumerate(self.channels.tolist()):  # too far apart for one filter to reach
-                builder.copy(source.pick(channels=range(channel, channel + 1)), builder.home(self).pick(channels=range(index, index + 1)))
+                builder.copy(
+                    source.pick(channels=range(channel, channel + 1)),
+                    builder.home(self).pick(channels=range(index, index + 1)),
+                )
             return
         # A convolution whose filters are each a single 1. Its shift stays in the range that AMD's programs use.
         weights, bias = np.full((self.shape[2], 1, 1, 1), 64, np.int8), np.zeros(self.shape[2], np.int8)
-        builder.emit(Window(inputs=[source], output=builder.home(self), filters=Filters(weights, bias, self.channels, 6, 0)))
+        builder.emit(
+            Window(inputs=[source], output=builder.home(self), filters=Filters(weights, bias, self.channels, 6, 0))
+        )
 
     def channel_links(self) -> list[ChannelLink]:
         return [(self.inputs[0], self.channels, np.arange(self.shape[2]))]
@@ -225,7 +233,11 @@ class Remap(Movement):
                 return None
             amounts.append((starts[0], len(table) - size - starts[0]))
         plain = Remap.padding(self.inputs[0], amounts[0], amounts[1], mode)
-        same = isinstance(plain, Remap) and np.array_equal(plain.rows, self.rows) and np.array_equal(plain.columns, self.columns)
+        same = (
+            isinstance(plain, Remap)
+            and np.array_equal(plain.rows, self.rows)
+            and np.array_equal(plain.columns, self.columns)
+        )
         return (amounts[0], amounts[1]) if same else None
 
     @property

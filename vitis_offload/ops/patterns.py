@@ -41,7 +41,9 @@ class Limit:
 
 
 LIMITS: list[Limit] = []
-BATCH = Limit("any image operator", "batch size", lambda _: 1, "Build with a batch of 1, and use threads for throughput.")
+BATCH = Limit(
+    "any image operator", "batch size", lambda _: 1, "Build with a batch of 1, and use threads for throughput."
+)
 
 
 def require(condition: object, reason: str, way_out: str) -> None:
@@ -94,7 +96,9 @@ class Context(Protocol):
         """How the DPU already holds a value, if it does."""
 
     def layout(self, *nodes: Node) -> Layout:
-        """A layout for an elementwise operator on values of one shape: theirs if they have one, to avoid moving them."""
+        """A layout for an elementwise operator on values of one shape: theirs if they have one, to
+        avoid moving them.
+        """
 
     def take(self, node: Node, layout: Layout) -> Layer:
         """A layer that holds the value in this layout."""

@@ -108,7 +108,9 @@ class Pool(Sliding):
         self.cap_fix(self.inputs[0].fix + self.factor[1])
 
 
-def _along(layer: Pool, source: Layer, axis: int, size: int, window: int, stride: int, pad: int, divisor: float) -> Pool:
+def _along(
+    layer: Pool, source: Layer, axis: int, size: int, window: int, stride: int, pad: int, divisor: float
+) -> Pool:
     """A pool along one axis."""
 
     def on_axis(value: int, neutral: int) -> Pair:
@@ -116,7 +118,9 @@ def _along(layer: Pool, source: Layer, axis: int, size: int, window: int, stride
 
     shape = (source.shape[0], size, source.shape[2]) if axis else (size, *source.shape[1:])
     geometry: dict[str, Any] = {"window": on_axis(window, 1), "stride": on_axis(stride, 1), "pad": on_axis(pad, 0)}
-    return replace(layer, inputs=[source], shape=shape, divisor=divisor, dilation=on_axis(layer.dilation[axis], 1), **geometry)
+    return replace(
+        layer, inputs=[source], shape=shape, divisor=divisor, dilation=on_axis(layer.dilation[axis], 1), **geometry
+    )
 
 
 def _fitted(layer: Pool, context: Context) -> Pool:
@@ -128,19 +132,28 @@ def _fitted(layer: Pool, context: Context) -> Pool:
             for axis in (1, 0):
                 window = layer.window[axis]
                 divisor = layer.divisor and (window if axis else layer.divisor / layer.window[1])
-                step = _along(layer, source, axis, layer.shape[axis], window, layer.stride[axis], layer.pad[axis], divisor)
+                step = _along(
+                    layer, source, axis, layer.shape[axis], window, layer.stride[axis], layer.pad[axis], divisor
+                )
                 source = step = _fitted(step, context)
             return step
         axis = int(layer.window[1] > 1)
         window, count = layer.window[axis], layer.shape[axis]
         pieces = [n for n in range(_MAX_SIDE, 1, -1) if window % n == 0 and (count == 1 or layer.stride[axis] % n == 0)]
         whole_axis = count == 1 and window == source.shape[axis]
-        if layer.pad[axis] or layer.dilation[axis] > 1 or not (pieces or whole_axis) or layer.stride[1 - axis] > 1 < layer.shape[1 - axis]:
+        if (
+            layer.pad[axis]
+            or layer.dilation[axis] > 1
+            or not (pieces or whole_axis)
+            or layer.stride[1 - axis] > 1 < layer.shape[1 - axis]
+        ):
             OVERLAPPING_KERNEL.check(window, context.target)
         piece = pieces[0] if pieces else _MAX_SIDE
         first = _along(layer, source, axis, -(-source.shape[axis] // piece), piece, piece, 0, layer.divisor and piece)
         stride = max(1, layer.stride[axis] // piece)
-        second = _along(layer, _fitted(first, context), axis, count, -(-window // piece), stride, 0, layer.divisor / piece)
+        second = _along(
+            layer, _fitted(first, context), axis, count, -(-window // piece), stride, 0, layer.divisor / piece
+        )
         return _fitted(second, context)
     stride = tuple(step if size > 1 else min(step, _MAX_SIDE) for step, size in zip(layer.stride, layer.shape))
     STRIDE.check(max(stride), context.target)
@@ -178,7 +191,9 @@ def pool(node: Node, context: Context) -> Placed:
     counts = []
     for axis in range(2):
         starts = np.arange(layer.shape[axis]) * stride[axis] - near[axis]
-        low, high = (-near[axis], source.shape[axis] + far[axis]) if attrs["count_include_pad"] else (0, source.shape[axis])
+        low, high = (
+            (-near[axis], source.shape[axis] + far[axis]) if attrs["count_include_pad"] else (0, source.shape[axis])
+        )
         counts.append(np.maximum(1, np.minimum(starts + window[axis], high) - np.maximum(starts, low)))
     layer.divisor = math.prod(window)
     return Placed(_corrected(layer, (counts[0], counts[1]), context), order)
@@ -204,11 +219,18 @@ def adaptive_pool(node: Node, context: Context) -> Placed:
         window, steps = int(lengths.max()), set(np.diff(starts).tolist()) or {size}
         even = (lengths == window).all() and len(steps) == 1 and 0 not in steps
         taps = np.arange(window)
-        tables.append(np.arange(size) if even else np.where(taps < lengths[:, None], starts[:, None] + taps, ZERO).ravel())
+        tables.append(
+            np.arange(size) if even else np.where(taps < lengths[:, None], starts[:, None] + taps, ZERO).ravel()
+        )
         windows.append(window)
         strides.append(steps.pop() if even else window)
         counts.append(lengths)
-    layer = Pool(inputs=[Remap.of(source, *tables)], shape=shape, window=(windows[0], windows[1]), stride=(strides[0], strides[1]))
+    layer = Pool(
+        inputs=[Remap.of(source, *tables)],
+        shape=shape,
+        window=(windows[0], windows[1]),
+        stride=(strides[0], strides[1]),
+    )
     layer.divisor = math.prod(windows)
     return Placed(_corrected(layer, (counts[0], counts[1]), context), order)
 
@@ -226,7 +248,11 @@ def reduction(node: Node, context: Context) -> Placed:
         require(not context.placed(x) and len(axes) < rank, "it reduces over channels", "Use a 1x1 convolution.")
         layout = Layout.channels_at(max(set(range(rank)) - axes, key=lambda axis: (x.shape[axis] > 1, axis)), x.shape)
     shape = layout.broadcast(x.shape, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
-    require(shape and shape[2] == layout.shape[2], f"axes {sorted(axes)} are not the rows or columns of a map", "Pool in NCHW.")
+    require(
+        shape and shape[2] == layout.shape[2],
+        f"axes {sorted(axes)} are not the rows or columns of a map",
+        "Pool in NCHW.",
+    )
     assert shape is not None
     window = (layout.shape[0] // shape[0], layout.shape[1] // shape[1])
     layer = context.take(x, layout)

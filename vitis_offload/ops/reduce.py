@@ -43,7 +43,9 @@ class ChannelMax(Layer):
     def lower(self, builder: Builder) -> None:
         shift = 0 if self.index else self.inputs[0].fix - self.fix
         output = fresh(self.shape) if shift else builder.home(self)
-        builder.emit(Copy(inputs=[builder.home(self.inputs[0])], output=output, reduce=SAVE_ARGMAX if self.index else SAVE_MAX))
+        builder.emit(
+            Copy(inputs=[builder.home(self.inputs[0])], output=output, reduce=SAVE_ARGMAX if self.index else SAVE_MAX)
+        )
         builder.copy(output, builder.home(self), shift)
 
     def channel_links(self) -> None:

@@ -39,7 +39,9 @@ def resize(node: Node, context: Context) -> Placed:
             context.note("resize from 1x1 made a broadcast")
         return Placed(Remap.of(source, rows, columns), order)
     before, after = source.shape[:2], node.shape[2:]
-    way_out = "Use nearest, or bilinear x2 or x4 with align_corners=False. At the end of a model it is cheap on the CPU."
+    way_out = (
+        "Use nearest, or bilinear x2 or x4 with align_corners=False. At the end of a model it is cheap on the CPU."
+    )
     change = f"{before[0]}x{before[1]} to {after[0]}x{after[1]}"
     factor = after[0] // before[0]
     whole = factor in BILINEAR_FACTORS and after == (before[0] * factor, before[1] * factor)

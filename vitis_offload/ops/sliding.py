@@ -32,7 +32,11 @@ class Sliding(Layer):
     def overhang(self) -> Pair:
         """How far the last window passes the input's bottom and right; negative if it stops short."""
         bottom, right = (
-            (self.shape[a] - 1) * self.stride[a] + (self.size[a] - 1) * self.dilation[a] + 1 - self.pad[a] - self.input_size[a]
+            (self.shape[a] - 1) * self.stride[a]
+            + (self.size[a] - 1) * self.dilation[a]
+            + 1
+            - self.pad[a]
+            - self.input_size[a]
             for a in range(2)
         )
         return bottom, right

@@ -34,10 +34,14 @@ def random_conv(
     """`pads` is the padding at the near and the far ends; by default it keeps the size."""
     reach = [(k - 1) * d for k, d in zip(size, dilation)]
     near, far = pads or ((reach[0] // 2, reach[1] // 2), (reach[0] - reach[0] // 2, reach[1] - reach[1] // 2))
-    height, width = (((n - 1) * u + a + b - r) // s + 1 for n, u, a, b, r, s in zip(x.shape, upsample, near, far, reach, stride))
+    height, width = (
+        ((n - 1) * u + a + b - r) // s + 1 for n, u, a, b, r, s in zip(x.shape, upsample, near, far, reach, stride)
+    )
     weights = noise(generator, (filters, *size, x.shape[2] // groups))
     cut = round(6 + math.log2(weights[0].size) / 2)
-    conv = Conv(inputs=[x], shape=(height, width, filters), weights=weights, bias=noise(generator, filters), groups=groups)
+    conv = Conv(
+        inputs=[x], shape=(height, width, filters), weights=weights, bias=noise(generator, filters), groups=groups
+    )
     conv.stride, conv.dilation, conv.pad, conv.upsample, conv.activation = stride, dilation, near, upsample, activation
     conv.fix, conv.weight_fix, conv.bias_fix = FIX, cut + FIX - x.fix, FIX + 2
     return conv

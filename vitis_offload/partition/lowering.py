@@ -9,7 +9,7 @@ from collections.abc import Callable
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node
-from vitis_offload.ops import Constant, Input
+from vitis_offload.ops import Constant, Input, Reshape
 from vitis_offload.ops.patterns import PATTERNS, Layout, Placed, Unsupported
 from vitis_offload.partition import rearrange, reasons
 
@@ -20,7 +20,14 @@ LayerCheck = Callable[[Layer, Target], None]
 class Lowering:
     """The `Context` that patterns see. `barred` are the nodes that must stay on the CPU, with the reasons."""
 
-    def __init__(self, nodes: list[Node], outputs: list[Node], target: Target, barred: dict[Node, Unsupported], check: LayerCheck | None) -> None:
+    def __init__(
+        self,
+        nodes: list[Node],
+        outputs: list[Node],
+        target: Target,
+        barred: dict[Node, Unsupported],
+        check: LayerCheck | None,
+    ) -> None:
         self.target, self._check = target, check
         self.for_amd_compiler = check is not None
         self.held: dict[Node, Placed] = {}
@@ -37,7 +44,12 @@ class Lowering:
                     self.reasons[node] = refusal
         for node in outputs:  # a pixel shuffle or a slice at the very end
             layout = Layout.channels_at(1, node.shape) if len(node.shape) == 4 and node.shape[0] == 1 else None
-            if layout and node in self.held and self.held[node].order is None and (layer := self._realize(node, layout)):
+            if (
+                layout
+                and node in self.held
+                and self.held[node].order is None
+                and (layer := self._realize(node, layout))
+            ):
                 self.held[node] = Placed(layer, layout.order)
 
     def _lower(self, node: Node) -> Placed:
@@ -50,6 +62,10 @@ class Lowering:
         if refusal := reasons.wrong_type(node):
             raise refusal
         held = PATTERNS[node.op](node, self)
+        if isinstance(
+            held.layer, (Input, Constant)
+        ):  # it turned out to do nothing, but the DPU must have something to return
+            held = held._replace(layer=Reshape(inputs=[held.layer], shape=held.layer.shape))
         self._adopt(held.layer, node)
         return held
 
@@ -70,7 +86,9 @@ class Lowering:
         except Unsupported:
             return None
         if layer and node.move:
-            self.note("permutes and reshapes cancelled" if layer is held.layer else "rearrangement turned into DPU addressing")
+            self.note(
+                "permutes and reshapes cancelled" if layer is held.layer else "rearrangement turned into DPU addressing"
+            )
         return layer
 
     def placed(self, node: Node) -> Placed | None:
@@ -96,7 +114,9 @@ class Lowering:
             assert math.prod(node.shape) == math.prod(layout.shape)
             layer = self._realize(node, layout) if node in self.held else None
             if node.value is not None:
-                layer = Constant(shape=layout.shape, data=node.value.transpose(layout.order).reshape(layout.shape).copy())
+                layer = Constant(
+                    shape=layout.shape, data=node.value.transpose(layout.order).reshape(layout.shape).copy()
+                )
             elif layer is None:
                 layer = Input(shape=layout.shape, origin=node.origin)
                 self.imports[layer] = (node, layout)

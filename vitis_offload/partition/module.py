@@ -43,7 +43,9 @@ def _items(builder: Any, call: Any, count: int) -> list[Any]:
 
 def _emit_main(builder: Any, partition: Partition, names: Sequence[str], call: CallSubgraph) -> None:
     source = partition.source
-    params = [relax.Var(re.sub(r"\W", "_", name), relax.TensorType(x.shape, x.dtype)) for name, x in zip(names, source.inputs)]
+    params = [
+        relax.Var(re.sub(r"\W", "_", name), relax.TensorType(x.shape, x.dtype)) for name, x in zip(names, source.inputs)
+    ]
     values: dict[Node | Layer, Any] = dict(zip(source.inputs, params))
 
     def upload(key: Any) -> Any:
@@ -59,7 +61,9 @@ def _emit_main(builder: Any, partition: Partition, names: Sequence[str], call: C
             assert node.build is not None
             return builder.emit(node.build(*(values[arg] for arg in node.args)))
         layer, order = partition.downloads[node]
-        x = _permuted(builder, _reshaped(builder, values[layer], [node.shape[axis] for axis in order]), np.argsort(order).tolist())
+        x = _permuted(
+            builder, _reshaped(builder, values[layer], [node.shape[axis] for axis in order]), np.argsort(order).tolist()
+        )
         return builder.emit(relax.op.astype(x, node.dtype)) if isinstance(layer, ChannelMax) and layer.index else x
 
     with builder.function("main", params):
@@ -103,7 +107,9 @@ def _dequantize(x: Any, fix: int) -> Any:
     return te.compute(x.shape, lambda *at: x[at].astype("float32") * math.ldexp(1, -fix), name="dequantize")
 
 
-def cpu_module(partition: Partition, names: Sequence[str], quantized: Mapping[str, LayerGraph] | None = None) -> tvm.IRModule:
+def cpu_module(
+    partition: Partition, names: Sequence[str], quantized: Mapping[str, LayerGraph] | None = None
+) -> tvm.IRModule:
     """`main` alone. It calls each subgraph by name, and what answers is bound when the VM is made.
 
     With `quantized`, int8 crosses that seam; without, float does.
@@ -111,13 +117,21 @@ def cpu_module(partition: Partition, names: Sequence[str], quantized: Mapping[st
 
     def call(builder: Any, subgraph: Subgraph, inputs: list[Any]) -> list[Any]:
         graph = subgraph.graph if quantized is None else quantized[subgraph.name]
-        types = [relax.TensorType((1, *layer.shape), "float32" if quantized is None else "int8") for layer in graph.outputs]
+        types = [
+            relax.TensorType((1, *layer.shape), "float32" if quantized is None else "int8") for layer in graph.outputs
+        ]
         if quantized is not None:
-            inputs = [builder.emit_te(_quantize, x, layer.fix, primfunc_name_hint="quantize") for x, layer in zip(inputs, graph.inputs)]
+            inputs = [
+                builder.emit_te(_quantize, x, layer.fix, primfunc_name_hint="quantize")
+                for x, layer in zip(inputs, graph.inputs)
+            ]
         outputs = _items(builder, relax.call_dps_packed(subgraph.name, inputs, types), len(types))
         if quantized is None:
             return outputs
-        return [builder.emit_te(_dequantize, x, layer.fix, primfunc_name_hint="dequantize") for x, layer in zip(outputs, graph.outputs)]
+        return [
+            builder.emit_te(_dequantize, x, layer.fix, primfunc_name_hint="dequantize")
+            for x, layer in zip(outputs, graph.outputs)
+        ]
 
     builder = relax.BlockBuilder()
     _emit_main(builder, partition, names, call)

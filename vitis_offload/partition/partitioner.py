@@ -42,7 +42,9 @@ class Subgraph:
 class Partition:
     source: SourceGraph
     steps: list[Node | Subgraph]  # what `main` does, in order
-    downloads: dict[Node, tuple[Layer, tuple[int, ...]]]  # steps that only read a DPU output, whose axes are in that order
+    downloads: dict[
+        Node, tuple[Layer, tuple[int, ...]]
+    ]  # steps that only read a DPU output, whose axes are in that order
     cpu_ops: dict[Node, Unsupported]
     rewrites: Counter[str]
 
@@ -70,7 +72,11 @@ def _decoding(nodes: list[Node]) -> list[Node]:
             continue
         (value,), sizes = constants, np.abs(constants[0])
         per_channel = sum(size > 1 for size in value.shape) <= 1
-        if node.op == "add" and per_channel and any(is_heavy(arg) or (arg.move and is_heavy(arg.args[0])) for arg in node.args):
+        if (
+            node.op == "add"
+            and per_channel
+            and any(is_heavy(arg) or (arg.move and is_heavy(arg.args[0])) for arg in node.args)
+        ):
             continue  # a bias
         uneven = node.op in ("multiply", "divide") and sizes.max() > _WIDEST_SPREAD * sizes.min()
         if node in before_concat or uneven or not per_channel:
@@ -103,7 +109,9 @@ class _Attempt:
         layers = {item: stage for item, stage in self.stage.items() if isinstance(item, Layer) and stage % 2}
         found = {}
         for part in components(layers, lambda layer: layer.inputs):
-            feeds_on_input = all(self.stage.get(source, 0) in (0, layers[part[0]]) for layer in part for source in layer.inputs)
+            feeds_on_input = all(
+                self.stage.get(source, 0) in (0, layers[part[0]]) for layer in part for source in layer.inputs
+            )
             if not any(isinstance(layer, Conv) and is_heavy(owners[layer]) for layer in part):
                 found |= {owners[layer]: reasons.NO_CONVOLUTION for layer in part}
             elif not feeds_on_input:
@@ -130,12 +138,23 @@ class _Attempt:
         return Subgraph(name, graph, [self.lowering.imports.get(layer, layer) for layer in inputs], outputs)
 
     def cpu_ops(self) -> dict[Node, Unsupported]:
-        nodes = [item for item in self.stage if isinstance(item, Node) and item.args and item.op != "item" and not self.download(item)]
-        in_silu = {arg for node in nodes if is_silu(node) for arg in (node, *node.args) if arg is node or arg.op == "sigmoid"}
+        nodes = [
+            item
+            for item in self.stage
+            if isinstance(item, Node) and item.args and item.op != "item" and not self.download(item)
+        ]
+        in_silu = {
+            arg for node in nodes if is_silu(node) for arg in (node, *node.args) if arg is node or arg.op == "sigmoid"
+        }
         imported = {node for layer, (node, _) in self.lowering.imports.items() if layer in self.stage}
-        unrealized = set(ancestors(imported, lambda node: node.args[:1] if node.move and node in self.lowering.held else []))
+        unrealized = set(
+            ancestors(imported, lambda node: node.args[:1] if node.move and node in self.lowering.held else [])
+        )
         default = {node: reasons.CANNOT_MOVE if node in unrealized else reasons.ONLY_MOVES for node in nodes}
-        return {node: reasons.no_engine("silu") if node in in_silu else self.lowering.reasons.get(node, default[node]) for node in nodes}
+        return {
+            node: reasons.no_engine("silu") if node in in_silu else self.lowering.reasons.get(node, default[node])
+            for node in nodes
+        }
 
 
 def _barred(nodes: list[Node], keep_on_cpu: Sequence[str]) -> dict[Node, Unsupported]:
@@ -173,7 +192,9 @@ def partition_graph(
             steps += [item for item, at in stage.items() if at == number and isinstance(item, Node)]
             continue
         subgraph = attempt.subgraph(f"vitis_ai_{sum(isinstance(step, Subgraph) for step in steps)}", number, exported)
-        subgraph.graph = fit_to_banks(narrow(fuse(subgraph.graph, target, rewrites)), target, rewrites, check is not None)
+        subgraph.graph = fit_to_banks(
+            narrow(fuse(subgraph.graph, target, rewrites)), target, rewrites, check is not None
+        )
         name_layers(subgraph.graph, subgraph.name)
         steps.append(subgraph)
     downloads = {step: found for step in steps if isinstance(step, Node) and (found := attempt.download(step))}

@@ -23,7 +23,11 @@ def indices(held: Placed, dims: tuple[int, ...]) -> np.ndarray:
     if held.order is None:
         assert held.index is not None
         return held.index
-    return np.arange(math.prod(dims), dtype=np.int32).reshape([dims[axis] for axis in held.order]).transpose(np.argsort(held.order))
+    return (
+        np.arange(math.prod(dims), dtype=np.int32)
+        .reshape([dims[axis] for axis in held.order])
+        .transpose(np.argsort(held.order))
+    )
 
 
 def _in_order(index: np.ndarray, layer: Layer) -> bool:
@@ -35,7 +39,10 @@ def moved(held: Placed, node: Node) -> Placed:
     assert node.move is not None
     index = np.asarray(node.move(indices(held, node.args[0].shape)))
     if index.size:
-        steps = [int(index[(0,) * axis + (1,) + (0,) * (index.ndim - axis - 1)]) if size > 1 else math.inf for axis, size in enumerate(index.shape)]
+        steps = [
+            int(index[(0,) * axis + (1,) + (0,) * (index.ndim - axis - 1)]) if size > 1 else math.inf
+            for axis, size in enumerate(index.shape)
+        ]
         order = tuple(sorted(range(index.ndim), key=lambda axis: -steps[axis]))
         if _in_order(index.transpose(order), held.layer):
             return Placed(held.layer, order)
@@ -49,7 +56,11 @@ def same_order(first: tuple[int, ...], second: tuple[int, ...], dims: tuple[int,
 def _separable(layer: Layer, index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """If rows, columns and channels are each picked on their own: the three tables."""
     _, width, channels = layer.shape
-    rows, columns, picks = index[:, 0, 0] // (width * channels), index[0, :, 0] // channels % width, index[0, 0] % channels
+    rows, columns, picks = (
+        index[:, 0, 0] // (width * channels),
+        index[0, :, 0] // channels % width,
+        index[0, 0] % channels,
+    )
     same = np.array_equal(index, (rows[:, None, None] * width + columns[:, None]) * channels + picks)
     return (rows, columns, picks) if same else None
 
@@ -58,7 +69,9 @@ def _pixel_shuffle(layer: Layer, index: np.ndarray) -> Layer | None:
     (height, width, channels), (rows, columns, count) = layer.shape, index.shape
     if rows % height or columns % width:
         return None
-    cells = index.reshape(height, rows // height, width, columns // width, count).swapaxes(1, 2).reshape(height, width, -1)
+    cells = (
+        index.reshape(height, rows // height, width, columns // width, count).swapaxes(1, 2).reshape(height, width, -1)
+    )
     if not np.array_equal(cells, np.arange(height * width).reshape(height, width, 1) * channels + cells[0, 0]):
         return None
     return DepthToSpace(inputs=[Select.of(layer, cells[0, 0])], shape=(rows, columns, count))
@@ -85,4 +98,6 @@ def realized(held: Placed, dims: tuple[int, ...], layout: Layout) -> Layer | Non
     tables = _separable(held.layer, index)
     if tables:
         return Select.of(Remap.of(held.layer, *tables[:2]), tables[2])
-    return _pixel_shuffle(held.layer, index) or (_pixels_into_channels(held.layer, index) if index[..., 0].size > 1 else None)
+    return _pixel_shuffle(held.layer, index) or (
+        _pixels_into_channels(held.layer, index) if index[..., 0].size > 1 else None
+    )

@@ -13,12 +13,16 @@ _AT_THE_END = "It costs little at the end of a model; elsewhere, replace it or m
 _WAYS_OUT = {
     "sigmoid": "Before a convolution, pass --allow sigmoid-to-hardsigmoid. At the end of a model it costs little.",
     "silu": "Pass --allow silu-to-hardswish, ideally after fine-tuning with hard-swish.",
-    **dict.fromkeys(("tanh", "nn.gelu", "nn.gelu_tanh", "erf", "nn.softplus", "nn.selu", "nn.prelu", "nn.silu"), _SMOOTH),
+    **dict.fromkeys(
+        ("tanh", "nn.gelu", "nn.gelu_tanh", "erf", "nn.softplus", "nn.selu", "nn.prelu", "nn.silu"), _SMOOTH
+    ),
     **dict.fromkeys(("nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.rms_norm", "variance", "rsqrt"), _NORM),
     **dict.fromkeys(("nn.conv3d", "nn.max_pool3d", "nn.avg_pool3d"), "Use 2-D operators."),
 }
 
-ONLY_MOVES = Unsupported("it only rearranges data that the CPU holds or needs", "It goes away with the CPU operators next to it.")
+ONLY_MOVES = Unsupported(
+    "it only rearranges data that the CPU holds or needs", "It goes away with the CPU operators next to it."
+)
 CANNOT_MOVE = Unsupported(
     "it rearranges data in a way that the DPU's loads and saves cannot, such as exchanging channels and pixels",
     "Keep maps in NCHW between convolutions.",

@@ -18,7 +18,9 @@ _LEAST_DECISIONS = 8  # for the agreement to mean anything
 _PICTURE_SIDE = 360
 
 
-def compare(specs: list[TensorSpec], expected: list[list[np.ndarray]], actual: list[list[np.ndarray]]) -> list[dict[str, Any]]:
+def compare(
+    specs: list[TensorSpec], expected: list[list[np.ndarray]], actual: list[list[np.ndarray]]
+) -> list[dict[str, Any]]:
     fidelity = metrics.Fidelity(specs)
     for wanted, got in zip(expected, actual):
         fidelity.add(wanted, got)
@@ -29,12 +31,15 @@ def loss_warnings(outputs: list[dict[str, Any]], samples: int) -> list[str]:
     found = []
     for output in outputs:
         decibels, agreement = output["sqnr_db"], output["agreement"]
-        disagrees = agreement is not None and agreement < BAD_AGREEMENT and (samples >= _LEAST_DECISIONS or decibels is None)
+        disagrees = (
+            agreement is not None and agreement < BAD_AGREEMENT and (samples >= _LEAST_DECISIONS or decibels is None)
+        )
         if disagrees or (decibels is not None and decibels < BAD_DECIBELS):
             figure = f"{decibels:.1f} dB" if decibels is not None else f"{agreement:.0f}% of its values right"
             found.append(
                 f"ACCURACY IS BAD: in int8, output {output['name']!r} has only {figure} against float. "
-                "`offload inspect` ranks the layers that cause it; measure it with `offload eval` before you use this bundle."
+                "`offload inspect` ranks the layers that cause it; "
+                "measure it with `offload eval` before you use this bundle."
             )
     return found
 

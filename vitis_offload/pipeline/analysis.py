@@ -57,22 +57,35 @@ class Analysis:
     def ir(self, main: Any = None) -> str:
         """The module as text, with another `main` if one is given."""
         module = self.module()
-        functions = {"main": module["main"] if main is None else main} | {sub.name: module[sub.name] for sub in self.partition.subgraphs}
+        functions = {"main": module["main"] if main is None else main} | {
+            sub.name: module[sub.name] for sub in self.partition.subgraphs
+        }
         lines = []
         for name, function in functions.items():
-            lines += [f'# mod["{name}"]', *(line for line in function.script().splitlines() if line and not line.startswith("#")), ""]
+            lines += [
+                f'# mod["{name}"]',
+                *(line for line in function.script().splitlines() if line and not line.startswith("#")),
+                "",
+            ]
         return "\n".join(lines)
 
     def planned_cycles(self, partition: Partition) -> list[int]:
-        return [estimate_cycles(shape_only(sub.graph), self.options.target, self.options.schedule) for sub in partition.subgraphs]
+        return [
+            estimate_cycles(shape_only(sub.graph), self.options.target, self.options.schedule)
+            for sub in partition.subgraphs
+        ]
 
     def _total_ms(self, partition: Partition) -> float:
-        return facts.total_milliseconds(partition, self.options.target.milliseconds(sum(self.planned_cycles(partition))))["total_ms"]
+        return facts.total_milliseconds(
+            partition, self.options.target.milliseconds(sum(self.planned_cycles(partition)))
+        )["total_ms"]
 
     def suggestions(self) -> list[dict[str, Any]]:
         """The rewrites that are not allowed yet and would help, each alone and then all together."""
         taken = {text.partition("=")[0] for text in self.allowed}
-        names = [name for name in APPROXIMATIONS if name not in taken and approximate(self.source, [name]).rewrites[name]]
+        names = [
+            name for name in APPROXIMATIONS if name not in taken and approximate(self.source, [name]).rewrites[name]
+        ]
         before = self._total_ms(self.partition) if names else 0.0
         found = []
         for choice in [[name] for name in names] + [names] * (len(names) > 1):
@@ -98,7 +111,9 @@ class Analysis:
             "model": self.model.name,
             **facts.target_facts(self.options.target),
             "subgraphs": subgraphs,
-            **facts.partition_facts(self.partition, self.imported.input_names, self.imported.output_names, dpu_ms, method),
+            **facts.partition_facts(
+                self.partition, self.imported.input_names, self.imported.output_names, dpu_ms, method
+            ),
             "suggestions": suggestions,
             "warnings": [],
         }
@@ -107,7 +122,10 @@ class Analysis:
         with self.progress.step("Planning"):
             cycles = self.planned_cycles(self.partition)
         return [
-            {**facts.subgraph_facts(sub.name, sub.graph, quantized=False), "estimated_ms": self.options.target.milliseconds(count)}
+            {
+                **facts.subgraph_facts(sub.name, sub.graph, quantized=False),
+                "estimated_ms": self.options.target.milliseconds(count),
+            }
             for sub, count in zip(self.partition.subgraphs, cycles)
         ]
 

@@ -32,7 +32,16 @@ except (ImportError, SyntaxError) as error:
     sys.exit(2)
 sys.exit(main(home=folder))
 '''
-_ON_THE_BOARD = ("*.py", "cli/*.py", "dpu/*.py", "runtime/*.py", "report/__init__.py", "report/text.py", "report/page.*", "report/drawing.py")
+_ON_THE_BOARD = (
+    "*.py",
+    "cli/*.py",
+    "dpu/*.py",
+    "runtime/*.py",
+    "report/__init__.py",
+    "report/text.py",
+    "report/page.*",
+    "report/drawing.py",
+)
 _DOWNLOAD_SECONDS = 900
 
 
@@ -66,7 +75,11 @@ def _destination(name: str) -> str | None:
     if project.endswith(".dist-info") and inner in ("licenses/LICENSE", "licenses/NOTICE"):
         return f"licenses/{project.split('-')[0]}.{Path(inner).name}"
     unused = any(part in name for part in ("/testing/", "/stub/", "/3rdparty/"))
-    return name if project in ("tvm_ffi", "typing_extensions.py") and name.endswith((".py", ".so")) and not unused else None
+    return (
+        name
+        if project in ("tvm_ffi", "typing_extensions.py") and name.endswith((".py", ".so")) and not unused
+        else None
+    )
 
 
 def _unpacked(wheel: Wheel) -> Path:
@@ -78,11 +91,29 @@ def _unpacked(wheel: Wheel) -> Path:
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         work = Path(name)
         (work / "pin.txt").write_text(f"{wheel.requirement} --hash=sha256:{wheel.sha256}\n")
-        command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--retries=1", "--require-hashes"]
-        command += ["--platform=manylinux_2_28_aarch64", f"--python-version={wheel.python}", "-r", str(work / "pin.txt"), "-d", name]
+        command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "download",
+            "--no-deps",
+            "--only-binary=:all:",
+            "--retries=1",
+            "--require-hashes",
+        ]
+        command += [
+            "--platform=manylinux_2_28_aarch64",
+            f"--python-version={wheel.python}",
+            "-r",
+            str(work / "pin.txt"),
+            "-d",
+            name,
+        ]
         result = subprocess.run(command, capture_output=True, text=True, timeout=_DOWNLOAD_SECONDS, check=False)
         if result.returncode:
-            errors = [line for line in result.stderr.splitlines() if line.startswith("ERROR")] or result.stderr.splitlines()[-1:]
+            errors = [
+                line for line in result.stderr.splitlines() if line.startswith("ERROR")
+            ] or result.stderr.splitlines()[-1:]
             raise OffloadError(f"pip could not get {wheel.requirement} for aarch64 ({' '.join(errors[:1])[:160]})")
         with zipfile.ZipFile(next(work.glob("*.whl"))) as archive:
             for member in archive.namelist():

@@ -39,7 +39,9 @@ class _Build:
             target=self.options.target,
             subgraphs=[],
             inputs=[TensorSpec(name, x.shape, x.dtype) for name, x in zip(self.names, imported.graph.inputs)],
-            outputs=[TensorSpec(name, y.shape, y.dtype) for name, y in zip(imported.output_names, imported.graph.outputs)],
+            outputs=[
+                TensorSpec(name, y.shape, y.dtype) for name, y in zip(imported.output_names, imported.graph.outputs)
+            ],
             structure=imported.structure,
             preprocessing=analysis.preprocessing,
             classes=model.classes,
@@ -56,18 +58,30 @@ class _Build:
         with self.progress.step("Checking the import against the original"):
             partition = analysis.partitioned([]) if analysis.allowed else analysis.partition
             exact = HostModel(partition, self.names, self.folder / bundle.FLOAT_LIBRARY)
-            error = compare_with_original(analysis.imported.output_names, analysis.model.run(*examples), exact.bound()(examples))
+            error = compare_with_original(
+                analysis.imported.output_names, analysis.model.run(*examples), exact.bound()(examples)
+            )
         for name, graph in exact.graphs.items():
             save_graph(graph, self.folder / bundle.float_graph(name))
-        return exact, HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact, error
+        return (
+            exact,
+            HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact,
+            error,
+        )
 
-    def rewrite_errors(self, allowed: HostModel, judges: list[list[np.ndarray]], expected: list[list[np.ndarray]]) -> list[dict[str, Any]]:
+    def rewrite_errors(
+        self, allowed: HostModel, judges: list[list[np.ndarray]], expected: list[list[np.ndarray]]
+    ) -> list[dict[str, Any]]:
         """What each --allow rewrite costs alone, in float."""
         found = []
         for index, name in enumerate(self.analysis.allowed):
             with self.progress.step(f"Measuring what {name} changes"):
                 alone = len(self.analysis.allowed) == 1
-                model = allowed if alone else HostModel(self.analysis.partitioned([name]), self.names, self.scratch / f"{index}.so")
+                model = (
+                    allowed
+                    if alone
+                    else HostModel(self.analysis.partitioned([name]), self.names, self.scratch / f"{index}.so")
+                )
                 outputs = accuracy.compare(self.manifest.outputs, expected, list(map(model.bound(), judges)))
                 found.append({"rewrite": name, "count": self.analysis.partition.rewrites[name], "outputs": outputs})
         return found
@@ -75,7 +89,9 @@ class _Build:
     def cpu_part(self, calibration: Calibration) -> HostModel:
         graphs = {name: result.graph for name, result in calibration.subgraphs.items()}
         with self.progress.step("Compiling the CPU part"):
-            model = HostModel(self.analysis.partition, self.names, self.folder / "cpu" / f"{platform.machine()}.so", graphs)
+            model = HostModel(
+                self.analysis.partition, self.names, self.folder / "cpu" / f"{platform.machine()}.so", graphs
+            )
             if not machine.is_arm():
                 library.write_library(model.lowered, library.BOARD, self.folder / "cpu" / "aarch64.so")
         (self.folder / bundle.IR).write_text(self.analysis.ir(model.module["main"]), encoding="utf-8")
@@ -83,12 +99,16 @@ class _Build:
             save_graph(graph, self.folder / bundle.int8_graph(name))
         return model
 
-    def golden(self, model: HostModel, inputs: list[np.ndarray]) -> dict[str, tuple[list[np.ndarray], list[np.ndarray]]]:
+    def golden(
+        self, model: HostModel, inputs: list[np.ndarray]
+    ) -> dict[str, tuple[list[np.ndarray], list[np.ndarray]]]:
         outputs, seen = model.recorded(inputs)
         groups = {"inputs": inputs, "outputs": outputs}
         for name, (x, y) in seen.items():
             groups |= {f"{name}.inputs": x, f"{name}.outputs": y}
-        arrays: dict[str, Any] = {f"{group}.{index}": value for group, values in groups.items() for index, value in enumerate(values)}
+        arrays: dict[str, Any] = {
+            f"{group}.{index}": value for group, values in groups.items() for index, value in enumerate(values)
+        }
         np.savez(self.folder / bundle.GOLDEN, **arrays)
         return seen
 
@@ -97,10 +117,15 @@ class _Build:
         for entry in subgraphs:
             name = entry["name"]
             with self.progress.step(f"Generating code for {name}") as advance:
-                data, compiled = standalone_xmodel(name, model.graphs[name], self.options.target, self.options.schedule, advance)
+                data, compiled = standalone_xmodel(
+                    name, model.graphs[name], self.options.target, self.options.schedule, advance
+                )
             program, (inputs, outputs) = compiled.program, seen[name]
             with self.progress.step(f"Checking {name} on the simulator") as advance:
-                given, wanted = ({port.name: x for port, x in zip(*pair)} for pair in ((program.inputs, inputs), (program.outputs, outputs)))
+                given, wanted = (
+                    {port.name: x for port, x in zip(*pair)}
+                    for pair in ((program.inputs, inputs), (program.outputs, outputs))
+                )
                 verify(program, given, wanted, advance)
                 entry |= profile.profile(program, compiled.instruction_layers)
             cycles = entry.pop("layer_cycles")
@@ -119,7 +144,10 @@ class _Build:
         with self.progress.step("Comparing int8 with float"):
             expected, actual = (list(map(which.bound(), judges)) for which in (exact, model))
             outputs, seen = accuracy.compare(manifest.outputs, expected, actual), self.golden(model, judges[0])
-        subgraphs = [{**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps} for name, r in calibration.subgraphs.items()]
+        subgraphs = [
+            {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps}
+            for name, r in calibration.subgraphs.items()
+        ]
         facts.add_layer_errors(subgraphs, calibration.errors)
         if self.options.compiler == "native":
             self.native_code(model, seen, subgraphs)
@@ -138,7 +166,9 @@ class _Build:
             "masks": accuracy.mask_pictures(manifest.outputs[0], judges[0][0], expected[0][0], actual[0][0]),
             "warnings": self.analysis.model.warnings + calibration.warnings,
         }
-        report["warnings"] += [] if self.analysis.model.stand_in_weights else accuracy.loss_warnings(outputs, len(judges))
+        report["warnings"] += (
+            [] if self.analysis.model.stand_in_weights else accuracy.loss_warnings(outputs, len(judges))
+        )
         if not subgraphs:
             report["warnings"].append("Nothing in this model runs on the DPU.")
         return report

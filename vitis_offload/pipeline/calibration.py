@@ -63,7 +63,10 @@ class _Source:
             return
         for index in indexes:  # the example first: it may be real data, and only it can have sensible integers
             made = example_inputs([x.shape or (1,) for x in self.examples], seed=index)
-            yield [new.reshape(x.shape).astype(x.dtype) if index and x.dtype.kind == "f" else x for x, new in zip(self.examples, made)]
+            yield [
+                new.reshape(x.shape).astype(x.dtype) if index and x.dtype.kind == "f" else x
+                for x, new in zip(self.examples, made)
+            ]
 
 
 def _most_kept(model: HostModel, specs: list[TensorSpec]) -> int:
@@ -74,7 +77,10 @@ def _most_kept(model: HostModel, specs: list[TensorSpec]) -> int:
 
 
 def _subgraph_inputs(model: HostModel, samples: list[list[np.ndarray]]) -> dict[str, Batch]:
-    batches = {name: [np.empty((len(samples), *x.shape), np.float32) for x in graph.inputs] for name, graph in model.graphs.items()}
+    batches = {
+        name: [np.empty((len(samples), *x.shape), np.float32) for x in graph.inputs]
+        for name, graph in model.graphs.items()
+    }
     position = 0
 
     def recording(name: str) -> Function:
@@ -129,13 +135,23 @@ def calibrate(analysis: Analysis, model: HostModel, specs: list[TensorSpec]) -> 
         raise OffloadError(f"None of the images in {options.calib} could be read.")
     with progress.step("Refitting and rounding" if held_out else "Rounding") as advance:
         count = len(quantizers)
-        results = {name: q.finish(lambda done, i=i: advance((i + done) / count)) for i, (name, q) in enumerate(quantizers.items())}  # type: ignore[misc]
+        results = {
+            name: q.finish(lambda done, i=i: advance((i + done) / count))
+            for i, (name, q) in enumerate(quantizers.items())
+        }  # type: ignore[misc]
     with progress.step("Tracing the error to its layers"):
         errors = {name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]]) for name, r in results.items()}
-    facts = {"samples": seen, "generated": source.samples is None, "fitted": len(kept) - held_out if held_out else 0, "held_out": held_out}
+    facts = {
+        "samples": seen,
+        "generated": source.samples is None,
+        "fitted": len(kept) - held_out if held_out else 0,
+        "held_out": held_out,
+    }
     warnings = _unnormalised(specs, kept, limits) if source.samples and source.samples.file else []
     if thorough and not held_out:
-        warnings.append(f"With under {_LEAST_FOR_FITTING} calibration samples, only the ranges were fitted. Use 32 or more.")
+        warnings.append(
+            f"With under {_LEAST_FOR_FITTING} calibration samples, only the ranges were fitted. Use 32 or more."
+        )
     for warning in warnings:
         progress.warn(warning)
     return Calibration(results, kept[-held_out:], limits, errors, facts, [*source.skipped, *warnings])

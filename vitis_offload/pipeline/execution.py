@@ -39,22 +39,32 @@ def in_int8(graph: LayerGraph) -> Function:
 class HostModel:
     """`main`, compiled into `path`. With `quantized`, int8 crosses to the subgraphs; otherwise float does."""
 
-    def __init__(self, partition: Partition, names: list[str], path: Path, quantized: Mapping[str, LayerGraph] | None = None) -> None:
+    def __init__(
+        self, partition: Partition, names: list[str], path: Path, quantized: Mapping[str, LayerGraph] | None = None
+    ) -> None:
         self.partition = partition
         self.graphs = dict(quantized) if quantized is not None else {sub.name: sub.graph for sub in partition.subgraphs}
-        self.functions = {name: (in_float if quantized is None else in_int8)(graph) for name, graph in self.graphs.items()}
+        self.functions = {
+            name: (in_float if quantized is None else in_int8)(graph) for name, graph in self.graphs.items()
+        }
         self.module = cpu_module(partition, names, quantized)
         self.lowered = library.lower(self.module)
         library.write_library(self.lowered, library.host(), path)
         vm.start_runtime()
         self._library = vm.load_library(path)
 
-    def bound(self, functions: Mapping[str, Function] | None = None) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+    def bound(
+        self, functions: Mapping[str, Function] | None = None
+    ) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
         """The model as a function, with these answering for the subgraphs instead of their layer graphs."""
         functions = self.functions if functions is None else functions
-        return vm.Vm(self._library, {name: handler(functions[name], len(graph.inputs)) for name, graph in self.graphs.items()}).run
+        return vm.Vm(
+            self._library, {name: handler(functions[name], len(graph.inputs)) for name, graph in self.graphs.items()}
+        ).run
 
-    def recorded(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], dict[str, tuple[list[np.ndarray], list[np.ndarray]]]]:
+    def recorded(
+        self, inputs: Sequence[np.ndarray]
+    ) -> tuple[list[np.ndarray], dict[str, tuple[list[np.ndarray], list[np.ndarray]]]]:
         """The outputs, and what went into and came out of each subgraph."""
         seen = {}
 
@@ -78,12 +88,16 @@ def compare_with_original(names: list[str], expected: list[np.ndarray], actual: 
     for name, wanted, got in zip(names, expected, actual):
         if wanted.dtype.kind != "f":
             if (wanted == got).mean() < _LEAST_EQUAL:
-                raise VerificationError(f"Once imported, {100 * (wanted != got).mean():.0f}% of the values of {name!r} change. {advice}")
+                raise VerificationError(
+                    f"Once imported, {100 * (wanted != got).mean():.0f}% of the values of {name!r} change. {advice}"
+                )
             continue
         finite = np.isfinite(wanted)
         difference, size = got[finite].astype(np.float64) - wanted[finite], wanted[finite].astype(np.float64)
         error = np.linalg.norm(difference) / (np.linalg.norm(size) + 1e-12)
         if not error <= _MOST_RELATIVE_ERROR:
-            raise VerificationError(f"Once imported, {name!r} differs from the original by {100 * error:.2g}% in float. {advice}")
+            raise VerificationError(
+                f"Once imported, {name!r} differs from the original by {100 * error:.2g}% in float. {advice}"
+            )
         worst = max(worst, float(np.abs(difference).max(initial=0) / (np.abs(size).max(initial=0) + 1e-12)))
     return worst

@@ -29,7 +29,9 @@ def _adopt(folder: Path, name: str, manifest: Manifest, entry: dict[str, Any]) -
     """Check what AMD's compiler made of a subgraph, and put it in the bundle."""
     data = amd_compiler.compiled_path(folder, name).read_bytes()
     graph = load_graph(folder / bundle.int8_graph(name))
-    program = amd_compiler.matched(name, xmodel.read_programs(xir.parse(data, f"AMD's {name}.xmodel")), graph, manifest.target)
+    program = amd_compiler.matched(
+        name, xmodel.read_programs(xir.parse(data, f"AMD's {name}.xmodel")), graph, manifest.target
+    )
     with np.load(folder / bundle.GOLDEN) as golden:
         given = {port.name: golden[f"{name}.inputs.{index}"] for index, port in enumerate(program.inputs)}
         wanted = {port.name: golden[f"{name}.outputs.{index}"] for index, port in enumerate(program.outputs)}
@@ -41,7 +43,9 @@ def _adopt(folder: Path, name: str, manifest: Manifest, entry: dict[str, Any]) -
     shutil.rmtree(amd_compiler.compiled_path(folder, name).parent)
 
 
-def _compile_with_amd(folder: Path, manifest: Manifest, report: dict[str, Any], command: str | None, progress: Progress) -> None:
+def _compile_with_amd(
+    folder: Path, manifest: Manifest, report: dict[str, Any], command: str | None, progress: Progress
+) -> None:
     entries = {entry["name"]: entry for entry in report["subgraphs"]}
     for name in list(manifest.awaiting_compiler):
         with progress.step(f"AMD's compiler, on {name}"):
@@ -54,7 +58,9 @@ def _compile_with_amd(folder: Path, manifest: Manifest, report: dict[str, Any], 
     facts.update_estimate(report)
 
 
-def complete(folder: Path, final: Path, manifest: Manifest, report: dict[str, Any], command: str | None, progress: Progress) -> None:
+def complete(
+    folder: Path, final: Path, manifest: Manifest, report: dict[str, Any], command: str | None, progress: Progress
+) -> None:
     """`folder` will become `final`. What cannot be done now becomes a warning that says how to do it later."""
     report["warnings"] = [warning for warning in report["warnings"] if _UNFINISHED not in warning]
     later = f"{_UNFINISHED} {shlex.quote(str(final))}"
@@ -62,8 +68,13 @@ def complete(folder: Path, final: Path, manifest: Manifest, report: dict[str, An
         _compile_with_amd(folder, manifest, report, command or shutil.which("vai_c_xir"), progress)
     if manifest.awaiting_compiler:
         script = shlex.quote(str(final / amd_compiler.SCRIPT))
-        commands = "\n  ".join(shlex.join(["vai_c_xir", *amd_compiler.arguments(name)]) for name in manifest.awaiting_compiler)
-        report["warnings"].append(f"The bundle has no DPU code yet. Where vai_c_xir is installed, run `sh {script}`, which does:\n  {commands}\n{later}")
+        commands = "\n  ".join(
+            shlex.join(["vai_c_xir", *amd_compiler.arguments(name)]) for name in manifest.awaiting_compiler
+        )
+        report["warnings"].append(
+            f"The bundle has no DPU code yet. Where vai_c_xir is installed, run `sh {script}`, "
+            f"which does:\n  {commands}\n{later}"
+        )
     if not (folder / bundle.RUNTIME_FOLDER).is_dir():
         with progress.step("Adding the board's runtime"):
             problem = board_runtime.add_runtime(folder)

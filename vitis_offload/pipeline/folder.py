@@ -36,7 +36,9 @@ def check_output(folder: Path) -> None:
     if folder.is_dir() and any(folder.iterdir()) and _own_files(folder) is None:
         raise OffloadError(f"{folder} is not empty and is not a bundle, so it is left alone. Give -o another folder.")
     if folder.resolve() == Path.cwd() or folder.resolve() in Path.cwd().parents:
-        raise OffloadError(f"{folder} is, or holds, the current folder, which a build would replace. Give -o another folder.")
+        raise OffloadError(
+            f"{folder} is, or holds, the current folder, which a build would replace. Give -o another folder."
+        )
     parent = next(parent for parent in folder.resolve().parents if parent.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise OffloadError(f"Cannot make {folder}: {parent} is not a folder that you can write to.")
@@ -66,7 +68,11 @@ def _carry_over(old: Path, new: Path) -> None:
         folders[:] = [name for name in folders if name != "__pycache__"]
         for path in (Path(parent, name) for name in (*files, *folders)):
             relative = path.relative_to(old)
-            if relative.as_posix() not in own and (path.is_symlink() or path.is_file()) and not (new / relative).exists():
+            if (
+                relative.as_posix() not in own
+                and (path.is_symlink() or path.is_file())
+                and not (new / relative).exists()
+            ):
                 (new / relative).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(path, new / relative, follow_symlinks=False)
 
@@ -111,7 +117,9 @@ def staged(folder: Path) -> Iterator[Path]:
                 _carry_over(folder, new)
                 _swap(new, folder)
         except OSError as error:
-            raise OffloadError(f"Could not write {folder}: {error.strerror or error}. It was left as it was.") from error
+            raise OffloadError(
+                f"Could not write {folder}: {error.strerror or error}. It was left as it was."
+            ) from error
 
 
 def seal(folder: Path, content: manifest.Manifest) -> None:

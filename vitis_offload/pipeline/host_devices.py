@@ -30,5 +30,9 @@ class FloatSession(Session):
 
     def handlers(self) -> dict[str, vm.Handler]:
         names = (f"vitis_ai_{index}" for index in range(len(self.bundle.manifest.files)))
-        graphs = {name: load_graph(self.bundle.file(float_graph(name))) for name in names if float_graph(name) in self.bundle.manifest.files}
+        graphs = {
+            name: load_graph(self.bundle.file(float_graph(name)))
+            for name in names
+            if float_graph(name) in self.bundle.manifest.files
+        }
         return {name: handler(in_float(graph), len(graph.inputs)) for name, graph in graphs.items()}

@@ -57,7 +57,9 @@ class Options:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise OffloadError(f"Unknown {name} {getattr(self, name)!r}. Use one of: {', '.join(choices)}.")
-        self.allow, self.keep_on_cpu = ([value] if isinstance(value, str) else list(value) for value in (self.allow, self.keep_on_cpu))
+        self.allow, self.keep_on_cpu = (
+            [value] if isinstance(value, str) else list(value) for value in (self.allow, self.keep_on_cpu)
+        )
         if self.compiler_command and self.compiler != "vai_c_xir":
             raise OffloadError("--compiler-command needs --compiler vai_c_xir.")
         if self.calib is not None:

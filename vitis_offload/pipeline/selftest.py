@@ -51,17 +51,42 @@ def _features(target: Target, conv: Any) -> Iterator[Case]:
     yield "max_pool", "max pool with padding", "safe", plain_pool(x, (3, 3), (2, 2), (1, 1))
     yield "average_pool", "average pool", "safe", plain_pool(x, (3, 3), (1, 1), (1, 1), average=True)
     yield "hard_sigmoid", "hard sigmoid", "safe", HardSigmoid(inputs=[x], shape=x.shape, fix=7)
-    yield "add", "elementwise add with ReLU", "safe", Add(inputs=[x, replace(x, fix=FIX + 2)], shape=x.shape, fix=FIX, relu=True)
+    yield (
+        "add",
+        "elementwise add with ReLU",
+        "safe",
+        Add(inputs=[x, replace(x, fix=FIX + 2)], shape=x.shape, fix=FIX, relu=True),
+    )
     yield "multiply", "elementwise multiply", "safe", Mul(inputs=[x, _input()], shape=x.shape, fix=2)
-    yield "concat", "saves side by side, at odd addresses", "safe", Concat(inputs=[conv(x, 7), conv(x, 5)], shape=(9, 11, 12), fix=FIX)
+    yield (
+        "concat",
+        "saves side by side, at odd addresses",
+        "safe",
+        Concat(inputs=[conv(x, 7), conv(x, 5)], shape=(9, 11, 12), fix=FIX),
+    )
     if target.augments_channels:
         yield "augmentation", "channel augmentation", "fast", conv(_input(32, 64, 3), 16, (3, 3))
     channels = wide.shape[2]
     chain = _sum(conv(conv(conv(wide, channels, (3, 3)), channels, (3, 3), groups=channels), channels), wide)
     yield "on_chip", "layers chained on chip, with all four engines at once", "fast", chain
-    yield "on_chip_strided", "two output rows in a bank, for a strided reader", "fast", conv(conv(wide, channels), channels, (3, 3), (2, 2))
-    yield "packed_phases", "dilation phases side by side in one pass", "fast", conv(_input(12, 12, 64), 64, (3, 3), dilation=(6, 6))
-    yield "many_tokens", "loads far ahead of the convolutions", "fast", conv(_input(8, 64, 4 * target.channels), 60 * target.channels)
+    yield (
+        "on_chip_strided",
+        "two output rows in a bank, for a strided reader",
+        "fast",
+        conv(conv(wide, channels), channels, (3, 3), (2, 2)),
+    )
+    yield (
+        "packed_phases",
+        "dilation phases side by side in one pass",
+        "fast",
+        conv(_input(12, 12, 64), 64, (3, 3), dilation=(6, 6)),
+    )
+    yield (
+        "many_tokens",
+        "loads far ahead of the convolutions",
+        "fast",
+        conv(_input(8, 64, 4 * target.channels), 60 * target.channels),
+    )
 
 
 def _beyond(target: Target, conv: Any) -> Iterator[tuple[str, str, Layer]]:
@@ -91,26 +116,44 @@ def _beyond(target: Target, conv: Any) -> Iterator[tuple[str, str, Layer]]:
 def cases(target: Target) -> list[Case]:
     conv = partial(random_conv, np.random.default_rng(0))
     described = {p.name: f"{p.op}: {p.beyond}" for p in PRECEDENTS}
-    return [*_features(target, conv), *((name, described[name], schedule, last) for name, schedule, last in _beyond(target, conv))]
+    return [
+        *_features(target, conv),
+        *((name, described[name], schedule, last) for name, schedule, last in _beyond(target, conv)),
+    ]
+
+
+def graph_of(name: str, last: Layer) -> LayerGraph:
+    graph = LayerGraph(
+        [x for x in ancestors([last], lambda layer: layer.inputs) if isinstance(x, Input)], [last]
+    ).rebuilt()
+    name_layers(graph, name)
+    return graph
 
 
 def write_selftest(output: Path, target: Target, progress: Progress) -> dict[str, Any]:
-    manifest = Manifest("selftest", target, [], "selftest", command=["selftest", "-o", str(output)], version=vitis_offload.__version__)
+    manifest = Manifest(
+        "selftest", target, [], "selftest", command=["selftest", "-o", str(output)], version=vitis_offload.__version__
+    )
     golden: dict[str, Any] = {}
     with staged(output) as folder, progress.step("Writing the programs"):
         for name, description, schedule, last in cases(target):
-            graph = LayerGraph([x for x in ancestors([last], lambda layer: layer.inputs) if isinstance(x, Input)], [last]).rebuilt()
-            name_layers(graph, name)
+            graph = graph_of(name, last)
             data, compiled = standalone_xmodel(name, graph, target, schedule, lambda _: None)
             program = compiled.program
             inputs = {port.name: port.test_pattern() for port in program.inputs}
             (expected,) = graph.reference(*(x[0] for x in inputs.values()))
             verify(program, inputs, {program.outputs[0].name: expected})
-            golden |= {f"{name}.inputs.{index}": x for index, x in enumerate(inputs.values())} | {f"{name}.outputs.0": expected[None]}
+            golden |= {f"{name}.inputs.{index}": x for index, x in enumerate(inputs.values())} | {
+                f"{name}.outputs.0": expected[None]
+            }
             spec = SubgraphSpec.of(name, program, data, timing.timeline(program.instructions, target).cycles)
             manifest.subgraphs.append(replace(spec, description=description))
             (folder / spec.file).write_bytes(data)
         np.savez(folder / bundle.GOLDEN, **golden)
         board_runtime.add_launcher(folder)  # it has no CPU part, so it needs no TVM
         seal(folder, manifest)
-    return {"bundle": str(output), "fingerprint": hex(target.fingerprint), "programs": [spec.name for spec in manifest.subgraphs]}
+    return {
+        "bundle": str(output),
+        "fingerprint": hex(target.fingerprint),
+        "programs": [spec.name for spec in manifest.subgraphs],
+    }

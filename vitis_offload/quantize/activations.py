@@ -1,4 +1,7 @@
-"""Runs layer graphs on calibration tensors. A batch is one float array of [sample, row, column, channel] for each input."""
+"""Runs layer graphs on calibration tensors.
+
+A batch is one float array of [sample, row, column, channel] for each input.
+"""
 
 from __future__ import annotations
 
@@ -45,8 +48,13 @@ def output_sqnr(quantized: LayerGraph, batch: Batch, expected: Batch) -> float:
     noises = np.zeros(len(expected))
     for index, sample in enumerate(one_by_one(batch)):
         outputs = quantized.reference(*int8_inputs(quantized, sample))
-        noises += [np.square(dequantize(y, layer.fix) - want[index]).sum() for y, layer, want in zip(outputs, quantized.outputs, expected)]
-    return decibels(len(expected), float(sum(noise / (np.square(want).sum() + 1e-30) for noise, want in zip(noises, expected))))
+        noises += [
+            np.square(dequantize(y, layer.fix) - want[index]).sum()
+            for y, layer, want in zip(outputs, quantized.outputs, expected)
+        ]
+    return decibels(
+        len(expected), float(sum(noise / (np.square(want).sum() + 1e-30) for noise, want in zip(noises, expected)))
+    )
 
 
 def peak_elements(graph: LayerGraph) -> int:

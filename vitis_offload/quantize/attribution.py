@@ -36,18 +36,31 @@ def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict
         original = floats.get(layer.name, layer)
         if [source.name for source in original.inputs] != [source.name for source in layer.inputs]:
             original = layer
-        wanted = original.forward(*(to_torch(dequantize(value, source.fix)[None]) for value, source in zip(x, layer.inputs)))
+        wanted = original.forward(
+            *(to_torch(dequantize(value, source.fix)[None]) for value, source in zip(x, layer.inputs))
+        )
         return record(layer, to_numpy(wanted)[0], layer.reference(*x))
 
     for sample in one_by_one(batch):
-        inputs = [record(layer, x[0], value) for layer, x, value in zip(quantized.inputs, sample, int8_inputs(quantized, sample))]
+        inputs = [
+            record(layer, x[0], value)
+            for layer, x, value in zip(quantized.inputs, sample, int8_inputs(quantized, sample))
+        ]
         quantized.run(inputs, compute)
     small = sum(math.prod(layer.shape) for layer in exact.layers) <= _MOST_ELEMENTS
     stats = sensitivity.measure(exact, batch) if small else {}
     result = {}
     for layer in quantized.layers:
         name, own = layer.name, float(noise[layer.name].mean())
-        caused = float((stats[name].gain / np.maximum(stats[name].active, 1e-9)) @ noise[name]) if name in stats else own / (signal[name] + 1e-30)
+        caused = (
+            float((stats[name].gain / np.maximum(stats[name].active, 1e-9)) @ noise[name])
+            if name in stats
+            else own / (signal[name] + 1e-30)
+        )
         clamps = getattr(layer, "activation", None) == Activation.RELU6
-        result[name] = {"sqnr_db": decibels(signal[name], own), "saturated": 0.0 if clamps else float(saturated[name]), "noise": caused}
+        result[name] = {
+            "sqnr_db": decibels(signal[name], own),
+            "saturated": 0.0 if clamps else float(saturated[name]),
+            "noise": caused,
+        }
     return result

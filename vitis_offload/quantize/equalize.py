@@ -38,7 +38,10 @@ def _rounds(layer: Layer) -> bool:
 
 
 def _balanced(classes: ScaleClasses, stats: dict[str, Channels]) -> np.ndarray:
-    """Where the search starts: every channel fills the range. It is the same however the channels were scaled before."""
+    """Where the search starts: every channel fills the range.
+
+    It is the same however the channels were scaled before.
+    """
     peaks = np.zeros(classes.count)
     for layer, own in classes.of.items():
         np.maximum.at(peaks, own, stats[layer.name].peak)
@@ -46,7 +49,11 @@ def _balanced(classes: ScaleClasses, stats: dict[str, Channels]) -> np.ndarray:
     for layer, own in classes.of.items():  # beside channels that cannot move, fill their range instead
         if (own == 0).any():
             free = own[own > 0]
-            scales[free] = np.where(peaks[free] > 1e-12, max(1e-12, stats[layer.name].peak[own == 0].max()) / np.maximum(peaks[free], 1e-12), 1.0)
+            scales[free] = np.where(
+                peaks[free] > 1e-12,
+                max(1e-12, stats[layer.name].peak[own == 0].max()) / np.maximum(peaks[free], 1e-12),
+                1.0,
+            )
     scales[0] = 1.0
     return scales
 
@@ -55,15 +62,21 @@ def _largest_squared(logs: Any) -> Any:
     return torch.exp(2 * torch.logsumexp(_NORM * logs, 0) / _NORM)
 
 
-def _tensor_noise(layers: list[Layer], classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray) -> Callable[[Any], Any]:
+def _tensor_noise(
+    layers: list[Layer], classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray
+) -> Callable[[Any], Any]:
     own = np.concatenate([classes.of[layer] for layer in layers])
     peaks = torch.tensor(np.log(np.concatenate([stats[layer.name].peak for layer in layers]) * start[own] + _TINY))
-    gains = torch.tensor(np.concatenate([stats[layer.name].gain * _rounds(layer) for layer in layers]) / start[own] ** 2)
+    gains = torch.tensor(
+        np.concatenate([stats[layer.name].gain * _rounds(layer) for layer in layers]) / start[own] ** 2
+    )
     index = torch.tensor(own)
     return lambda logs: _largest_squared(peaks + logs[index]) * (gains * torch.exp(-2 * logs[index])).sum()
 
 
-def _weight_noise(conv: Conv, classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray) -> Callable[[Any], Any]:
+def _weight_noise(
+    conv: Conv, classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray
+) -> Callable[[Any], Any]:
     ours, theirs, groups = classes.of[conv], classes.of[conv.inputs[0]], conv.groups
     sizes = torch.from_numpy(np.abs(conv.weights).max((1, 2))).reshape(groups, -1, conv.weights.shape[3])
     sizes = sizes * torch.tensor(start[ours].reshape(groups, -1, 1) / start[theirs].reshape(groups, 1, -1)).float()
@@ -108,7 +121,7 @@ def equalize(graph: LayerGraph, stats: dict[str, Channels]) -> tuple[LayerGraph,
     moved = {}
     for layer, own in classes.of.items():
         old, factor = stats[layer.name], scales[own]
-        moved[layer.name] = Channels(old.gain / factor**2, old.active, old.power * factor**2, old.peak4 * factor**4)
+        moved[layer.name] = Channels(old.gain / factor**2, old.active, old.power * factor**2, old.peak * factor)
     return classes.rescaled(scales), moved
 
 
@@ -125,8 +138,14 @@ def align(ranges: Ranges, stats: dict[str, Channels]) -> None:
         return lambda: noises[chosen[family[layer]]]
 
     def weight_noise(conv: Conv) -> Callable[[], float]:
-        gains, inputs = (values.reshape(conv.groups, -1).sum(1) for values in (stats[conv.name].gain, stats[conv.inputs[0].name].power))
-        weight, largest = _WEIGHT_NOISE * conv.size[0] * conv.size[1] * (gains @ inputs) / 12, float(np.abs(conv.weights).max())
+        gains, inputs = (
+            values.reshape(conv.groups, -1).sum(1)
+            for values in (stats[conv.name].gain, stats[conv.inputs[0].name].power)
+        )
+        weight, largest = (
+            _WEIGHT_NOISE * conv.size[0] * conv.size[1] * (gains @ inputs) / 12,
+            float(np.abs(conv.weights).max()),
+        )
 
         def noise() -> float:
             ratio = chosen[family[conv]] / chosen[family[conv.inputs[0]]]
@@ -141,7 +160,7 @@ def align(ranges: Ranges, stats: dict[str, Channels]) -> None:
             terms[label].append(weight_noise(layer))  # type: ignore[arg-type]
     for label in 3 * sorted(set(chosen) - {0}):
         costs = {chosen[label]: 0.0}
-        for chosen[label] in _OFFSETS:  # noqa: B020
+        for chosen[label] in _OFFSETS:
             costs[chosen[label]] = sum(term() for term in terms[label])
         chosen[label] = min(costs, key=costs.__getitem__)
     ranges.graph = classes.rescaled(np.array([chosen.get(int(label), 1.0) for label in labels]))

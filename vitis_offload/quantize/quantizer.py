@@ -14,7 +14,7 @@ from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
 
-_SENSITIVITY_SAMPLES = 16
+_SENSITIVITY_SAMPLES = 24
 _QUICK_MULTIPLICATIONS = 10**10
 
 
@@ -69,7 +69,8 @@ class Quantizer:
             equalized = self._equalized.fixed()
             helps_alone = consider("equalize", round_graph(equalized), equalized)
             helps = consider("equalize and refit", refit(equalized, self._batch, self._held_out, progress), equalized)
-            # Plain rounding is a noisy judge of equalization. If it says no, and refitting is quick, judge again with it.
+            # Plain rounding is a noisy judge of equalization. If it says no, and refitting is quick, judge again with
+            # it.
             if helps and (helps_alone or fixed.multiplications * len(self._batch[0]) > _QUICK_MULTIPLICATIONS):
                 return best
         consider("refit", refit(fixed, self._batch, self._held_out, progress), fixed)

@@ -12,9 +12,14 @@ from vitis_offload.quantize.activations import Batch, float_values
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
 _BINS = 0x7F800000 >> _DROPPED_BITS
-_CENTRES = ((np.arange(_BINS, dtype=np.int32) << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).view(np.float32).astype(np.float64)
+_CENTRES = (
+    ((np.arange(_BINS, dtype=np.int32) << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1)))
+    .view(np.float32)
+    .astype(np.float64)
+)
 _VALUES_PER_CALL = 1 << 16
 _FINER_TRIED = 4
+_HEADROOM = 1.15  # new data has larger values than the calibration data had
 _HARD_SIGMOID_INPUT_FIX = 5  # holds -4..4, and the function is flat outside -3..3
 
 
@@ -33,16 +38,20 @@ class Histogram:
         while np.gcd(step, values.shape[-1]) > 1:  # so that every channel is sampled
             step += 1
         if np.isfinite(self.peak):
-            self.counts += np.bincount(np.abs(flat[::step], dtype=np.float32).view(np.int32) >> _DROPPED_BITS, minlength=_BINS)
+            self.counts += np.bincount(
+                np.abs(flat[::step], dtype=np.float32).view(np.int32) >> _DROPPED_BITS, minlength=_BINS
+            )
         return self
 
     def best(self, factor: float = 1.0) -> tuple[int, float]:
         """The fix point with the least squared error, and that error's mean, were the values times `factor`."""
         used = np.flatnonzero(self.counts[1:]) + 1
-        first = widest_fix(self.peak * self.scale * factor)
+        first = widest_fix(_HEADROOM * self.peak * self.scale * factor)
         fixes = np.arange(first, min(HIGHEST_FIX, first + _FINER_TRIED) + 1)
         values, steps = _CENTRES[used] * self.scale * factor, 2.0 ** -fixes[:, None]
-        errors = (np.minimum(values**2, steps**2 / 12) + np.maximum(0, values - 127.5 * steps) ** 2) @ self.counts[used]
+        errors = (
+            np.minimum(values**2, steps**2 / 12) + np.maximum(0, _HEADROOM * values - 127.5 * steps) ** 2
+        ) @ self.counts[used]
         return int(fixes[errors.argmin()]), float(errors.min() / max(1, self.counts[used].sum()))
 
 
@@ -58,7 +67,10 @@ class Ranges:
         outputs = {}
         for layer, value in float_values(self.graph, batch):
             if not np.isfinite(self.histograms[layer.name].add(value).peak):
-                raise OffloadError(f"{layer.origin or layer.name} gives NaN or infinity on the calibration data, so it cannot be quantized.")
+                raise OffloadError(
+                    f"{layer.origin or layer.name} gives NaN or infinity on the calibration data, "
+                    "so it cannot be quantized."
+                )
             if layer in self.graph.outputs:
                 outputs[layer] = value
         return [outputs[layer] for layer in self.graph.outputs]
@@ -68,7 +80,11 @@ class Ranges:
         graph = self.graph.rebuilt()
         for layer, users in graph.users().items():
             only_gates = all(isinstance(user, HardSigmoid) for user in users)
-            layer.fix = max(self.histograms[layer.name].best()[0], _HARD_SIGMOID_INPUT_FIX if only_gates else layer.lowest_fix, layer.lowest_fix)
+            layer.fix = max(
+                self.histograms[layer.name].best()[0],
+                _HARD_SIGMOID_INPUT_FIX if only_gates else layer.lowest_fix,
+                layer.lowest_fix,
+            )
         settle(graph)
         return graph
 

@@ -17,6 +17,7 @@ import torch
 from vitis_offload.fixedpoint import quantize
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv
+from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
 from vitis_offload.quantize.rounding import rounded, with_parameters
 
@@ -24,6 +25,8 @@ _LEAST_ROWS, _ROWS_PER_TERM = 6144, 4  # output positions that a layer is fitted
 _PATCH_BYTES = 1 << 26  # which also bounds the time for the widest layers
 _WIDEST_BLOCK = 2304  # inputs that are solved for at once; a wider filter goes block by block
 _LAZY_COLUMNS = 64
+_DAMPING = 0.5
+_BIAS_PRIOR_ROWS = 8
 
 
 class _State(NamedTuple):
@@ -39,20 +42,30 @@ class _Rows(NamedTuple):
     targets: Any  # [group, row, filter], before the activation
 
 
-def _sample(conv: Conv, inputs: list[np.ndarray], targets: np.ndarray, rows: int, generator: np.random.Generator) -> _Rows:
+def _sample(
+    conv: Conv, inputs: list[np.ndarray], targets: np.ndarray, rows: int, generator: np.random.Generator
+) -> _Rows:
     positions = conv.shape[0] * conv.shape[1]
     each = min(positions, -(-rows // len(inputs)))
     patches, wanted = [], []
     for x, y in zip(inputs, targets):
         at = np.divmod(generator.choice(positions, each, replace=False), conv.shape[1])
-        patches.append(conv.windows(conv.spread_array(x, np.int8))[at].reshape(each, -1, conv.groups, conv.weights.shape[3]))
+        patches.append(
+            conv.windows(conv.spread_array(x, np.int8))[at].reshape(each, -1, conv.groups, conv.weights.shape[3])
+        )
         wanted.append(y[at].reshape(each, conv.groups, -1))
     stacked = np.concatenate(patches).transpose(2, 0, 1, 3)
-    return _Rows(torch.from_numpy(stacked.reshape(*stacked.shape[:2], -1)), torch.from_numpy(np.concatenate(wanted)).transpose(0, 1))
+    return _Rows(
+        torch.from_numpy(stacked.reshape(*stacked.shape[:2], -1)),
+        torch.from_numpy(np.concatenate(wanted)).transpose(0, 1),
+    )
 
 
 def _round_in_turn(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """Minimise |error @ factor| greedily, last input first. `weights` is [group, term, filter]; `factor` is triangular."""
+    """Minimise |error @ factor| greedily, last input first.
+
+    `weights` is [group, term, filter]; `factor` is triangular.
+    """
     feedback = factor / np.einsum("gii->gi", factor)[:, None, :]
     result, errors = np.empty_like(weights), np.zeros_like(weights)
     for stop in range(weights.shape[1], 0, -_LAZY_COLUMNS):
@@ -65,17 +78,20 @@ def _round_in_turn(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
     return result
 
 
-def _solve_block(x: Any, residual: Any, weights: Any) -> Any:
-    """All in units of the int8 grids. The fewer rows there are for each input, the more it trusts the originals."""
+def _solve_block(x: Any, residual: Any, weights: Any, steps: Any) -> Any:
+    """The new weights, as whole multiples of each filter's step."""
     rows, terms = x.shape[1:]
-    order = x.square().sum((0, 1)).argsort()  # the strongest inputs are rounded first, with the most left to make up for them
+    order = (
+        x.square().sum((0, 1)).argsort()
+    )  # the strongest inputs are rounded first, with the most left to make up for them
     x, weights = x[:, :, order], weights[:, order]
     hessian = torch.from_numpy(x.numpy().swapaxes(1, 2) @ x.numpy())  # NumPy sees the symmetry, and does half the work
     diagonal = hessian.diagonal(dim1=1, dim2=2)
-    diagonal += min(1.0, max(0.01, 0.5 * math.sqrt(terms / rows))) * diagonal.mean(1, keepdim=True) + 1e-3
+    # The fewer rows there are for each input, the more it trusts the original weights.
+    diagonal += min(1.0, max(0.01, _DAMPING * math.sqrt(terms / rows))) * diagonal.mean(1, keepdim=True) + 1e-3
     factor = torch.linalg.cholesky(hessian)
     refitted = weights + torch.cholesky_solve(x.mT @ residual, factor)
-    return torch.from_numpy(_round_in_turn(refitted.numpy(), factor.numpy()))[:, order.argsort()]
+    return torch.from_numpy(_round_in_turn((refitted / steps).numpy(), factor.numpy()))[:, order.argsort()] * steps
 
 
 def _matrices(conv: Conv, values: np.ndarray) -> Any:
@@ -88,26 +104,39 @@ def _predicted(conv: Conv, rows: _Rows, values: tuple[np.ndarray, np.ndarray]) -
 
 
 def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
-    unit = 2.0 ** (conv.inputs[0].fix + plain.weight_fix)  # of the sums
-    bias = plain.real_parameters()[1]
-    weights = (_matrices(conv, conv.weights) * 2.0**plain.weight_fix).contiguous()
-    residual = (fit.targets - _predicted(conv, fit, (conv.weights, bias))) * unit
-    terms = weights.shape[1]
-    width = -(-terms // -(-terms // _WIDEST_BLOCK))
-    for block in (slice(start, start + width) for start in range(0, terms, width)):
+    """Tries the weights' fix point and the next finer one, side by side: other weights can make up
+    for those that clip.
+    """
+    unit, bias = 2.0 ** conv.inputs[0].fix, plain.real_parameters()[1]
+    finer = plain.shifts[0] < MAX_SHIFT_CUT and plain.shifts[1] < MAX_SHIFT_BIAS
+    fixes = [plain.weight_fix + extra for extra in range(1 + finer)]
+    weights = _matrices(conv, conv.weights).repeat(1, 1, len(fixes))
+    residual = ((fit.targets - _predicted(conv, fit, (conv.weights, bias))) * unit).repeat(1, 1, len(fixes))
+    steps = torch.tensor([2.0**-fix for fix in fixes]).repeat_interleave(conv.shape[2] // conv.groups)
+    # A block has all the taps of some channels, because neighbouring pixels are what correlate most.
+    terms = torch.arange(weights.shape[1]).reshape(-1, conv.weights.shape[3])
+    for block in (part.ravel() for part in terms.chunk(-(-terms.numel() // _WIDEST_BLOCK), 1)):
         x = fit.patches[:, :, block].float()
-        solved = _solve_block(x, residual, weights[:, block])
+        solved = _solve_block(x, residual, weights[:, block], steps)
         residual -= x @ (solved - weights[:, block])
         weights[:, block] = solved
-    trust = residual.shape[1] / (residual.shape[1] + 8)
-    bias = bias + trust * residual.mean(1).ravel().numpy() / unit
-    tuned = with_parameters(conv, weights.mT.reshape(conv.weights.shape).numpy().astype(np.int8, order="C"), plain.weight_fix, bias)
+    offsets = residual.sum(1) / (residual.shape[1] + _BIAS_PRIOR_ROWS) / unit
+    candidates = [plain]
+    for fix, part, offset in zip(fixes, (weights / steps).chunk(len(fixes), 2), offsets.chunk(len(fixes), 1)):
+        integers = part.mT.reshape(conv.weights.shape).numpy().astype(np.int8, order="C")
+        candidates.append(with_parameters(conv, integers, fix, bias + offset.ravel().numpy()))
     wanted = conv.activate(held_out.targets)
-    return min(plain, tuned, key=lambda c: float((conv.activate(_predicted(conv, held_out, c.real_parameters())) - wanted).square().sum()))
+    return min(
+        candidates,
+        key=lambda c: float((conv.activate(_predicted(conv, held_out, c.real_parameters())) - wanted).square().sum()),
+    )
 
 
 def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[float], None]) -> LayerGraph:
-    """The last `held_out` samples are not fitted to. A layer keeps its plain rounding unless refitting helps on them."""
+    """The last `held_out` samples are not fitted to.
+
+    A layer keeps its plain rounding unless refitting helps on them.
+    """
     generator, position = np.random.default_rng(0), {layer: index for index, layer in enumerate(fixed.layers)}
     count = len(batch[0])
 
@@ -122,7 +151,9 @@ def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[fl
                 terms = layer.weights[0].size
                 rows = min(max(_LEAST_ROWS, _ROWS_PER_TERM * terms), _PATCH_BYTES // (terms * layer.groups))
                 fit = _sample(layer, x[:-held_out], y[:-held_out], rows, generator)
-                quantized = _refitted(layer, quantized, fit, _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator))
+                quantized = _refitted(
+                    layer, quantized, fit, _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator)
+                )
             exact = layer.activate(before)
         else:
             exact = layer.forward(*(source.exact for source in sources))
@@ -132,5 +163,9 @@ def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[fl
             values = [[step.reference(*(value[index] for value in values)) for index in range(count)]]
         return _State(quantized, exact, values[0])
 
-    inputs = [_State(replace(layer), to_torch(x), list(quantize(x, layer.fix))) for layer, x in zip(fixed.inputs, batch)]
-    return LayerGraph([state.layer for state in inputs], [state.layer for state in fixed.run(inputs, compute)]).rebuilt()
+    inputs = [
+        _State(replace(layer), to_torch(x), list(quantize(x, layer.fix))) for layer, x in zip(fixed.inputs, batch)
+    ]
+    return LayerGraph(
+        [state.layer for state in inputs], [state.layer for state in fixed.run(inputs, compute)]
+    ).rebuilt()

@@ -25,12 +25,21 @@ def with_parameters(conv: Conv, weights: np.ndarray, weight_fix: int, bias: np.n
     """`weights` are int8 already; `bias` is float."""
     product = conv.inputs[0].fix + weight_fix
     bias_fix = max(product - MAX_SHIFT_BIAS, min(product, widest_fix(float(np.abs(bias).max()))))
-    return replace(conv, weights=weights, weight_fix=weight_fix, bias=quantize_weights(bias, bias_fix), bias_fix=bias_fix)
+    return replace(
+        conv, weights=weights, weight_fix=weight_fix, bias=quantize_weights(bias, bias_fix), bias_fix=bias_fix
+    )
 
 
 def _rounded_conv(conv: Conv) -> Conv:
     least = conv.fix - conv.inputs[0].fix  # for shift_cut 0
-    fix = max(least, min(parameter_fix(conv.weights), least + MAX_SHIFT_CUT, conv.finest_parameter_fixes[1] + MAX_SHIFT_BIAS - conv.inputs[0].fix))
+    fix = max(
+        least,
+        min(
+            parameter_fix(conv.weights),
+            least + MAX_SHIFT_CUT,
+            conv.finest_parameter_fixes[1] + MAX_SHIFT_BIAS - conv.inputs[0].fix,
+        ),
+    )
     return with_parameters(conv, quantize_weights(conv.weights, fix), fix, conv.bias)
 
 
@@ -40,10 +49,16 @@ def rounded(layer: Layer) -> Layer:
         return replace(layer, data=quantize_weights(layer.data, layer.fix))
     if not isinstance(layer, Conv):
         return layer
-    finest = min(layer.inputs[0].fix + layer.finest_parameter_fixes[0], layer.finest_parameter_fixes[1] + MAX_SHIFT_BIAS)
-    if layer.fix > finest:  # ReLU6 holds the fix point at 4, which is too fine for sums this large: clamp in a step of its own
+    finest = min(
+        layer.inputs[0].fix + layer.finest_parameter_fixes[0], layer.finest_parameter_fixes[1] + MAX_SHIFT_BIAS
+    )
+    if (
+        layer.fix > finest
+    ):  # ReLU6 holds the fix point at 4, which is too fine for sums this large: clamp in a step of its own
         sums = _rounded_conv(replace(layer, name=f"{layer.name}_sums", fix=finest, activation=Activation.RELU))
-        layer = replace(Conv.affine(sums, activation=layer.activation), name=layer.name, origin=layer.origin, fix=layer.fix)
+        layer = replace(
+            Conv.affine(sums, activation=layer.activation), name=layer.name, origin=layer.origin, fix=layer.fix
+        )
     return _rounded_conv(layer)
 
 

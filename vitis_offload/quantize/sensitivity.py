@@ -2,64 +2,89 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Conv
+from vitis_offload.ops import Conv, Pool
+from vitis_offload.ops.elementwise import Binary
 from vitis_offload.quantize.activations import Batch, one_by_one, to_torch
+
+_BACK_PROPAGATED = 12  # samples; the others only go forwards
+_DEVIATIONS = 4.5
 
 
 @dataclass
 class Channels:
-    """One number for each channel of a tensor, averaged over samples."""
+    """One number for each channel of a tensor."""
 
     gain: np.ndarray  # output noise, relative to its signal, for unit noise on the values that are not exactly 0
     active: np.ndarray  # the share of such values
     power: np.ndarray
-    peak4: np.ndarray  # the fourth power of each sample's peak
-
-    @property
-    def peak(self) -> np.ndarray:
-        return self.peak4**0.25
+    peak: np.ndarray  # the range that it is expected to need
 
 
 def _means(x: Any) -> np.ndarray:
     return x.mean((0, 2, 3)).double().numpy()
 
 
+def _before_activation(layer: Layer, *x: Any) -> tuple[Any, Any]:
+    """The layer's value before its activation, and after."""
+    if isinstance(layer, Conv):
+        before = layer.linear(x[0])
+        return before, layer.activate(before)
+    if isinstance(layer, Binary) and layer.relu:
+        before = replace(layer, relu=False).forward(*x)
+        return before, before.relu()
+    return (layer.forward(*x),) * 2
+
+
+def _expect_peaks(graph: LayerGraph, result: dict[str, Channels], moments: dict[str, np.ndarray]) -> None:
+    """A channel that calibration barely woke will fire harder on other images, so seen peaks are not enough."""
+    for layer in graph.layers:
+        stats, (fourth, mean, square) = result[layer.name], moments[layer.name]
+        deviation = np.sqrt(np.maximum(0, square - mean**2))
+        stats.peak = np.maximum.reduce([fourth**0.25, _DEVIATIONS * deviation, 0.5 * np.abs(mean)])
+        if isinstance(layer, Pool):  # it has few values, so it takes its proportions from its input
+            source = result[layer.inputs[0].name].peak
+            stats.peak = source * np.median(stats.peak / (source + 1e-30))
+
+
 def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
     """By layer name."""
     result = {layer.name: Channels(*np.zeros((4, layer.shape[2]))) for layer in graph.layers}
+    moments = {layer.name: np.zeros((3, layer.shape[2])) for layer in graph.layers}
     generator, count = torch.Generator().manual_seed(0), len(batch[0])
 
-    def tracked(layer: Layer, value: Any, before_activation: Any) -> Any:
-        stats, plain = result[layer.name], value.detach()
-        # A channel that calibration never saw fire may fire later, so its range counts what lies just below zero.
-        floor = 0.5 * before_activation.detach().std((0, 2, 3), correction=0)
-        stats.peak4 += torch.maximum(plain.abs().amax((0, 2, 3)), floor).double().numpy() ** 4 / count
-        stats.power += _means(plain.square()) / count
-        stats.active += _means((plain != 0).float()) / count
+    def tracked(layer: Layer, before: Any, value: Any) -> Any:
+        stats, plain, before = result[layer.name], value.detach(), before.detach()
+        peaks = plain.abs().amax((0, 2, 3)).double().numpy()
+        moments[layer.name] += np.array([peaks**4, _means(before), _means(before.square())]) / count
+        if not torch.is_grad_enabled():
+            return value
+        share = 1 / min(count, _BACK_PROPAGATED)
+        stats.power += _means(plain.square()) * share
+        stats.active += _means((plain != 0).float()) * share
 
         def record(gradient: Any) -> None:
-            stats.gain += _means((gradient * (plain != 0)).square()) * layer.shape[0] * layer.shape[1] / count
+            stats.gain += _means((gradient * (plain != 0)).square()) * layer.shape[0] * layer.shape[1] * share
 
         value = value.view_as(value) if value.requires_grad else value.clone().requires_grad_()
         value.register_hook(record)
         return value
 
-    def compute(layer: Layer, *x: Any) -> Any:
-        before = layer.linear(x[0]) if isinstance(layer, Conv) else layer.forward(*x)
-        return tracked(layer, layer.activate(before) if isinstance(layer, Conv) else before, before)
-
-    with torch.enable_grad():
-        for sample in one_by_one(batch):
+    # An argmax has no gradient, so the scores that it reads stand for it.
+    scored = LayerGraph(graph.inputs, [y.inputs[0] if y.kind == "argmax" else y for y in graph.outputs])
+    for index, sample in enumerate(one_by_one(batch)):
+        with torch.set_grad_enabled(index < _BACK_PROPAGATED):
             inputs = [tracked(layer, to_torch(x), to_torch(x)) for layer, x in zip(graph.inputs, sample)]
-            # An argmax has no gradient, so the scores that it reads stand for it.
-            scored = LayerGraph(graph.inputs, [y.inputs[0] if y.kind == "argmax" else y for y in graph.outputs])
-            outputs = scored.run(inputs, compute)
-            sum((y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-20) for y in outputs).backward()
+            outputs = scored.run(inputs, lambda layer, *x: tracked(layer, *_before_activation(layer, *x)))
+            if torch.is_grad_enabled():
+                sum(
+                    (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-20) for y in outputs
+                ).backward()
+    _expect_peaks(graph, result, moments)
     return result

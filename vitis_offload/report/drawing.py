@@ -27,7 +27,10 @@ def graph(boxes: list[dict[str, Any]]) -> str:
         tops.append(tops[-1] + tallest * (_BOX_HEIGHT + _GAP_Y) + _ROW_GAP - _GAP_Y)
     width = _RANKS_IN_A_ROW * (_BOX_WIDTH + _GAP_X) + _GAP_X
     places = [
-        (_GAP_X + rank % _RANKS_IN_A_ROW * (_BOX_WIDTH + _GAP_X), tops[rank // _RANKS_IN_A_ROW] + level * (_BOX_HEIGHT + _GAP_Y))
+        (
+            _GAP_X + rank % _RANKS_IN_A_ROW * (_BOX_WIDTH + _GAP_X),
+            tops[rank // _RANKS_IN_A_ROW] + level * (_BOX_HEIGHT + _GAP_Y),
+        )
         for rank, level in zip(ranks, levels)
     ]
 
@@ -49,7 +52,9 @@ def graph(boxes: list[dict[str, Any]]) -> str:
             f'<rect x="{x}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="5"/>'
             f'<text x="{x + _BOX_WIDTH / 2}" y="{y + 17}">{escape(label)}</text></g>'
         )
-    return f'<svg class="graph" role="img" viewBox="0 0 {width} {tops[-1] - _ROW_GAP / 2}">{"".join(edges + shapes)}</svg>'
+    return (
+        f'<svg class="graph" role="img" viewBox="0 0 {width} {tops[-1] - _ROW_GAP / 2}">{"".join(edges + shapes)}</svg>'
+    )
 
 
 def timeline(subgraphs: list[dict[str, Any]]) -> str:
@@ -62,9 +67,14 @@ def timeline(subgraphs: list[dict[str, Any]]) -> str:
         for lane, engine in enumerate(engines, 1):
             shares, base = subgraph["timeline"][engine], lane * (_LANE + 4)
             stride = max(1, int(len(shares) / max(width / 2, 1)))  # about two pixels for each step
-            means = [sum(shares[at : at + stride]) / len(shares[at : at + stride]) for at in range(0, len(shares), stride)]
+            means = [
+                sum(shares[at : at + stride]) / len(shares[at : at + stride]) for at in range(0, len(shares), stride)
+            ]
             steps = "".join(f"V{base - _LANE * mean / 100:.1f}h{width / len(means):.2f}" for mean in means)
-            parts.append(f'<path class="{escape(engine)}" d="M{left:.1f},{base}{steps}V{base}z"><title>{escape(subgraph["name"])}</title></path>')
+            parts.append(
+                f'<path class="{escape(engine)}" d="M{left:.1f},{base}{steps}V{base}z">'
+                f"<title>{escape(subgraph['name'])}</title></path>"
+            )
         left += width
     lanes = [
         f'<rect x="{_LANE_LABEL}" y="{lane * (_LANE + 4) - _LANE}" width="{_TIMELINE_WIDTH}" height="{_LANE}"/>'
@@ -72,5 +82,11 @@ def timeline(subgraphs: list[dict[str, Any]]) -> str:
         for lane, engine in enumerate(engines, 1)
     ]
     bottom = len(engines) * (_LANE + 4) + 16
-    axis = f'<text x="{_LANE_LABEL}" y="{bottom}">0</text><text class="end" x="{left:.0f}" y="{bottom}">{total:,} cycles</text>'
-    return f'<svg class="timeline" role="img" viewBox="0 0 {_LANE_LABEL + _TIMELINE_WIDTH + 2} {bottom + 4}">{"".join(lanes + parts)}{axis}</svg>'
+    axis = (
+        f'<text x="{_LANE_LABEL}" y="{bottom}">0</text><text class="end" x="{left:.0f}" y="{bottom}">{total:,} '
+        "cycles</text>"
+    )
+    return (
+        f'<svg class="timeline" role="img" viewBox="0 0 {_LANE_LABEL + _TIMELINE_WIDTH + 2} '
+        f'{bottom + 4}">{"".join(lanes + parts)}{axis}</svg>'
+    )

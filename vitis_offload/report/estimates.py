@@ -27,10 +27,15 @@ def multiplications(node: Node) -> int:
 def cpu_milliseconds(node: Node) -> float:
     elements = 0 if node.op in _FREE else max(math.prod(value.shape) for value in (node, *node.args[:1]))
     slow = node.op.removeprefix("nn.").split("_")[0] in _TRANSCENDENTAL
-    return (multiplications(node) * _NS_PER_MULTIPLICATION + elements * (_NS_PER_TRANSCENDENTAL if slow else _NS_PER_ELEMENT)) / 1e6
+    return (
+        multiplications(node) * _NS_PER_MULTIPLICATION
+        + elements * (_NS_PER_TRANSCENDENTAL if slow else _NS_PER_ELEMENT)
+    ) / 1e6
 
 
 def conversion_milliseconds(partition: Partition) -> float:
     """Quantizing, dequantizing and transposing at each subgraph's edge, and calling it."""
     ports = [layer for subgraph in partition.subgraphs for layer in subgraph.graph.inputs + subgraph.graph.outputs]
-    return sum(math.prod(layer.shape) for layer in ports) * 1.5 * _NS_PER_ELEMENT / 1e6 + _CALL_MS * len(partition.subgraphs)
+    return sum(math.prod(layer.shape) for layer in ports) * 1.5 * _NS_PER_ELEMENT / 1e6 + _CALL_MS * len(
+        partition.subgraphs
+    )

@@ -45,7 +45,10 @@ def subgraph_facts(name: str, graph: LayerGraph, quantized: bool) -> dict[str, A
 
 
 def total_milliseconds(partition: Partition, dpu_ms: float) -> dict[str, float]:
-    cpu, conversions = sum(map(estimates.cpu_milliseconds, partition.cpu_ops)), estimates.conversion_milliseconds(partition)
+    cpu, conversions = (
+        sum(map(estimates.cpu_milliseconds, partition.cpu_ops)),
+        estimates.conversion_milliseconds(partition),
+    )
     return {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "total_ms": dpu_ms + cpu + conversions}
 
 
@@ -55,7 +58,14 @@ def _flow(partition: Partition, input_names: list[str], output_names: list[str])
     made_by: dict[Node | Layer, int] = {}
 
     def add(label: str, device: str, sources: list[Any], path: str = "") -> int:
-        boxes.append({"label": label, "device": device, "path": path, "inputs": sorted({made_by[s] for s in sources if s in made_by})})
+        boxes.append(
+            {
+                "label": label,
+                "device": device,
+                "path": path,
+                "inputs": sorted({made_by[s] for s in sources if s in made_by}),
+            }
+        )
         return len(boxes) - 1
 
     for node, name in zip(partition.source.inputs, input_names):
@@ -74,7 +84,9 @@ def _flow(partition: Partition, input_names: list[str], output_names: list[str])
     return boxes
 
 
-def partition_facts(partition: Partition, input_names: list[str], output_names: list[str], dpu_ms: float, method: str) -> dict[str, Any]:
+def partition_facts(
+    partition: Partition, input_names: list[str], output_names: list[str], dpu_ms: float, method: str
+) -> dict[str, Any]:
     estimate = total_milliseconds(partition, dpu_ms)
     on_cpu = sum(map(estimates.multiplications, partition.cpu_ops))
     on_dpu = sum(subgraph.graph.multiplications for subgraph in partition.subgraphs)
@@ -94,7 +106,10 @@ def partition_facts(partition: Partition, input_names: list[str], output_names: 
         "cpu_ops": cpu_ops,
         "dpu_share": on_dpu / (on_dpu + on_cpu) if on_dpu else 0.0,
         "estimate": {**estimate, "dpu_method": method},
-        "rewrites": [{"rewrite": name, "count": count, "exact": name.partition("=")[0] not in APPROXIMATIONS} for name, count in partition.rewrites.most_common()],
+        "rewrites": [
+            {"rewrite": name, "count": count, "exact": name.partition("=")[0] not in APPROXIMATIONS}
+            for name, count in partition.rewrites.most_common()
+        ],
         "flow": _flow(partition, input_names, output_names),
     }
 
@@ -104,7 +119,11 @@ def add_layer_errors(subgraphs: list[dict[str, Any]], errors: Mapping[str, Mappi
     for subgraph in subgraphs:
         for layer in subgraph["layers"]:
             found = errors[subgraph["name"]][layer["name"]]
-            layer |= {"sqnr_db": found["sqnr_db"], "saturated": found["saturated"], "error_share": found["noise"] / total}
+            layer |= {
+                "sqnr_db": found["sqnr_db"],
+                "saturated": found["saturated"],
+                "error_share": found["noise"] / total,
+            }
 
 
 def update_estimate(report: dict[str, Any]) -> None:

@@ -15,13 +15,21 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-
 
 def _cell(value: Any) -> str:
     """A (number, text) pair sorts by its number."""
-    return f'<td class="number" data-value="{float(value[0])}">{escape(value[1])}</td>' if isinstance(value, tuple) else f"<td>{escape(str(value))}</td>"
+    return (
+        f'<td class="number" data-value="{float(value[0])}">{escape(value[1])}</td>'
+        if isinstance(value, tuple)
+        else f"<td>{escape(str(value))}</td>"
+    )
 
 
 def _table(name: str, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows)
     head = "".join(f"<th><button>{escape(heading)}</button></th>" for heading in headings)
-    return f'<div class="scroll"><table id="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>' if body else ""
+    return (
+        f'<div class="scroll"><table id="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+        if body
+        else ""
+    )
 
 
 def _figure(entry: Report, key: str, pattern: str) -> tuple[float, str]:
@@ -30,16 +38,36 @@ def _figure(entry: Report, key: str, pattern: str) -> tuple[float, str]:
 
 def _verdict(report: Report) -> str:
     estimate = report["estimate"]
-    cards = [(str(len(report["subgraphs"])), "DPU subgraphs", text.counted(len(report["cpu_ops"]), "operator") + " on the CPU")]
+    cards = [
+        (
+            str(len(report["subgraphs"])),
+            "DPU subgraphs",
+            text.counted(len(report["cpu_ops"]), "operator") + " on the CPU",
+        )
+    ]
     if "dpu_share" in report:
         convolutions = sum(subgraph["convolutions"] for subgraph in report["subgraphs"])
-        cards.append((f"{report['dpu_share']:.1%}", "of the multiplications on the DPU", text.counted(convolutions, "convolution")))
-    cpu = f"; the CPU adds roughly {text.milliseconds(estimate['cpu_ms'] + estimate['conversions_ms'])}" if "cpu_ms" in estimate else ""
-    cards.append((text.milliseconds(estimate["dpu_ms"]), "estimated DPU time", f"on {estimate['dpu_method']}, not measured{cpu}"))
+        cards.append(
+            (
+                f"{report['dpu_share']:.1%}",
+                "of the multiplications on the DPU",
+                text.counted(convolutions, "convolution"),
+            )
+        )
+    cpu = (
+        f"; the CPU adds roughly {text.milliseconds(estimate['cpu_ms'] + estimate['conversions_ms'])}"
+        if "cpu_ms" in estimate
+        else ""
+    )
+    cards.append(
+        (text.milliseconds(estimate["dpu_ms"]), "estimated DPU time", f"on {estimate['dpu_method']}, not measured{cpu}")
+    )
     for output in report.get("accuracy", [])[:4]:
         figure, _, rest = text.fidelity(output).partition(", ")
         cards.append((figure, f"int8 against float: {output['name']}", rest))
-    boxes = "".join(f"<div><b>{escape(big)}</b>{escape(what)}<small>{escape(small)}</small></div>" for big, what, small in cards)
+    boxes = "".join(
+        f"<div><b>{escape(big)}</b>{escape(what)}<small>{escape(small)}</small></div>" for big, what, small in cards
+    )
     warnings = "".join(f'<p class="warning">{escape(notice)}</p>' for notice in text.notices(report))
     return f'<div class="cards">{boxes}</div>{warnings}'
 
@@ -47,40 +75,89 @@ def _verdict(report: Report) -> str:
 def _graphs(report: Report) -> str:
     if "flow" not in report:
         return ""
-    parts = ['<p class="legend"><i class="dpu">DPU</i> <i class="cpu">CPU</i> <i class="input">input or output</i></p>', drawing.graph(report["flow"])]
+    parts = [
+        '<p class="legend"><i class="dpu">DPU</i> <i class="cpu">CPU</i> <i class="input">input or output</i></p>',
+        drawing.graph(report["flow"]),
+    ]
     inner = []
     for subgraph in report["subgraphs"]:
         position = {layer["name"]: index for index, layer in enumerate(subgraph["layers"])}
         boxes = [
-            {"label": x["kind"], "device": "input" if x["kind"] == "input" else "dpu", "path": x["path"], "inputs": [position[n] for n in x["inputs"]]}
+            {
+                "label": x["kind"],
+                "device": "input" if x["kind"] == "input" else "dpu",
+                "path": x["path"],
+                "inputs": [position[n] for n in x["inputs"]],
+            }
             for x in subgraph["layers"]
         ]
         inner.append(f"<h3>{escape(subgraph['name'])}</h3>{drawing.graph(boxes)}")
-    return "".join(parts) + (f"<details><summary>The layers inside the DPU subgraphs</summary>{''.join(inner)}</details>" if inner else "")
+    return "".join(parts) + (
+        f"<details><summary>The layers inside the DPU subgraphs</summary>{''.join(inner)}</details>" if inner else ""
+    )
 
 
 def _cpu_ops(report: Report) -> str:
     ops = sorted(report["cpu_ops"], key=lambda op: -op.get("estimated_share", 0))
-    rows = [(op["op"], op["path"] or "(top module)", _figure(op, "estimated_share", "{:.1%}"), op["reason"], op.get("way_out", "")) for op in ops]
-    note = "<p>Shares are rough estimates for a Cortex-A53.</p>" if ops else "<p>None. The CPU only converts the inputs and outputs.</p>"
-    tips = "".join(f"<li><code>{escape(text.suggestion(s))}</code> {escape(s['description'])}</li>" for s in report.get("suggestions", []))
+    rows = [
+        (
+            op["op"],
+            op["path"] or "(top module)",
+            _figure(op, "estimated_share", "{:.1%}"),
+            op["reason"],
+            op.get("way_out", ""),
+        )
+        for op in ops
+    ]
+    note = (
+        "<p>Shares are rough estimates for a Cortex-A53.</p>"
+        if ops
+        else "<p>None. The CPU only converts the inputs and outputs.</p>"
+    )
+    tips = "".join(
+        f"<li><code>{escape(text.suggestion(s))}</code> {escape(s['description'])}</li>"
+        for s in report.get("suggestions", [])
+    )
     table = _table("cpu-ops", ("operator", "module", "share", "reason", "way out"), rows)
     return note + table + (f"<h3>Rewrites that would help, and change the function</h3><ul>{tips}</ul>" if tips else "")
 
 
 def _rewrites(report: Report) -> str:
     changed = {entry["rewrite"]: "; ".join(map(text.fidelity, entry["outputs"])) for entry in report.get("allowed", [])}
-    rows = [(r["rewrite"], (r["count"], str(r["count"])), changed.get(r["rewrite"], "none" if r["exact"] else "changes the function")) for r in report.get("rewrites", [])]
+    rows = [
+        (
+            r["rewrite"],
+            (r["count"], str(r["count"])),
+            changed.get(r["rewrite"], "none" if r["exact"] else "changes the function"),
+        )
+        for r in report.get("rewrites", [])
+    ]
     return _table("rewrites", ("rewrite", "times", "effect in float"), rows)
 
 
 def _layers(report: Report) -> str:
-    figures = {"cycles": "{:,}", "conv_use": "{:.0%}", "error_share": "{:.1%}", "sqnr_db": "{:.1f}", "saturated": "{:.2%}"}
+    figures = {
+        "cycles": "{:,}",
+        "conv_use": "{:.0%}",
+        "error_share": "{:.1%}",
+        "sqnr_db": "{:.1f}",
+        "saturated": "{:.2%}",
+    }
     rows = [
-        (x["path"] or x["name"], x["kind"], "\u00d7".join(map(str, x["shape"])), *(_figure(x, *item) for item in figures.items()), x.get("bound", ""))
+        (
+            x["path"] or x["name"],
+            x["kind"],
+            "\u00d7".join(map(str, x["shape"])),
+            *(_figure(x, *item) for item in figures.items()),
+            x.get("bound", ""),
+        )
         for x in text.layers(report)
     ]
-    table = _table("layers", ("layer", "kind", "output", "cycles", "conv use", "error share", "own dB", "saturated", "bound by"), rows)
+    table = _table(
+        "layers",
+        ("layer", "kind", "output", "cycles", "conv use", "error share", "own dB", "saturated", "bound by"),
+        rows,
+    )
     return table and f"<p>Click a heading to sort. Cycles are on the yardstick.</p>{table}"
 
 
@@ -91,14 +168,17 @@ def _timeline(report: Report) -> str:
 
 def _masks(report: Report) -> str:
     figures = [
-        f'<figure><img alt="{escape(name)}" src="data:image/png;base64,{escape(data)}"><figcaption>{escape(name)}</figcaption></figure>'
+        f'<figure><img alt="{escape(name)}" src="data:image/png;base64,{escape(data)}">'
+        f"<figcaption>{escape(name)}</figcaption></figure>"
         for name, data in report.get("masks", {}).items()
     ]
     return f'<div class="masks">{"".join(figures)}</div>' if figures else ""
 
 
 def _beyond(report: Report) -> str:
-    found = {entry["what"]: entry["selftest"] for subgraph in report["subgraphs"] for entry in subgraph.get("beyond_amd", [])}
+    found = {
+        entry["what"]: entry["selftest"] for subgraph in report["subgraphs"] for entry in subgraph.get("beyond_amd", [])
+    }
     return _table("beyond", ("instruction feature", "tried on a board by this part of offload selftest"), found.items())
 
 
@@ -113,11 +193,16 @@ def render(report: Report) -> str:
         "Beyond what AMD's compiler has been seen to emit": _beyond(report),
     }
     style, script = (Path(__file__).with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".css", ".js"))
-    body = "".join(f"<section><h2>{escape(title)}</h2>{content}</section>" for title, content in sections.items() if content)
+    body = "".join(
+        f"<section><h2>{escape(title)}</h2>{content}</section>" for title, content in sections.items() if content
+    )
     footer = f"<footer>{text.NOT_ON_HARDWARE}</footer>" if report["kind"] == "bundle" else ""
     return (
-        f'<!doctype html><html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f'<meta name="viewport" content="width=device-width, initial-scale=1"><title>{escape(report["model"])}: offload report</title>'
-        f"<style>{style}</style></head><body><h1>{escape(report['model'])}</h1><p>for {escape(report['target_description'])}</p>"
+        '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" '
+        f'content="{_POLICY}">'
+        f'<meta name="viewport" content="width=device-width, initial-scale=1"><title>{escape(report["model"])}: '
+        "offload report</title>"
+        f"<style>{style}</style></head><body><h1>{escape(report['model'])}</h1><p>for "
+        f"{escape(report['target_description'])}</p>"
         f"{_verdict(report)}{body}{footer}<script>{script}</script></body></html>"
     )

@@ -23,7 +23,10 @@ def _occupancy(program: Program, timeline: timing.Timeline) -> dict[str, list[in
 
 
 def _layers(program: Program, timeline: timing.Timeline, owners: list[str]) -> dict[str, dict[str, Any]]:
-    """Layers overlap, so each stretch of time goes to the layer whose result ends it. The cycles add up to the total."""
+    """Layers overlap, so each stretch of time goes to the layer whose result ends it.
+
+    The cycles add up to the total.
+    """
     work: dict[str, list[float]] = defaultdict(lambda: [0.0] * 5)  # the four engines, and the memory channel
     cycles: dict[str, float] = defaultdict(float)
     for instruction, owner, (own, transfer) in zip(program.instructions, owners, timeline.costs):
@@ -33,7 +36,9 @@ def _layers(program: Program, timeline: timing.Timeline, owners: list[str]) -> d
     computes = {owner for instruction, owner in zip(program.instructions, owners) if instruction.engine in (CONV, MISC)}
     now, last = 0.0, ""
     for end, owner, instruction in sorted(zip(timeline.ends, owners, program.instructions), key=lambda item: item[0]):
-        if owner and (instruction.op in ("CONV", "ALU", "ELEW") or (instruction.op == "SAVE" and owner not in computes)):
+        if owner and (
+            instruction.op in ("CONV", "ALU", "ELEW") or (instruction.op == "SAVE" and owner not in computes)
+        ):
             cycles[owner] += end - now
             now, last = end, owner
     cycles[last] += timeline.cycles - now
@@ -60,7 +65,10 @@ def profile(program: Program, owners: list[str] | None = None) -> dict[str, Any]
         "ddr_bytes": sum(program.region_sizes.values()),
         "engine_use": {name: sum(row) / 100 / _SLICES for name, row in occupancy.items()},
         "timeline": occupancy,
-        "beyond_amd": [{"selftest": p.name, "what": f"{p.op}: {p.beyond}"} for p in precedent.beyond_amd(program.instructions, target)],
+        "beyond_amd": [
+            {"selftest": p.name, "what": f"{p.op}: {p.beyond}"}
+            for p in precedent.beyond_amd(program.instructions, target)
+        ],
         "layer_cycles": _layers(program, timeline, owners) if owners else {},
     }
 
@@ -82,8 +90,18 @@ def perfetto_trace(programs: list[Program], owners: dict[str, list[list[Any]]]) 
     for process, program in enumerate(programs, 1):
         timeline, clock = timing.timeline(program.instructions, program.target), program.target.clock_mhz
         names = [name for name, count in owners.get(program.name, []) for _ in range(count)]
-        events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": f"{program.name} (yardstick estimate)"}})
-        events += [{"ph": "M", "name": "thread_name", "pid": process, "tid": tid, "args": {"name": name}} for tid, name in enumerate(ENGINE_NAMES, 1)]
+        events.append(
+            {
+                "ph": "M",
+                "name": "process_name",
+                "pid": process,
+                "args": {"name": f"{program.name} (yardstick estimate)"},
+            }
+        )
+        events += [
+            {"ph": "M", "name": "thread_name", "pid": process, "tid": tid, "args": {"name": name}}
+            for tid, name in enumerate(ENGINE_NAMES, 1)
+        ]
         spans: list[list[list[Any]]] = [[] for _ in ENGINE_NAMES]
         for index, (instruction, start, end) in enumerate(zip(program.instructions, timeline.starts, timeline.ends)):
             name, own = (names[index] if names else "") or instruction.op, spans[instruction.engine]
@@ -92,7 +110,14 @@ def perfetto_trace(programs: list[Program], owners: dict[str, list[list[Any]]]) 
             else:
                 own.append([name, start, end])
         events += [
-            {"ph": "X", "name": name, "pid": process, "tid": tid, "ts": (offset + start) / clock, "dur": (end - start) / clock}
+            {
+                "ph": "X",
+                "name": name,
+                "pid": process,
+                "tid": tid,
+                "ts": (offset + start) / clock,
+                "dur": (end - start) / clock,
+            }
             for tid, own in enumerate(spans, 1)
             for name, start, end in own
         ]

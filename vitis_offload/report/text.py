@@ -15,10 +15,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: str
     """Columns of numbers are set to the right."""
     cells = [list(headings), *([str(cell) for cell in row] for row in rows)]
     columns = list(zip(*cells))
-    numeric = [all(cell.lstrip("-")[:1].isdigit() or cell in ("", "-") for cell in column[1:]) and index for index, column in enumerate(columns)]
+    numeric = [
+        all(cell.lstrip("-")[:1].isdigit() or cell in ("", "-") for cell in column[1:]) and index
+        for index, column in enumerate(columns)
+    ]
     widths = [max(map(len, column)) for column in columns]
     return "\n".join(
-        (indent + "  ".join(cell.rjust(w) if right else cell.ljust(w) for cell, w, right in zip(row, widths, numeric))).rstrip() for row in cells
+        (
+            indent
+            + "  ".join(cell.rjust(w) if right else cell.ljust(w) for cell, w, right in zip(row, widths, numeric))
+        ).rstrip()
+        for row in cells
     )
 
 
@@ -67,14 +74,20 @@ def grouped_cpu_ops(report: Report) -> list[tuple[Report, list[Report]]]:
 def suggestion(entry: Report) -> str:
     flags = " ".join(f"--allow {name}" for name in entry["allow"])
     saved = entry["estimated_ms_saved"]
-    return f"{flags}: {counted(entry['subgraphs_saved'], 'subgraph')} fewer, an estimated {milliseconds(abs(saved))} {'less' if saved >= 0 else 'more'}"
+    return (
+        f"{flags}: {counted(entry['subgraphs_saved'], 'subgraph')} fewer, "
+        f"an estimated {milliseconds(abs(saved))} {'less' if saved >= 0 else 'more'}"
+    )
 
 
 def summary(report: Report) -> str:
     estimate, subgraphs = report["estimate"], report["subgraphs"]
     share = ""
     if "dpu_share" in report:
-        share = f", {counted(sum(s['convolutions'] for s in subgraphs), 'convolution')}, {report['dpu_share']:.1%} of the multiplications"
+        share = (
+            f", {counted(sum(s['convolutions'] for s in subgraphs), 'convolution')}, "
+            f"{report['dpu_share']:.1%} of the multiplications"
+        )
     kinds = ", ".join(dict.fromkeys(op["op"] for op, _ in grouped_cpu_ops(report)))
     lines = [
         f"{report['model']} for {report['target_description']}",
@@ -82,11 +95,17 @@ def summary(report: Report) -> str:
         f"  CPU   {counted(len(report['cpu_ops']), 'operator')}" + (f": {kinds}" if kinds else ""),
     ]
     if estimate["dpu_ms"]:
-        lines.append(f"  Time  {milliseconds(estimate['dpu_ms'])} on the DPU, estimated on {estimate['dpu_method']}, not measured")
+        lines.append(
+            f"  Time  {milliseconds(estimate['dpu_ms'])} on the DPU, estimated on {estimate['dpu_method']}, "
+            "not measured"
+        )
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
     for entry in report.get("allowed", []):
         changes = "; ".join(f"{output['name']}: {fidelity(output)}" for output in entry["outputs"])
-        lines.append(f"  --allow {entry['rewrite']} changed {counted(entry['count'], 'operator')}. In float, against the original: {changes}")
+        lines.append(
+            f"  --allow {entry['rewrite']} changed {counted(entry['count'], 'operator')}. In float, "
+            f"against the original: {changes}"
+        )
     return "\n".join(lines)
 
 
@@ -98,14 +117,20 @@ def _subgraphs(report: Report) -> list[str]:
             time += f", {subgraph['yardstick_cycles']:,} cycles, conv engine {subgraph['engine_use']['conv']:.0%} busy"
         lines.append(f"  {subgraph['name']}{time}{', tokens clean' if subgraph.get('token_problems') == [] else ''}")
         for side in ("inputs", "outputs") if report["kind"] == "xmodel" or len(report["subgraphs"]) <= _LISTED else ():
-            lines += [f"    {side[:-1]:<6} {p['name']} {p['shape']}" + (f", fix point {p['fix_point']}" if "fix_point" in p else "") for p in subgraph[side]]
+            lines += [
+                f"    {side[:-1]:<6} {p['name']} {p['shape']}"
+                + (f", fix point {p['fix_point']}" if "fix_point" in p else "")
+                for p in subgraph[side]
+            ]
     return lines
 
 
 def _cpu_ops(report: Report) -> list[str]:
     lines = []
     for first, ops in grouped_cpu_ops(report):
-        share = f", about {sum(op['estimated_share'] for op in ops):.1%} of the time" if "estimated_share" in first else ""
+        share = (
+            f", about {sum(op['estimated_share'] for op in ops):.1%} of the time" if "estimated_share" in first else ""
+        )
         lines.append(f"  {first['op']}{f' x{len(ops)}' if len(ops) > 1 else ''}{share}: {first['reason']}")
         lines.append(f"    in {', '.join(dict.fromkeys(op['path'] or 'the top module' for op in ops))}")
         lines += [f"    {first['way_out']}"] if "way_out" in first else []
@@ -123,43 +148,75 @@ def _tabled(headings: Sequence[str], rows: list[Sequence[object]]) -> list[str]:
 
 def details(report: Report, every_layer: bool = False) -> str:
     slow = [
-        (x["path"] or x["name"], x["kind"], f"{x['cycles']:,}", f"{x['conv_use']:.0%}", x["bound"]) for x in _ranked(report, "cycles", every_layer)
+        (x["path"] or x["name"], x["kind"], f"{x['cycles']:,}", f"{x['conv_use']:.0%}", x["bound"])
+        for x in _ranked(report, "cycles", every_layer)
     ]
     noisy = [
-        (x["path"] or x["name"], x["kind"], f"{x['error_share']:.1%}", f"{x['sqnr_db']:.1f}", f"{x['saturated']:.2%}", what_to_try(x, report))
+        (
+            x["path"] or x["name"],
+            x["kind"],
+            f"{x['error_share']:.1%}",
+            f"{x['sqnr_db']:.1f}",
+            f"{x['saturated']:.2%}",
+            what_to_try(x, report),
+        )
         for x in sorted(_ranked(report, "error_share", every_layer), key=lambda layer: -layer["error_share"])
     ]
-    beyond = dict.fromkeys(f"  {entry['what']}" for subgraph in report["subgraphs"] for entry in subgraph.get("beyond_amd", []))
+    beyond = dict.fromkeys(
+        f"  {entry['what']}" for subgraph in report["subgraphs"] for entry in subgraph.get("beyond_amd", [])
+    )
     sections = {
         "Warnings": [f"  {notice}" for notice in notices(report)],
         "DPU subgraphs": _subgraphs(report),
         "On the CPU (shares are rough estimates for a Cortex-A53)": _cpu_ops(report),
-        "Rewrites that would help, and change the function": [f"  {suggestion(s)}\n    {s['description']}" for s in report.get("suggestions", [])],
+        "Rewrites that would help, and change the function": [
+            f"  {suggestion(s)}\n    {s['description']}" for s in report.get("suggestions", [])
+        ],
         "Rewrites applied": [f"  {entry['count']:>4}  {entry['rewrite']}" for entry in report.get("rewrites", [])],
         "Layers by cycles on the yardstick": _tabled(("layer", "kind", "cycles", "conv use", "bound by"), list(slow)),
-        "Layers by the error that they cause": _tabled(("layer", "kind", "share", "own dB", "saturated", "try"), list(noisy)),
+        "Layers by the error that they cause": _tabled(
+            ("layer", "kind", "share", "own dB", "saturated", "try"), list(noisy)
+        ),
         "Beyond what AMD's compiler has been seen to emit (`offload selftest` tries each on a board)": list(beyond),
     }
     return "\n\n".join([summary(report), *("\n".join([title, *lines]) for title, lines in sections.items() if lines)])
 
 
 def checked(result: Report) -> str:
-    return f"Check passed: {counted(len(result['subgraphs']), 'subgraph')} gave the golden bytes in {counted(result['runs'], 'run')}."
+    return (
+        "Check passed: "
+        f"{counted(len(result['subgraphs']), 'subgraph')} gave the golden bytes in {counted(result['runs'], 'run')}."
+    )
 
 
 def _spread(times: Report) -> str:
-    return f"{milliseconds(times['mean'])} (std {times['std']:.2f}, p50 {times['p50']:.2f}, p90 {times['p90']:.2f}, p99 {times['p99']:.2f})"
+    return (
+        f"{milliseconds(times['mean'])} (std {times['std']:.2f}, p50 {times['p50']:.2f}, p90 {times['p90']:.2f}, "
+        f"p99 {times['p99']:.2f})"
+    )
 
 
 def benched(result: Report, stand_in: str) -> str:
     measured, estimate = result["measured"], result["estimate"]
     names = {"dpu": "stand-in" if stand_in else "DPU", "cpu_operators": "CPU operators", "conversions": "conversions"}
     split = ", ".join(f"{names[key]} {milliseconds(value)}" for key, value in measured["split_ms"].items())
-    lines = [f"Estimated  DPU {milliseconds(estimate['estimated_dpu_ms'])} on the cycle yardstick at {estimate['clock_mhz']} MHz"]
+    lines = [
+        f"Estimated  DPU {milliseconds(estimate['estimated_dpu_ms'])} on the cycle yardstick at "
+        f"{estimate['clock_mhz']} MHz"
+    ]
     if "latency_ms" not in measured:
-        return "\n".join([*lines, f"Measured   CPU part on this host, not on a board: {_spread(measured['cpu_part_ms'])}", f"           {split}"])
+        return "\n".join(
+            [
+                *lines,
+                f"Measured   CPU part on this host, not on a board: {_spread(measured['cpu_part_ms'])}",
+                f"           {split}",
+            ]
+        )
     lines += [f"Measured   latency {_spread(measured['latency_ms'])}", f"           {split}"]
-    lines.append(f"           {measured['fps']:.1f} FPS with {counted(measured['threads'], 'thread')}, over {measured['frames']} frames")
+    lines.append(
+        f"           {measured['fps']:.1f} FPS with {counted(measured['threads'], 'thread')}, "
+        f"over {measured['frames']} frames"
+    )
     return "\n".join(lines + ["These times are the stand-in's, and say nothing about a DPU."] * bool(stand_in))
 
 
@@ -168,16 +225,23 @@ def evaluated(result: Report) -> str:
     names = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
     rows = [(names[key], *(f"{result[column][key]:.2f}" for column in columns)) for key in result.get("int8", {})]
     lines = [counted(result["samples"], "sample"), *_tabled(("", *columns), list(rows))]
-    return "\n".join(lines + [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])])
+    return "\n".join(
+        lines + [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])]
+    )
 
 
 def selftest_line(entry: Report) -> str:
-    return f"  {entry['result'].upper():<8}{entry['name']:<22}{entry['tests']}" + (f"\n          {entry['detail']}" if entry["detail"] else "")
+    return f"  {entry['result'].upper():<8}{entry['name']:<22}{entry['tests']}" + (
+        f"\n          {entry['detail']}" if entry["detail"] else ""
+    )
 
 
 def selftest_verdict(result: Report) -> str:
     passed = sum(entry["result"] == "pass" for entry in result["programs"])
     lines = [f"{passed} of {len(result['programs'])} passed, on {result['system']}."]
     if result["stuck_by"]:
-        lines.append(f"The DPU stopped answering after {result['stuck_by']}. Reset it, and run again with --skip {result['stuck_by']}.")
+        lines.append(
+            f"The DPU stopped answering after {result['stuck_by']}. Reset it, "
+            f"and run again with --skip {result['stuck_by']}."
+        )
     return "\n".join([*lines, "Paste all of this into a bug report, whether it passed or not."])

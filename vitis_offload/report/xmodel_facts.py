@@ -20,7 +20,12 @@ def xmodel_facts(graph: xir.Graph, name: str) -> dict[str, Any]:
     subgraphs, warnings = [], []
     for program in programs:
         problems = tokens.check_tokens(program.instructions, program.target)
-        entry = {"name": program.name, "inputs": _ports(program.inputs), "outputs": _ports(program.outputs), "token_problems": problems}
+        entry = {
+            "name": program.name,
+            "inputs": _ports(program.inputs),
+            "outputs": _ports(program.outputs),
+            "token_problems": problems,
+        }
         hangs = any(problem.startswith("deadlock") for problem in problems)
         subgraphs.append(entry if hangs else {**entry, **profile(program)})
         warnings += [f"{program.name}: {problem}" for problem in problems]
@@ -35,6 +40,9 @@ def xmodel_facts(graph: xir.Graph, name: str) -> dict[str, Any]:
         "target_description": str(target),
         "subgraphs": subgraphs,
         "cpu_ops": [{"op": op.type, "path": op.name, "reason": "the xmodel's compiler left it there"} for op in on_cpu],
-        "estimate": {"dpu_ms": sum(entry.get("estimated_ms", 0) for entry in subgraphs), "dpu_method": "the cycle yardstick"},
+        "estimate": {
+            "dpu_ms": sum(entry.get("estimated_ms", 0) for entry in subgraphs),
+            "dpu_method": "the cycle yardstick",
+        },
         "warnings": warnings,
     }

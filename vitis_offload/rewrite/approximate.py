@@ -26,7 +26,9 @@ def _silu(graph: SourceGraph, _: int) -> Rule:
     def rule(node: Node) -> Node | None:
         if not is_silu(node):
             return None
-        x = next(arg for arg in node.args if any(other.args[:1] == [arg] and other.op == "sigmoid" for other in node.args))
+        x = next(
+            arg for arg in node.args if any(other.args[:1] == [arg] and other.op == "sigmoid" for other in node.args)
+        )
         return replace(node, args=[x, hard_sigmoid(x, node.origin)], build=relax.op.multiply)
 
     return rule
@@ -60,11 +62,17 @@ def _dilation(graph: SourceGraph, cap: int) -> Rule:
         attrs, sizes = dict(node.attrs), node.args[1].shape[2:]
         dilation = tuple(min(step, cap) for step in attrs["dilation"])
         shrink = [(size - 1) * (old - new) for size, old, new in zip(sizes, attrs["dilation"], dilation)]
-        padding = tuple(pad - cut for pad, cut in zip(attrs["padding"], [s // 2 for s in shrink] + [s - s // 2 for s in shrink]))
+        padding = tuple(
+            pad - cut for pad, cut in zip(attrs["padding"], [s // 2 for s in shrink] + [s - s // 2 for s in shrink])
+        )
         if min(padding) < 0:
             return None  # the output would change size
         attrs |= {"dilation": dilation, "padding": padding}
-        return replace(node, attrs=attrs, build=lambda x, w: relax.op.nn.conv2d(x, w, attrs["strides"], padding, dilation, attrs["groups"]))
+        return replace(
+            node,
+            attrs=attrs,
+            build=lambda x, w: relax.op.nn.conv2d(x, w, attrs["strides"], padding, dilation, attrs["groups"]),
+        )
 
     return rule
 
@@ -78,7 +86,9 @@ class Approximation:
 APPROXIMATIONS = {
     "cap-dilation": Approximation("Dilations over 2 become 2; cap-dilation=N sets another cap.", _dilation),
     "silu-to-hardswish": Approximation("SiLU becomes hard-swish.", _silu),
-    "sigmoid-to-hardsigmoid": Approximation("A sigmoid that comes before a convolution becomes a hard sigmoid.", _sigmoid),
+    "sigmoid-to-hardsigmoid": Approximation(
+        "A sigmoid that comes before a convolution becomes a hard sigmoid.", _sigmoid
+    ),
     "leaky-slope": Approximation("The slope of every leaky ReLU becomes 26/256.", _leaky),
 }
 
@@ -88,7 +98,9 @@ def parse_allowed(names: Iterable[str]) -> list[str]:
     allowed = [name.strip() for text in names for name in text.split(",")]
     for text in allowed:
         name, _, number = text.partition("=")
-        if name not in APPROXIMATIONS or (number and not (name == "cap-dilation" and number.isdecimal() and int(number))):
+        if name not in APPROXIMATIONS or (
+            number and not (name == "cap-dilation" and number.isdecimal() and int(number))
+        ):
             raise OffloadError(f"Unknown rewrite {text!r}. --allow takes: {', '.join(APPROXIMATIONS)}.")
     return list(dict.fromkeys(allowed))
 

@@ -29,7 +29,9 @@ def _sixth_of(node: Node) -> Node | None:
 
 
 def _clipped(node: Node | None, low: float, high: float) -> Node | None:
-    return node.args[0] if node and node.op == "clip" and (node.attrs["min"], node.attrs["max"]) == (low, high) else None
+    return (
+        node.args[0] if node and node.op == "clip" and (node.attrs["min"], node.attrs["max"]) == (low, high) else None
+    )
 
 
 def _ramp_of(node: Node | None) -> Node | None:
@@ -39,7 +41,9 @@ def _ramp_of(node: Node | None) -> Node | None:
 
 
 def _clip(node: Node, x: Node, low: float, high: float) -> Node:
-    return replace(node, op="clip", args=[x], attrs={"min": low, "max": high}, build=lambda x: relax.op.clip(x, low, high))
+    return replace(
+        node, op="clip", args=[x], attrs={"min": low, "max": high}, build=lambda x: relax.op.clip(x, low, high)
+    )
 
 
 def _bounds(node: Node) -> tuple[Node, Any, Any] | None:
@@ -79,7 +83,10 @@ def _hard_activation(node: Node) -> Node | None:
 
 
 def _identity(node: Node) -> Node | None:
-    if node.op in ("reshape", "broadcast_to", "astype") and (node.shape, node.dtype) == (node.args[0].shape, node.args[0].dtype):
+    idle = node.op in ("reshape", "broadcast_to", "astype") or (
+        node.op == "nn.pad" and not any(node.attrs["pad_width"])
+    )
+    if idle and (node.shape, node.dtype) == (node.args[0].shape, node.args[0].dtype):
         return node.args[0]
     return _other(node, "multiply", 1) if node.op == "multiply" and node.dtype == "float32" else None
 

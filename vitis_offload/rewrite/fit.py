@@ -41,7 +41,9 @@ def _folded(conv: Conv, target: Target) -> Conv | None:
         return None
     height, width, channels = conv.inputs[0].shape
     most = KERNEL.bound(target) if height == width == 1 else STRIDE.bound(target)
-    for rows, columns in sorted(itertools.product(range(1, most + 1 if height == width == 1 else 2), range(1, most + 1)), key=math.prod):
+    for rows, columns in sorted(
+        itertools.product(range(1, most + 1 if height == width == 1 else 2), range(1, most + 1)), key=math.prod
+    ):
         narrow = channels // (rows * columns)
         fits = narrow <= target.max_channels and rows * columns * target.lines(narrow) <= BANK_DEPTH
         if fits and narrow * rows * columns == channels:
@@ -62,7 +64,14 @@ def _split_groups(conv: Conv) -> list[Conv]:
     width, shape = conv.weights.shape[3], (*conv.shape[:2], conv.shape[2] // conv.groups)
     parts = zip(np.split(conv.weights, conv.groups), np.split(conv.bias, conv.groups))
     return [
-        replace(conv, inputs=[_slice(conv, np.arange(width) + group * width)], shape=shape, weights=weights, bias=bias, groups=1)
+        replace(
+            conv,
+            inputs=[_slice(conv, np.arange(width) + group * width)],
+            shape=shape,
+            weights=weights,
+            bias=bias,
+            groups=1,
+        )
         for group, (weights, bias) in enumerate(parts)
     ]
 
@@ -74,8 +83,15 @@ def _split_channels(conv: Conv, most: int, target: Target) -> Layer:
     size = min(most, target.lines(size) * target.channels)
     parts: list[Layer] = []
     for start in range(0, channels, size):
-        source, weights = _slice(conv, np.arange(start, min(channels, start + size))), conv.weights[..., start : start + size]
-        parts.append(replace(conv, inputs=[source], weights=weights.copy(), bias=conv.bias * (start == 0), activation=Activation.NONE))
+        source, weights = (
+            _slice(conv, np.arange(start, min(channels, start + size))),
+            conv.weights[..., start : start + size],
+        )
+        parts.append(
+            replace(
+                conv, inputs=[source], weights=weights.copy(), bias=conv.bias * (start == 0), activation=Activation.NONE
+            )
+        )
     while len(parts) > 1:  # as a tree, which rounds the running sum fewer times
         parts = [*parts[2:], Add(inputs=parts[:2], shape=conv.shape, origin=conv.origin)]
     if conv.activation in (Activation.NONE, Activation.RELU):
@@ -105,4 +121,6 @@ def fit_conv(conv: Conv, target: Target, notes: Counter[str], for_amd_compiler: 
 
 
 def fit_to_banks(graph: LayerGraph, target: Target, notes: Counter[str], for_amd_compiler: bool = False) -> LayerGraph:
-    return graph.rebuilt(lambda _, new: fit_conv(new, target, notes, for_amd_compiler) if isinstance(new, Conv) else new)
+    return graph.rebuilt(
+        lambda _, new: fit_conv(new, target, notes, for_amd_compiler) if isinstance(new, Conv) else new
+    )

@@ -33,7 +33,9 @@ def _affine_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | No
     if before.activation != Activation.NONE or not before.can_fuse(layer.activation, target):
         return None
     weights = before.weights if (layer.weights == 1).all() else before.weights * layer.weights
-    return replace(before, weights=weights, bias=before.bias * layer.weights.ravel() + layer.bias, activation=layer.activation)
+    return replace(
+        before, weights=weights, bias=before.bias * layer.weights.ravel() + layer.bias, activation=layer.activation
+    )
 
 
 def _relu_into_binary(layer: Layer, before: Layer, target: Target) -> Layer | None:
@@ -68,8 +70,15 @@ def _pad_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
 
 def _select_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
     """channel shuffle or slice folded into the convolution before it"""
-    if isinstance(layer, Select) and isinstance(before, Conv) and before.groups == 1 and layer.shape[2] <= before.shape[2]:
-        return replace(before, shape=layer.shape, weights=before.weights[layer.channels], bias=before.bias[layer.channels])
+    if (
+        isinstance(layer, Select)
+        and isinstance(before, Conv)
+        and before.groups == 1
+        and layer.shape[2] <= before.shape[2]
+    ):
+        return replace(
+            before, shape=layer.shape, weights=before.weights[layer.channels], bias=before.bias[layer.channels]
+        )
     return None
 
 
@@ -80,7 +89,14 @@ def _moves_joined(layer: Layer, before: Layer, target: Target) -> Layer | None:
     return None
 
 
-_RULES: tuple[Rule, ...] = (_affine_into_conv, _relu_into_binary, _affine_into_next_conv, _pad_into_conv, _select_into_conv, _moves_joined)
+_RULES: tuple[Rule, ...] = (
+    _affine_into_conv,
+    _relu_into_binary,
+    _affine_into_next_conv,
+    _pad_into_conv,
+    _select_into_conv,
+    _moves_joined,
+)
 
 
 def _without_idle_taps(conv: Conv) -> Conv:

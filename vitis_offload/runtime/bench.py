@@ -24,7 +24,13 @@ _LATENCY_SECONDS, _MOST_REPEATS, _LEAST_REPEATS = 10.0, 50, 5
 def _statistics(seconds: list[float]) -> dict[str, float]:
     ms = 1000 * np.array(seconds)
     percentiles = {f"p{rank}": float(np.percentile(ms, rank)) for rank in (50, 90, 99)}
-    return {"mean": float(ms.mean()), "std": float(ms.std()), "min": float(ms.min()), **percentiles, "max": float(ms.max())}
+    return {
+        "mean": float(ms.mean()),
+        "std": float(ms.std()),
+        "min": float(ms.min()),
+        **percentiles,
+        "max": float(ms.max()),
+    }
 
 
 class _Stopwatch:
@@ -46,8 +52,12 @@ def _conversion_share(session: Session, inputs: list[np.ndarray]) -> float:
     """Of the CPU's time. A conversion that TVM fused into an operator counts as that operator."""
     subgraphs = {spec.name for spec in session.bundle.manifest.subgraphs}
     profile = Session(session.bundle, ReplayDevice(session.bundle)).new_vm().profile(inputs, 3)
-    kernels = {name: seconds for name, seconds in profile.items() if name not in subgraphs and not name.startswith("vm.")}
-    return sum(seconds for name, seconds in kernels.items() if _CONVERSION.fullmatch(name)) / (sum(kernels.values()) or 1)
+    kernels = {
+        name: seconds for name, seconds in profile.items() if name not in subgraphs and not name.startswith("vm.")
+    }
+    return sum(seconds for name, seconds in kernels.items() if _CONVERSION.fullmatch(name)) / (
+        sum(kernels.values()) or 1
+    )
 
 
 def _throughput(vms: list[Vm], inputs: list[np.ndarray]) -> dict[str, Any]:
@@ -90,5 +100,9 @@ def bench(device: Device, number: int = 1, repeat: int | None = None, threads: i
     else:  # handing the recorded outputs over counts as a conversion
         measured |= {"cpu_part_ms": latency, "split_ms": {**split, "conversions": split["conversions"] + inside}}
     cycles = sum(subgraph.yardstick_cycles for subgraph in manifest.subgraphs)
-    estimate = {"estimated_dpu_ms": manifest.target.milliseconds(cycles), "yardstick_cycles": cycles, "clock_mhz": manifest.target.clock_mhz}
+    estimate = {
+        "estimated_dpu_ms": manifest.target.milliseconds(cycles),
+        "yardstick_cycles": cycles,
+        "clock_mhz": manifest.target.clock_mhz,
+    }
     return {"measured": measured, "estimate": estimate}

@@ -60,14 +60,19 @@ class Bundle:
             if self.folder.resolve() not in path.resolve().parents:
                 raise OffloadError(f"{path} is a link that points outside the bundle.")
             if checksum(path) != self.manifest.files[name]:
-                raise OffloadError(f"{path} is truncated or damaged: its checksum differs from the manifest's. Copy the bundle again.")
+                raise OffloadError(
+                    f"{path} is truncated or damaged: its checksum differs from the manifest's. Copy the bundle again."
+                )
             self._checked.add(name)
         return path
 
     def verify(self) -> None:
         """Check all that running needs, so that nothing damaged reaches VART, which would abort."""
         if self.manifest.awaiting_compiler:
-            raise OffloadError(f"{self.folder} is waiting for AMD's compiler. See its vai_c_xir/compile.sh, then run: offload finish {self.folder}")
+            raise OffloadError(
+                f"{self.folder} is waiting for AMD's compiler. See its vai_c_xir/compile.sh, then run: "
+                f"offload finish {self.folder}"
+            )
         for name in self.manifest.files:
             if not name.startswith(_OPTIONAL):
                 self.file(name)
@@ -88,7 +93,9 @@ class Bundle:
 
     def golden_ports(self, subgraph: SubgraphSpec) -> tuple[list[np.ndarray], list[np.ndarray]]:
         name = subgraph.name
-        return self.golden(f"{name}.inputs", len(subgraph.inputs)), self.golden(f"{name}.outputs", len(subgraph.outputs))
+        return self.golden(f"{name}.inputs", len(subgraph.inputs)), self.golden(
+            f"{name}.outputs", len(subgraph.outputs)
+        )
 
     @property
     def notice(self) -> str:

@@ -13,7 +13,9 @@ from vitis_offload.runtime.manifest import SubgraphSpec
 from vitis_offload.runtime.session import Session
 
 _CPU_DECIBELS = 60  # float libraries differ in their last bits from one CPU to another
-_ADVICE = "Do not trust or time this bundle here. Build it with --schedule safe, and report the output of `offload selftest`."
+_ADVICE = (
+    "Do not trust or time this bundle here. Build it with --schedule safe, and report the output of `offload selftest`."
+)
 
 
 def first_difference(device: Device, subgraph: SubgraphSpec, runs: int) -> str:
@@ -39,12 +41,18 @@ def _check_cpu_part(device: Device) -> None:
     manifest = bundle.manifest
     outputs = Session(bundle, replay).run_flat(bundle.golden("inputs", len(manifest.inputs)))
     for subgraph in manifest.subgraphs:
-        for port, actual, wanted in zip(subgraph.inputs, replay.received[subgraph.name], bundle.golden_ports(subgraph)[0]):
+        for port, actual, wanted in zip(
+            subgraph.inputs, replay.received[subgraph.name], bundle.golden_ports(subgraph)[0]
+        ):
             if np.abs(actual.astype(int).ravel() - wanted.ravel()).max() > 1:
                 raise DeviceError(f"Wrong answer from the CPU part: tensor {port.name} differs from its golden value.")
     for spec, actual, wanted in zip(manifest.outputs, outputs, bundle.golden("outputs", len(outputs))):
         finite = np.isfinite(wanted)
-        close = sqnr(wanted[finite], actual[finite]) > _CPU_DECIBELS if wanted.dtype.kind == "f" else (actual == wanted).mean() > 0.99
+        close = (
+            sqnr(wanted[finite], actual[finite]) > _CPU_DECIBELS
+            if wanted.dtype.kind == "f"
+            else (actual == wanted).mean() > 0.99
+        )
         if not close:
             raise DeviceError(f"Wrong answer from the CPU part: output {spec.name} differs from its golden value.")
 

@@ -24,7 +24,10 @@ def _truth(path: Path, manifest: Manifest) -> np.ndarray:
     if output.shape[1] == 1 and set(np.unique(mask)) <= {0, 255}:  # black and white, for a model with one class
         mask = mask // 255
     if ((mask >= classes) & (mask != metrics.IGNORED)).any():
-        raise OffloadError(f"{path} holds class {mask[mask != metrics.IGNORED].max()}, and the model has {classes}. Ignored pixels are 255.")
+        raise OffloadError(
+            f"{path} holds class {mask[mask != metrics.IGNORED].max()}, and the model has {classes}. "
+            "Ignored pixels are 255."
+        )
     if manifest.preprocessing.crop is None:
         return mask
     (height, rows), (width, columns) = manifest.preprocessing.geometry(mask.shape, manifest.inputs[0].shape[-2:])
@@ -38,11 +41,19 @@ def evaluate(int8: Session, exact: Session | None, path: Path, progress: Progres
     for warning in data.warnings:
         progress.warn(warning)
     if data.masks and not metrics.is_segmentation(manifest.outputs[0]):
-        raise OffloadError(f"{path} has masks, but the model's first output, of shape {manifest.outputs[0].shape}, is not a map of classes.")
+        raise OffloadError(
+            f"{path} has masks, but the model's first output, of shape {manifest.outputs[0].shape}, "
+            "is not a map of classes."
+        )
     if data.labels and max(data.labels.values()) >= (count or 0):
-        raise OffloadError(f"{path} has the label {max(data.labels.values())}, and the model has {count or 'no'} classes, counted from 0.")
+        raise OffloadError(
+            f"{path} has the label {max(data.labels.values())}, and the model has {count or 'no'} classes, "
+            "counted from 0."
+        )
     if not (data.labels or data.masks or exact):
-        raise OffloadError(f"{path} has no labels, and comparing with float needs the host and the bundle's host folder.")
+        raise OffloadError(
+            f"{path} has no labels, and comparing with float needs the host and the bundle's host folder."
+        )
     sessions = {"float": exact, "int8": int8} if exact else {"int8": int8}
     scores: dict[str, Any] = {name: metrics.MeanIou() if data.masks else metrics.TopK() for name in sessions}
     fidelity, done = metrics.Fidelity(manifest.outputs), 0
@@ -63,7 +74,10 @@ def evaluate(int8: Session, exact: Session | None, path: Path, progress: Progres
             advance(done / samples.count)
     if not done:
         raise OffloadError(f"None of the images in {path} could be read.")
-    result: dict[str, Any] = {"task": "segmentation" if data.masks else "classification" if data.labels else "unlabelled", "samples": done}
+    result: dict[str, Any] = {
+        "task": "segmentation" if data.masks else "classification" if data.labels else "unlabelled",
+        "samples": done,
+    }
     if data.labels or data.masks:
         result |= {name: score.result() for name, score in scores.items()}
     return {**result, "outputs": fidelity.result(), "agreement": fidelity.result()[0]["agreement"]} if exact else result

@@ -21,7 +21,9 @@ def _opencv() -> Any:
     try:
         import cv2
     except ImportError:
-        raise OffloadError("Reading images needs OpenCV (cv2), and this Python lacks it. Pass an .npy or .npz instead.") from None
+        raise OffloadError(
+            "Reading images needs OpenCV (cv2), and this Python lacks it. Pass an .npy or .npz instead."
+        ) from None
     return cv2
 
 
@@ -34,7 +36,9 @@ def find_images(folder: Path) -> list[Path]:
             folders[:], files = [], []
         seen.add(os.path.realpath(parent))
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in skipped)
-        found += [Path(parent, name) for name in sorted(files) if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
+        found += [
+            Path(parent, name) for name in sorted(files) if name.lower().endswith(SUFFIXES) and not name.startswith(".")
+        ]
     return found
 
 
@@ -88,7 +92,10 @@ def stretched(classes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 def coloured(classes: np.ndarray) -> np.ndarray:
     """Pascal VOC's colours: the bits of the class are dealt out to red, green and blue from the top."""
-    bits = [[(classes.astype(np.int64) >> (3 * place + channel) & 1) << (7 - place) for place in range(3)] for channel in range(3)]
+    bits = [
+        [(classes.astype(np.int64) >> (3 * place + channel) & 1) << (7 - place) for place in range(3)]
+        for channel in range(3)
+    ]
     return np.stack([sum(channel) for channel in bits], -1).astype(np.uint8)
 
 

@@ -50,17 +50,29 @@ def _class(cells: list[str], classes: Sequence[str], where: str) -> int:
     return (numbers or named).pop()
 
 
-def parse_labels(data: bytes, source: str, images: Sequence[Path], folder: Path, classes: Sequence[str] = ()) -> dict[Path, int]:
+def parse_labels(
+    data: bytes, source: str, images: Sequence[Path], folder: Path, classes: Sequence[str] = ()
+) -> dict[Path, int]:
     """Lines before the first that names an image are titles or headings."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     lines = data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines()
     names = _index(images, folder)
 
     def image_at(cells: list[str]) -> tuple[int, str] | None:
-        keys = [(at, key) for at, cell in enumerate(cells) for key in (_key(cell), _key(cell).rpartition("/")[2]) if key in names]
+        keys = [
+            (at, key)
+            for at, cell in enumerate(cells)
+            for key in (_key(cell), _key(cell).rpartition("/")[2])
+            if key in names
+        ]
         return max(keys, key=lambda found: "." in found[1], default=None)  # a class number may also be an image's stem
 
-    separator = max("\t,;| ", key=lambda mark: sum(len(cells) > 1 and bool(image_at(cells)) for cells in (_cells(x, mark) for x in lines[:200])))
+    separator = max(
+        "\t,;| ",
+        key=lambda mark: sum(
+            len(cells) > 1 and bool(image_at(cells)) for cells in (_cells(x, mark) for x in lines[:200])
+        ),
+    )
     labels: dict[Path, int] = {}
     column = None
     for number, line in enumerate(lines, 1):
@@ -80,7 +92,11 @@ def parse_labels(data: bytes, source: str, images: Sequence[Path], folder: Path,
         others = cells[column : column + 1] if column is not None else cells[: found[0]] + cells[found[0] + 1 :]
         label = _class(others, classes, where)
         if labels.setdefault(image, label) != label:
-            raise OffloadError(f"{where} gives {image.name} the class {label}, and an earlier line gave it {labels[image]}.")
+            raise OffloadError(
+                f"{where} gives {image.name} the class {label}, and an earlier line gave it {labels[image]}."
+            )
     if not labels:
-        raise OffloadError(f"{source} labels none of the images in {folder}. Each line needs a file name and a class index.")
+        raise OffloadError(
+            f"{source} labels none of the images in {folder}. Each line needs a file name and a class index."
+        )
     return labels

@@ -31,7 +31,9 @@ class TensorSpec:
 
 @dataclass
 class SubgraphSpec:
-    """`code` and `constants` are (offset, size) in the xmodel file, so that a board needs no protobuf to simulate it."""
+    """`code` and `constants` are (offset, size) in the xmodel file, so that a board needs no
+    protobuf to simulate it.
+    """
 
     name: str
     file: str
@@ -49,7 +51,16 @@ class SubgraphSpec:
             return xmodel.index(data), len(data)
 
         constants = {region: span(data) for region, data in program.constants.items()}
-        return SubgraphSpec(name, f"{name}.xmodel", program.inputs, program.outputs, program.region_sizes, span(program.code), constants, cycles)
+        return SubgraphSpec(
+            name,
+            f"{name}.xmodel",
+            program.inputs,
+            program.outputs,
+            program.region_sizes,
+            span(program.code),
+            constants,
+            cycles,
+        )
 
     def program(self, xmodel: bytes, target: Target) -> Program:
         constants = {region: xmodel[start : start + size] for region, (start, size) in self.constants.items()}
@@ -59,7 +70,9 @@ class SubgraphSpec:
 
 @dataclass
 class Manifest:
-    """`structure` is how the outputs nest: an output's index, null, {"tuple" or "list": [...]} or {"dict": [[key, ...]]}."""
+    """`structure` is how the outputs nest: an output's index, null, {"tuple" or "list": [...]} or
+    {"dict": [[key, ...]]}.
+    """
 
     model: str
     target: Target
@@ -123,13 +136,22 @@ def _path(text: Any) -> str:
 
 
 def _tensor(data: Any) -> TensorSpec:
-    return TensorSpec(_typed(data["name"], str), _shape(data["shape"]), _DTYPES[_DTYPES.index(data["dtype"])], float(data["limit"]))
+    return TensorSpec(
+        _typed(data["name"], str), _shape(data["shape"]), _DTYPES[_DTYPES.index(data["dtype"])], float(data["limit"])
+    )
 
 
 def _port(data: Any) -> Port:
     strides = None if data["strides"] is None else tuple(map(_number, data["strides"]))
     fix = _number(data["fix"], -128, 127)
-    return Port(_typed(data["name"], str), _shape(data["shape"]), fix, _number(data["region"]), _number(data["address"]), strides)
+    return Port(
+        _typed(data["name"], str),
+        _shape(data["shape"]),
+        fix,
+        _number(data["region"]),
+        _number(data["address"]),
+        strides,
+    )
 
 
 def _span(values: Any) -> tuple[int, int]:
@@ -170,7 +192,9 @@ def parse(text: bytes, source: str) -> Manifest:
             inputs=[_tensor(entry) for entry in _typed(data["inputs"], list)],
             outputs=[_tensor(entry) for entry in _typed(data["outputs"], list)],
             structure=data["structure"],
-            preprocessing=Preprocessing(numbers[0], numbers[1], steps["crop"], steps["interpolation"], _typed(steps["bgr"], bool)),
+            preprocessing=Preprocessing(
+                numbers[0], numbers[1], steps["crop"], steps["interpolation"], _typed(steps["bgr"], bool)
+            ),
             classes=_texts(data["classes"]),
             timing_only=_texts(data["timing_only"]),
             awaiting_compiler=[_path(name) for name in _texts(data["awaiting_compiler"])],
@@ -180,6 +204,8 @@ def parse(text: bytes, source: str) -> Manifest:
             files={_path(path): _typed(digest, str) for path, digest in data["files"].items()},
         )
         nested(manifest.structure, manifest.outputs)
-        if manifest.kind not in ("model", "selftest") or (manifest.kind == "model" and not (manifest.inputs and manifest.outputs)):
+        if manifest.kind not in ("model", "selftest") or (
+            manifest.kind == "model" and not (manifest.inputs and manifest.outputs)
+        ):
             raise ValueError("it describes neither a model nor a self-test")
         return manifest

@@ -22,7 +22,12 @@ def class_count(spec: TensorSpec) -> int | None:
 
 def is_segmentation(spec: TensorSpec) -> bool:
     rank = 4 if spec.dtype.startswith("float") else 3
-    return len(spec.shape) in (rank, 4) and spec.shape[0] == 1 and min(spec.shape[-2:]) >= _SMALLEST_MASK and spec.shape[-3] <= IGNORED
+    return (
+        len(spec.shape) in (rank, 4)
+        and spec.shape[0] == 1
+        and min(spec.shape[-2:]) >= _SMALLEST_MASK
+        and spec.shape[-3] <= IGNORED
+    )
 
 
 def predicted_mask(output: np.ndarray) -> np.ndarray:
@@ -30,7 +35,9 @@ def predicted_mask(output: np.ndarray) -> np.ndarray:
         return output.reshape(output.shape[-2:]).astype(np.int64)
     if output.shape[1] > 1:
         return output[0].argmax(0)
-    return (output[0, 0] > (0.5 if output.min() >= 0 and output.max() <= 1 else 0)).astype(np.int64)  # a probability or a logit
+    return (output[0, 0] > (0.5 if output.min() >= 0 and output.max() <= 1 else 0)).astype(
+        np.int64
+    )  # a probability or a logit
 
 
 class Fidelity:
@@ -44,7 +51,10 @@ class Fidelity:
         for sums, spec, wanted, got in zip(self._sums, self.specs, expected, actual):
             if wanted.dtype.kind == "f":
                 finite = np.isfinite(wanted)
-                sums[:2] += np.square(wanted[finite], dtype=np.float64).sum(), np.square(wanted[finite] - got[finite], dtype=np.float64).sum()
+                sums[:2] += (
+                    np.square(wanted[finite], dtype=np.float64).sum(),
+                    np.square(wanted[finite] - got[finite], dtype=np.float64).sum(),
+                )
             if class_count(spec) or (is_segmentation(spec) and wanted.dtype.kind == "f" and spec.shape[1] > 1):
                 wanted, got = wanted.argmax(1), got.argmax(1)
             if wanted.dtype.kind != "f":
@@ -79,7 +89,9 @@ class MeanIou:
 
     def add(self, predicted: np.ndarray, truth: np.ndarray) -> None:
         counted = truth != IGNORED
-        self._confusion += np.bincount(truth[counted].astype(np.int64) * IGNORED + predicted[counted], minlength=IGNORED * IGNORED)
+        self._confusion += np.bincount(
+            truth[counted].astype(np.int64) * IGNORED + predicted[counted], minlength=IGNORED * IGNORED
+        )
 
     def result(self) -> dict[str, float]:
         confusion = self._confusion.reshape(IGNORED, IGNORED)

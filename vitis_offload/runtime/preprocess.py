@@ -14,7 +14,10 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def _resampled(image: np.ndarray, size: int, kept: range, cubic: bool) -> np.ndarray:
-    """Resize axis 0 to `size`, and keep some rows. The filter widens when shrinking, as Pillow's does; OpenCV's does not."""
+    """Resize axis 0 to `size`, and keep some rows.
+
+    The filter widens when shrinking, as Pillow's does; OpenCV's does not.
+    """
     if size == len(image):
         return image[kept.start : kept.stop]
     scale = len(image) / size
@@ -56,7 +59,9 @@ class Preprocessing:
         if self.crop is not None and not 0.1 <= self.crop <= 1:
             raise OffloadError(f"The crop is the share of the image that is kept, from 0.1 to 1, not {self.crop}.")
         if self.interpolation not in INTERPOLATIONS:
-            raise OffloadError(f"Unknown interpolation {self.interpolation!r}. Use one of: {', '.join(INTERPOLATIONS)}.")
+            raise OffloadError(
+                f"Unknown interpolation {self.interpolation!r}. Use one of: {', '.join(INTERPOLATIONS)}."
+            )
 
     def geometry(self, before: tuple[int, ...], after: tuple[int, ...]) -> list[tuple[int, range]]:
         """For rows and columns: the size to resize to, and what is kept of that. It rounds as torchvision does."""
@@ -76,11 +81,15 @@ class Preprocessing:
     def apply(self, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """`image` is 8-bit RGB. A batch is filled with copies of it."""
         if not takes_images(shape):
-            raise OffloadError(f"An input of shape {'x'.join(map(str, shape))} is not an image. Pass an .npy or .npz of tensors.")
+            raise OffloadError(
+                f"An input of shape {'x'.join(map(str, shape))} is not an image. Pass an .npy or .npz of tensors."
+            )
         channels_first = shape[1] in (1, 3)
         pixels = self.resized(image, shape[2:] if channels_first else shape[1:3]).astype(np.float32) / 255
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
         if shape[1 if channels_first else 3] == 1:
             pixels, mean, std = (pixels @ _LUMA)[:, :, None], mean.mean(), std.mean()
         values = ((pixels[:, :, ::-1] if self.bgr else pixels) - mean) / std
-        return np.broadcast_to(values.transpose(2, 0, 1) if channels_first else values, shape).astype(np.float32, order="C")
+        return np.broadcast_to(values.transpose(2, 0, 1) if channels_first else values, shape).astype(
+            np.float32, order="C"
+        )

@@ -32,15 +32,30 @@ def run_on(host: str, bundle: Bundle, arguments: list[str], out: IO[str], err: I
         raise OffloadError("--host needs the `ssh` command, and it is not on the PATH.")
     bundle.verify()
     name = bundle.folder.resolve().name
-    files = [manifest.NAME, *(file for file in bundle.manifest.files if bundle.has(file) and not file.startswith(f"{HOST_FOLDER}/"))]
+    files = [
+        manifest.NAME,
+        *(file for file in bundle.manifest.files if bundle.has(file) and not file.startswith(f"{HOST_FOLDER}/")),
+    ]
     script = _SCRIPT.format(name=shlex.quote(name), arguments=shlex.join(arguments))
-    process = subprocess.Popen(["ssh", host, f"sh -c {shlex.quote(script)}"], stdin=subprocess.PIPE, stdout=out, stderr=err)
+    process = subprocess.Popen(
+        ["ssh", host, f"sh -c {shlex.quote(script)}"], stdin=subprocess.PIPE, stdout=out, stderr=err
+    )
     assert process.stdin is not None
     # If the pipe breaks, ssh has already said why.
-    with contextlib.suppress(BrokenPipeError), process.stdin, tarfile.open(fileobj=process.stdin, mode="w|", format=tarfile.GNU_FORMAT) as archive:
+    with (
+        contextlib.suppress(BrokenPipeError),
+        process.stdin,
+        tarfile.open(fileobj=process.stdin, mode="w|", format=tarfile.GNU_FORMAT) as archive,
+    ):
         for file in files:
             entry = archive.gettarinfo(bundle.folder / file, f"{name}/{file}")
-            entry.mode, entry.uid, entry.gid, entry.uname, entry.gname = 0o755 if file == "offload" else 0o644, 0, 0, "", ""
+            entry.mode, entry.uid, entry.gid, entry.uname, entry.gname = (
+                0o755 if file == "offload" else 0o644,
+                0,
+                0,
+                "",
+                "",
+            )
             with (bundle.folder / file).open("rb") as content:
                 archive.addfile(entry, content)
     if process.wait() == _SSH_FAILED:

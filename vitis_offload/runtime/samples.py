@@ -44,9 +44,12 @@ def conformed(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
 def saturation_warnings(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> list[str]:
     """The int8 range of an input reaches at most twice as far as calibration did."""
     return [
-        f"Input {spec.name!r} goes far beyond the {spec.limit:.3g} seen in calibration, so it saturates in int8. Was it normalised?"
+        f"Input {spec.name!r} goes far beyond the {spec.limit:.3g} seen in calibration, so it saturates in int8. "
+        "Was it normalised?"
         for x, spec in zip(inputs, specs)
-        if spec.limit and x.dtype.kind == "f" and np.mean(np.abs(x.ravel()[::_CHECKED_STEP]) > 2 * spec.limit) > _SATURATED_SHARE
+        if spec.limit
+        and x.dtype.kind == "f"
+        and np.mean(np.abs(x.ravel()[::_CHECKED_STEP]) > 2 * spec.limit) > _SATURATED_SHARE
     ]
 
 
@@ -71,7 +74,10 @@ class _Array:
         if self.whole is not None:
             return conformed(self.whole[index * self.size :][: self.size].reshape(self.spec.shape), self.spec)
         self.file.seek(self.start + index * self.size * self.dtype.itemsize)
-        return conformed(np.frombuffer(self.file.read(self.size * self.dtype.itemsize), self.dtype).reshape(self.spec.shape), self.spec)
+        return conformed(
+            np.frombuffer(self.file.read(self.size * self.dtype.itemsize), self.dtype).reshape(self.spec.shape),
+            self.spec,
+        )
 
 
 @contextlib.contextmanager
@@ -86,10 +92,16 @@ def _arrays(path: Path, specs: Sequence[TensorSpec]) -> Iterator[list[_Array]]:
             else:
                 files = [stack.enter_context(path.open("rb"))]
             if len(files) != len(specs):
-                raise OffloadError(f"It holds {len(files)} arrays, and the model takes {len(specs)}: {', '.join(s.name for s in specs)}.")
+                raise OffloadError(
+                    f"It holds {len(files)} arrays, and the model takes {len(specs)}: "
+                    f"{', '.join(s.name for s in specs)}."
+                )
             arrays = [_Array(file, spec) for file, spec in zip(files, specs)]
             if len({array.count for array in arrays}) > 1 or not arrays[0].count:
-                raise OffloadError(f"Its arrays hold {[array.count for array in arrays]} samples; each needs the same number, at least 1.")
+                raise OffloadError(
+                    f"Its arrays hold {[array.count for array in arrays]} samples; each needs the same number, "
+                    "at least 1."
+                )
             yield arrays
     except OffloadError as error:
         raise OffloadError(f"{path}: {error}") from None
@@ -130,7 +142,9 @@ class Samples:
             with _arrays(self.file, specs) as arrays:
                 self.count = arrays[0].count
         elif len(specs) > 1:
-            raise OffloadError(f"The model takes {len(specs)} inputs, so images will not do. Pass an .npz with an array for each.")
+            raise OffloadError(
+                f"The model takes {len(specs)} inputs, so images will not do. Pass an .npz with an array for each."
+            )
 
     def check(self) -> None:
         """Every tensor must be sound, and at least one image readable."""

@@ -25,8 +25,12 @@ def open_library(bundle: Bundle, name: str | None = None) -> Any:
     if bundle.manifest.kind != "model":
         raise OffloadError(f"{bundle.folder} is a self-test, not a model. Run: offload selftest")
     name = name or f"cpu/{platform.machine()}.so"
-    if name not in bundle.manifest.files or (bundle.manifest.needs_avx2 and not machine.is_arm() and not machine.has_avx2()):
-        raise OffloadError(f"{bundle.folder} was built on another kind of computer, and has no code for this one. Build it here.")
+    if name not in bundle.manifest.files or (
+        bundle.manifest.needs_avx2 and not machine.is_arm() and not machine.has_avx2()
+    ):
+        raise OffloadError(
+            f"{bundle.folder} was built on another kind of computer, and has no code for this one. Build it here."
+        )
     vm.start_runtime(bundle.folder / RUNTIME_FOLDER)
     return vm.load_library(bundle.file(name))
 
@@ -65,5 +69,7 @@ class Session:
         """An image file, or an 8-bit RGB array of [row, column, channel], as the model's first input."""
         pixels = image if isinstance(image, np.ndarray) else read_image(Path(image))
         if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
-            raise OffloadError(f"An image must be uint8 of shape (rows, columns, 3), not {pixels.dtype} {pixels.shape}.")
+            raise OffloadError(
+                f"An image must be uint8 of shape (rows, columns, 3), not {pixels.dtype} {pixels.shape}."
+            )
         return self.bundle.manifest.preprocessing.apply(pixels, self.inputs[0].shape)

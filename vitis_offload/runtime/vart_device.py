@@ -30,13 +30,19 @@ def _buffers(tensors: Sequence[Any], ports: list[Port]) -> tuple[list[np.ndarray
     # VART trusts the buffers' sizes, and takes the element type from them: int8 passes through unscaled.
     buffers = {tensor.name: np.zeros(tuple(tensor.dims), np.int8) for tensor in tensors}
     sizes = {port.name: int(np.prod(port.shape)) for port in ports}
-    if sizes != {name: buffer[0].size for name, buffer in buffers.items()} and sizes != {name: b.size for name, b in buffers.items()}:
-        raise DeviceError(f"VART reports the tensors {sorted(buffers)}, and the bundle expects {sorted(sizes)}, or other sizes.")
+    if sizes != {name: buffer[0].size for name, buffer in buffers.items()} and sizes != {
+        name: b.size for name, b in buffers.items()
+    }:
+        raise DeviceError(
+            f"VART reports the tensors {sorted(buffers)}, and the bundle expects {sorted(sizes)}, or other sizes."
+        )
     return list(buffers.values()), [buffers[port.name].reshape(-1)[: sizes[port.name]] for port in ports]
 
 
 class DpuDevice(Device):
-    """Unless the caller is `guarded` against an abort, a child process tries the DPU first when its fingerprint is unknown."""
+    """Unless the caller is `guarded` against an abort, a child process tries the DPU first when its
+    fingerprint is unknown.
+    """
 
     name = "dpu"
 
@@ -57,15 +63,27 @@ class DpuDevice(Device):
         if not cores and not guarded and bundle.manifest.subgraphs:
             self._probe()
         self.cores = len(cores) or bundle.manifest.target.cores
-        self.stand_in = getattr(vart, "STAND_IN", "") or ("" if machine.is_zynq() else "whatever this VART is: the machine is not a Zynq")
-        self.description = f"not hardware: the DPU is stood in for by {self.stand_in}" if self.stand_in else "the board's DPU, through VART"
+        self.stand_in = getattr(vart, "STAND_IN", "") or (
+            "" if machine.is_zynq() else "whatever this VART is: the machine is not a Zynq"
+        )
+        self.description = (
+            f"not hardware: the DPU is stood in for by {self.stand_in}"
+            if self.stand_in
+            else "the board's DPU, through VART"
+        )
 
     def _probe(self) -> None:
         paths = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
         command = [sys.executable, "-m", __name__, str(self.bundle.folder)]
         try:
             result = subprocess.run(
-                command, env={**os.environ, "PYTHONPATH": paths}, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS, check=False
+                command,
+                env={**os.environ, "PYTHONPATH": paths},
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_PROBE_SECONDS,
+                check=False,
             )
         except subprocess.TimeoutExpired:
             raise DeviceError(vart_faults.TIMED_OUT) from None
@@ -77,7 +95,9 @@ class DpuDevice(Device):
             if subgraph.name not in self._graphs:
                 self._graphs[subgraph.name] = self._xir.Graph.deserialize(str(self.bundle.file(subgraph.file)))
             children = self._graphs[subgraph.name].get_root_subgraph().toposort_child_subgraph()
-            (dpu,) = (child for child in children if child.has_attr("device") and child.get_attr("device").upper() == "DPU")
+            (dpu,) = (
+                child for child in children if child.has_attr("device") and child.get_attr("device").upper() == "DPU"
+            )
             return self._vart.Runner.create_runner(dpu, "run")
 
     def open(self, subgraph: SubgraphSpec) -> Handler:

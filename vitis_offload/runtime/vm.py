@@ -37,7 +37,9 @@ def start_runtime(carried: Path | None = None) -> None:
     elif not machine.is_arm():
         raise OffloadError("This Python lacks TVM. On a PC, use the `offload` command that pip installed.")
     elif carried is None or not (carried / _RUNTIME_LIBRARY).is_file():
-        raise OffloadError("This bundle lacks the board's TVM runtime. On the host, run `offload finish BUNDLE`, and copy it again.")
+        raise OffloadError(
+            "This bundle lacks the board's TVM runtime. On the host, run `offload finish BUNDLE`, and copy it again."
+        )
     elif not list(carried.glob("tvm_ffi/core.cpython-{}{}-*".format(*sys.version_info))):
         raise OffloadError(f"The bundle's TVM runtime is for Python 3.9 to 3.12, and this is {sys.version.split()[0]}.")
     else:
@@ -72,7 +74,9 @@ def _view(tensor: Any) -> np.ndarray:
 def load_library(path: Path) -> Any:
     """The loader caches libraries by name, which would hide a bundle rebuilt in place. Spell each name uniquely."""
     status = path.stat()
-    spelling = "".join("./" if bit == "1" else "/" for bit in f"{hash((status.st_ino, status.st_mtime_ns)) & 0xFFFFFFFF:b}")
+    spelling = "".join(
+        "./" if bit == "1" else "/" for bit in f"{hash((status.st_ino, status.st_mtime_ns)) & 0xFFFFFFFF:b}"
+    )
     return _ffi.load_module(f"{path.resolve().parent}/{spelling}{path.name}")
 
 
@@ -121,7 +125,9 @@ class Vm:
 
     def time(self, inputs: Sequence[np.ndarray], number: int, repeat: int) -> list[float]:
         """TVM's time_evaluator: `repeat` means, each over `number` runs, in seconds. It runs once more to warm up."""
-        timer = _ffi.get_global_func("runtime.RPCTimeEvaluator")(self._vm, "main", _CPU, 0, number, repeat, 0, 100, 0, 1, 0, "")
+        timer = _ffi.get_global_func("runtime.RPCTimeEvaluator")(
+            self._vm, "main", _CPU, 0, number, repeat, 0, 100, 0, 1, 0, ""
+        )
         return list(struct.unpack(f"{repeat}d", bytes(self._call(timer, inputs))))
 
     def profile(self, inputs: Sequence[np.ndarray], runs: int) -> dict[str, float]:

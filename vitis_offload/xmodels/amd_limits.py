@@ -1,4 +1,7 @@
-"""The narrower limits of AMD's compiler, for `--compiler vai_c_xir`. They come from AMD's manuals and open quantizer."""
+"""The narrower limits of AMD's compiler, for `--compiler vai_c_xir`.
+
+They come from AMD's manuals and open quantizer.
+"""
 
 from __future__ import annotations
 
@@ -18,26 +21,46 @@ def remap_form(layer: Remap) -> tuple[str, dict[str, object]] | None:
     """The quantizer's operator that does this, with its attributes."""
     height, width, channels = layer.inputs[0].shape
     tables = (layer.rows, layer.columns)
-    if all(len(t) % n == 0 and np.array_equal(t, np.arange(len(t)) * n // len(t)) for t, n in zip(tables, (height, width))):
+    if all(
+        len(t) % n == 0 and np.array_equal(t, np.arange(len(t)) * n // len(t)) for t, n in zip(tables, (height, width))
+    ):
         scale = [len(layer.columns) / width, len(layer.rows) / height]
         return "resize", {"mode": "NEAREST", "scale": scale, "align_corners": False, "half_pixel_centers": False}
     for mode in ("constant", "symmetric"):
         if amounts := layer.pad_amounts(mode):
-            return "pad", {"paddings": [0, 0, *amounts[0], *amounts[1], 0, 0], "mode": mode.upper(), "constant_values": [0.0] * 8}
+            return "pad", {
+                "paddings": [0, 0, *amounts[0], *amounts[1], 0, 0],
+                "mode": mode.upper(),
+                "constant_values": [0.0] * 8,
+            }
     steps = [set(np.diff(table).tolist()) or {1} for table in tables]
     if all(len(step) == 1 and min(step) > 0 and table[0] >= 0 for step, table in zip(steps, tables)):
         begin, end = [int(table[0]) for table in tables], [int(table[-1]) + 1 for table in tables]
-        return "strided_slice", {"begin": [0, *begin, 0], "end": [1, *end, channels], "strides": [1, *map(min, steps), 1]}
+        return "strided_slice", {
+            "begin": [0, *begin, 0],
+            "end": [1, *end, channels],
+            "strides": [1, *map(min, steps), 1],
+        }
     return None
 
 
 def _check_conv(conv: Conv, target: Target) -> None:
     reach = [(size - 1) * step for size, step in zip(conv.size, conv.dilation)]
     pads = conv.pad + conv.far_pad
-    require(all(pad <= most for pad, most in zip(pads, reach * 2)), "AMD's compiler takes no padding past the kernel, nor output_padding", _NATIVE)
-    require(not conv.is_depthwise or len(set(conv.dilation)) == 1, "AMD's compiler needs one dilation on both axes of a depthwise conv", _NATIVE)
+    require(
+        all(pad <= most for pad, most in zip(pads, reach * 2)),
+        "AMD's compiler takes no padding past the kernel, nor output_padding",
+        _NATIVE,
+    )
+    require(
+        not conv.is_depthwise or len(set(conv.dilation)) == 1,
+        "AMD's compiler needs one dilation on both axes of a depthwise conv",
+        _NATIVE,
+    )
     if conv.is_depthwise:
-        require(conv.shape[2] <= target.max_channels, f"{conv.shape[2]} channels is over {target.max_channels}", _NATIVE)
+        require(
+            conv.shape[2] <= target.max_channels, f"{conv.shape[2]} channels is over {target.max_channels}", _NATIVE
+        )
 
 
 def check(layer: Layer, target: Target) -> None:
@@ -53,7 +76,9 @@ def check(layer: Layer, target: Target) -> None:
         require(layer.axis == 2, "AMD's compiler concatenates only channels", _NATIVE)
     else:
         require(not isinstance(layer, ChannelMax), "AMD's quantizer does not quantize a maximum over channels", _NATIVE)
-        require(not isinstance(layer, Pool) or layer.dilation == (1, 1), "AMD's compiler takes no dilated pool", _NATIVE)
+        require(
+            not isinstance(layer, Pool) or layer.dilation == (1, 1), "AMD's compiler takes no dilated pool", _NATIVE
+        )
 
 
 def _as_conv(layer: Layer, weights: np.ndarray, **geometry: tuple[int, int]) -> Conv:

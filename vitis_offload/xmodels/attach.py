@@ -79,7 +79,15 @@ def add_input(graph: xir.Graph, name: str, dims: tuple[int, ...], fix: int) -> s
 
 def add_fix2float(graph: xir.Graph, source: str) -> str:
     tensor = graph.ops[source].tensor
-    return add_op(graph, f"{source}_", "fix2float", {"input": [source]}, tensor.shape, None, **fix_attributes(tensor.attrs["fix_point"]))
+    return add_op(
+        graph,
+        f"{source}_",
+        "fix2float",
+        {"input": [source]},
+        tensor.shape,
+        None,
+        **fix_attributes(tensor.attrs["fix_point"]),
+    )
 
 
 def standalone_xmodel(

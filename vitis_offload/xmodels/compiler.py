@@ -31,11 +31,18 @@ def _check_tensors(graph: xir.Graph) -> None:
     for op in graph.ops.values():
         fix = op.attrs.get("fix_point", op.tensor.attrs.get("fix_point", 0))
         if not 0 < math.prod(op.tensor.shape) <= MAX_REGION_BYTES or not isinstance(fix, int) or abs(fix) > 100:
-            raise OffloadError(f"Tensor {op.tensor.name[:80]!r} has shape {op.tensor.shape[:8]} and fix point {fix!r:.20}, which no DPU holds.")
+            raise OffloadError(
+                f"Tensor {op.tensor.name[:80]!r} has shape {op.tensor.shape[:8]} and fix point {fix!r:.20}, "
+                "which no DPU holds."
+            )
 
 
 def compile_xmodel(
-    graph: xir.Graph, target: Target, output_ops: list[str] | None = None, schedule: str = "fast", progress: Progress | None = None
+    graph: xir.Graph,
+    target: Target,
+    output_ops: list[str] | None = None,
+    schedule: str = "fast",
+    progress: Progress | None = None,
 ) -> CompileResult:
     """Each new program is checked on the simulator: against the old one if there is one, else against its layers."""
     progress = progress or Progress()
@@ -45,16 +52,29 @@ def compile_xmodel(
     with malformed("The xmodel"):
         if old:
             if output_ops:
-                raise OffloadError("output_ops works only on a quantized xmodel: a compiled one keeps its subgraphs' outputs.")
+                raise OffloadError(
+                    "output_ops works only on a quantized xmodel: a compiled one keeps its subgraphs' outputs."
+                )
             parts = [DpuPart(s, *read_back(graph, s, old[s.name], target)) for s in graph.dpu_subgraphs()]
-            on_cpu = [graph.ops[name] for s in graph.root.children if s.attrs.get("device") == "CPU" for name in s.all_ops()]
+            on_cpu = [
+                graph.ops[name] for s in graph.root.children if s.attrs.get("device") == "CPU" for name in s.all_ops()
+            ]
             listed = [op for op in on_cpu if op.type not in ("fix2float", "float2fix", "fix", "const", "stack")]
-            result.cpu_ops = [{"op": op.type, "name": op.name, "reason": "it was on the CPU in the compiled xmodel"} for op in listed]
+            result.cpu_ops = [
+                {"op": op.type, "name": op.name, "reason": "it was on the CPU in the compiled xmodel"} for op in listed
+            ]
         elif any(op.type == "fix" for op in graph.ops.values()):
             partition = Partition(graph, target, output_ops or [])
-            graph, parts, result.cpu_ops, result.warnings = partition.graph, partition.parts, partition.cpu_ops, partition.warnings
+            graph, parts, result.cpu_ops, result.warnings = (
+                partition.graph,
+                partition.parts,
+                partition.cpu_ops,
+                partition.warnings,
+            )
         else:
-            raise OffloadError("This xmodel is neither quantized nor compiled. Quantize it, or use `offload build` on the model.")
+            raise OffloadError(
+                "This xmodel is neither quantized nor compiled. Quantize it, or use `offload build` on the model."
+            )
     if not parts:
         result.warnings.append("Nothing in this xmodel can run on the DPU.")
     for part in parts:
@@ -63,16 +83,21 @@ def compile_xmodel(
         program = xmodel.read_program(graph, part.subgraph)
         inputs = {port.name: port.test_pattern() for port in program.inputs}
         with progress.step("Checking on the simulator") as advance:
-            values = part.layers.reference(*(x.reshape(layer.shape) for x, layer in zip(inputs.values(), part.layers.inputs)))
+            values = part.layers.reference(
+                *(x.reshape(layer.shape) for x, layer in zip(inputs.values(), part.layers.inputs))
+            )
             expected = {port.name: value for port, value in zip(program.outputs, values)}
             verify(program, inputs, expected, advance)
             for name, value in (Simulator(old[program.name]).run(inputs) if old else {}).items():
                 if value.tobytes() != expected[name].tobytes():
                     raise VerificationError(
-                        f"The old program's {name!r} differs from what its operators describe, so it cannot be retargeted "
+                        f"The old program's {name!r} differs from what its operators describe, "
+                        "so it cannot be retargeted "
                         "exactly. Compile the quantized xmodel that it came from."
                     )
         cycles = timing.timeline(program.instructions, target).cycles
-        result.subgraphs.append({"name": program.name, "yardstick_cycles": cycles, "estimated_ms": target.milliseconds(cycles)})
+        result.subgraphs.append(
+            {"name": program.name, "yardstick_cycles": cycles, "estimated_ms": target.milliseconds(cycles)}
+        )
     result.data = xir.serialize(graph)
     return result

@@ -39,17 +39,26 @@ def fix_attributes(fix: int) -> xir.Attributes:
 
 
 def add_op(
-    graph: xir.Graph, name: str, kind: str, args: dict[str, list[str]], dims: Sequence[int], fix: int | None, **attrs: object
+    graph: xir.Graph,
+    name: str,
+    kind: str,
+    args: dict[str, list[str]],
+    dims: Sequence[int],
+    fix: int | None,
+    **attrs: object,
 ) -> str:
     """Add an operator whose tensor is int8, or float if `fix` is None. Returns its name, which is made unique."""
     name = graph.unused_name(name)
     shape = tuple(dims)
-    tensor = xir.Tensor(name, shape, xir.FLOAT, 32) if fix is None else xir.Tensor(name, shape, attrs=fix_attributes(fix))
+    tensor = (
+        xir.Tensor(name, shape, xir.FLOAT, 32) if fix is None else xir.Tensor(name, shape, attrs=fix_attributes(fix))
+    )
     return graph.add(xir.Op(name, kind, args, xir.Attributes(**attrs), tensor)).name
 
 
 def window_attributes(layer: Sliding) -> dict[str, object]:
-    # XIR works the output's size out from the padding, so a window that stops a whole stride short needs a negative one.
+    # XIR works the output's size out from the padding, so a window that stops a whole stride short needs a negative
+    # one.
     far = [over if over <= -step else max(0, over) for over, step in zip(layer.overhang, layer.stride)]
     near, stride = list(layer.pad), layer.stride
     if isinstance(layer, Conv) and layer.is_transposed:

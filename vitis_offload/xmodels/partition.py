@@ -10,9 +10,9 @@ import numpy as np
 from vitis_offload.dpu import xir
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
-from vitis_offload.graph.stages import components, stages
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
+from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Input
 from vitis_offload.ops.movement import Movement
 from vitis_offload.rewrite.fit import fit_to_banks
@@ -58,9 +58,18 @@ class Partition:
         self._float: dict[str, str] = {}
         self._cpu: dict[str, int] = {}  # new CPU operators, with their stages
         self._write()
-        self.warnings = [f"{group.ops[0]}: {text}" for name, group in self._groups.items() if name in self._stage for text in group.warnings]
+        self.warnings = [
+            f"{group.ops[0]}: {text}"
+            for name, group in self._groups.items()
+            if name in self._stage
+            for text in group.warnings
+        ]
         self.cpu_ops = [
-            {"op": self._ops[name].type, "name": name, "reason": self._found.reasons.get(name, "it finishes an operator that is on the CPU")}
+            {
+                "op": self._ops[name].type,
+                "name": name,
+                "reason": self._found.reasons.get(name, "it finishes an operator that is on the CPU"),
+            }
             for name in self._stage
             if name not in self._groups and self._ops[name].type not in _BOOKKEEPING
         ]
@@ -72,7 +81,11 @@ class Partition:
         """DPU work that only moves data goes back to the CPU."""
         self._stage = stages(self._outputs, self._sources, self._groups.__contains__)
         on_dpu = {name: stage for name, stage in self._stage.items() if name in self._groups}
-        idle = [part for part in components(on_dpu, self._sources) if all(isinstance(self._groups[n].layer, Movement) for n in part)]
+        idle = [
+            part
+            for part in components(on_dpu, self._sources)
+            if all(isinstance(self._groups[n].layer, Movement) for n in part)
+        ]
         for name in (name for part in idle for name in part):
             self._found.reasons[self._groups.pop(name).ops[0]] = "it only moves data, and is not next to other DPU work"
         return bool(idle)
@@ -84,7 +97,12 @@ class Partition:
         return self._float[name]
 
     def _write_cpu_op(self, op: xir.Op, feeds_dpu: bool) -> None:
-        if feeds_dpu and op.type == "fix" and self._ops[op.sources[0]].type == "data" and len(self._found.users[op.sources[0]]) == 1:
+        if (
+            feeds_dpu
+            and op.type == "fix"
+            and self._ops[op.sources[0]].type == "data"
+            and len(self._found.users[op.sources[0]]) == 1
+        ):
             del self.graph.ops[op.sources[0]]
             self._int8[op.name] = add_input(self.graph, op.name, op.tensor.shape, op.attrs["fix_point"])
             return
@@ -95,7 +113,9 @@ class Partition:
                 self._cpu[op.name] = self._stage[op.name]
         if feeds_dpu:
             fix, args = self._found.fixes[op.name], new.args if op.type == "fix" else {"input": [op.name]}
-            self._int8[op.name] = add_op(self.graph, self._int8_name(op.name), "float2fix", args, op.tensor.shape, fix, **fix_attributes(fix))
+            self._int8[op.name] = add_op(
+                self.graph, self._int8_name(op.name), "float2fix", args, op.tensor.shape, fix, **fix_attributes(fix)
+            )
             self._cpu[self._int8[op.name]] = self._stage[op.name]
 
     def _int8_name(self, name: str) -> str:
@@ -110,12 +130,16 @@ class Partition:
             group = self._groups[name]
             for source in group.sources.values():
                 if source not in layers:
-                    layers[source] = inputs[source] = Input(shape=map_shape(self._ops[source].tensor.shape), fix=self._found.fixes[source])
+                    layers[source] = inputs[source] = Input(
+                        shape=map_shape(self._ops[source].tensor.shape), fix=self._found.fixes[source]
+                    )
             for layer in ancestors([group.layer], lambda layer: layer.inputs):
                 layer.inputs = [layers[group.sources[s]] if s in group.sources else s for s in layer.inputs]
             layers[name] = group.layer
         results = [name for name in names if name in needed_later]
-        graph = fit_to_banks(LayerGraph(list(inputs.values()), [layers[name] for name in results]), self._target, Counter())
+        graph = fit_to_banks(
+            LayerGraph(list(inputs.values()), [layers[name] for name in results]), self._target, Counter()
+        )
         replaced = {op for name in names for op in self._groups[name].ops}
         name_layers(graph, taken=set(self.graph.ops) | set(self._ops) - replaced)
         writer = SubgraphWriter(self.graph, f"subgraph_{min(self._groups[name].ops[0] for name in names)}")
@@ -127,8 +151,12 @@ class Partition:
     def _write(self) -> None:
         edges = [(source, name) for name in self._stage for source in self._sources(name)]
         feed_dpu = {source for source, name in edges if name in self._groups}
-        needed_later = {source for source, name in edges if self._stage[source] < self._stage[name]} | set(self._outputs)
-        constants = {name for name in self._stage if all(self._ops[n].type != "data" for n in ancestors([name], self._sources))}
+        needed_later = {source for source, name in edges if self._stage[source] < self._stage[name]} | set(
+            self._outputs
+        )
+        constants = {
+            name for name in self._stage if all(self._ops[n].type != "data" for n in ancestors([name], self._sources))
+        }
         for name in sorted(constants, key=list(self._stage).index, reverse=True):  # keep them beside their first user
             self._stage[name] = min((self._stage[user] // 2 * 2 for source, user in edges if source == name), default=0)
         for stage in sorted(set(self._stage.values())):

@@ -23,7 +23,14 @@ from vitis_offload.xmodels.read_layers import KEEP, READERS, Site, read_layer
 _RESHAPES = ("reshape", "flatten", "squeeze", "identity", "transpose")
 # Rounding before one of these gives the same as rounding after it.
 MOVES = (*_RESHAPES, "strided_slice", "pad", "pixel-shuffle", "concat", "maxpool2d", "reduction_max")
-_TAKE_ACTIVATIONS = ("conv2d", "depthwise-conv2d", "transposed-conv2d", "transposed-depthwise-conv2d", "matmul", "scale")
+_TAKE_ACTIVATIONS = (
+    "conv2d",
+    "depthwise-conv2d",
+    "transposed-conv2d",
+    "transposed-depthwise-conv2d",
+    "matmul",
+    "scale",
+)
 _TAKE_GAIN = ("avgpool2d", "reduction_mean", "hard-sigmoid")
 
 
@@ -42,7 +49,9 @@ def _clamped_at_six(conv: Conv) -> Layer:
     layer: Layer = replace(conv, activation=Activation.RELU)
     headroom = 127 - int(quantize(np.float32(6), conv.fix))
     for offset in (headroom, -headroom):
-        constant = Constant(shape=(1, 1, conv.shape[2]), data=np.full((1, 1, conv.shape[2]), offset, np.int8), fix=conv.fix)
+        constant = Constant(
+            shape=(1, 1, conv.shape[2]), data=np.full((1, 1, conv.shape[2]), offset, np.int8), fix=conv.fix
+        )
         layer = Add(inputs=[layer, constant], shape=conv.shape, fix=conv.fix)
     return layer
 
@@ -82,7 +91,9 @@ class QuantizedGraph:
         fix = self._own_fix(op)
         if fix is None or self.ops[op.sources[0]].type != "const":
             return None
-        return quantize(np.frombuffer(self.ops[op.sources[0]].attrs["data"], np.float32), fix).reshape(op.tensor.shape), fix
+        return quantize(np.frombuffer(self.ops[op.sources[0]].attrs["data"], np.float32), fix).reshape(
+            op.tensor.shape
+        ), fix
 
     def _only_user(self, name: str) -> xir.Op | None:
         users = self.users[name]
@@ -107,7 +118,11 @@ class QuantizedGraph:
         user = self._only_user(op.name)
         if user and user.type == "mul" and op.type in _TAKE_GAIN and self.ops[user.sources[-1]].type == "const":
             chain.append(user.name)
-        elif user and user.type in ACTIVATION_OPS and (op.type in _TAKE_ACTIVATIONS or (op.type in ("add", "mul") and user.type == "relu")):
+        elif (
+            user
+            and user.type in ACTIVATION_OPS
+            and (op.type in _TAKE_ACTIVATIONS or (op.type in ("add", "mul") and user.type == "relu"))
+        ):
             activation = self._activation(user)
             chain.append(user.name)
         user = self._only_user(chain[-1])
@@ -121,7 +136,11 @@ class QuantizedGraph:
         while self.ops[name].type in (*_RESHAPES, "fix") and (self.ops[name].type != "fix" or self._is_idle_fix(name)):
             path.append(self.ops[name])
             name = self.ops[name].args["input"][0]
-        if name not in self.fixes or not any(op.type == "transpose" for op in path) or math.prod(path[0].tensor.shape[:-1]) > 1:
+        if (
+            name not in self.fixes
+            or not any(op.type == "transpose" for op in path)
+            or math.prod(path[0].tensor.shape[:-1]) > 1
+        ):
             return None
         index = np.arange(math.prod(self.ops[name].tensor.shape)).reshape(self.ops[name].tensor.shape)
         for op in reversed(path):
@@ -132,7 +151,10 @@ class QuantizedGraph:
         source = self.ops[name].sources[0]
         while source not in self.fixes and self.ops[source].type in _RESHAPES:
             source = self.ops[source].args["input"][0]
-        return self.ops[self.ops[name].sources[0]].type in _RESHAPES and self.fixes.get(source) == self.ops[name].attrs["fix_point"]
+        return (
+            self.ops[self.ops[name].sources[0]].type in _RESHAPES
+            and self.fixes.get(source) == self.ops[name].attrs["fix_point"]
+        )
 
     def _group(self, op: xir.Op) -> Group:
         require(op.type in READERS and not op.type.endswith("-fix"), f"the DPU has no engine for {op.type}", KEEP)
@@ -143,11 +165,19 @@ class QuantizedGraph:
         def layer(name: str) -> Layer:
             constant = self.parameter(name)
             if constant:
-                return Constant(shape=map_shape(constant[0].shape), data=constant[0].reshape(map_shape(constant[0].shape)), fix=constant[1])
+                return Constant(
+                    shape=map_shape(constant[0].shape),
+                    data=constant[0].reshape(map_shape(constant[0].shape)),
+                    fix=constant[1],
+                )
             name = flattened[0] if flattened else name
             require(name in self.fixes, "its input is not quantized to 8 bits", KEEP)
-            source = placeholders.setdefault(name, Input(shape=map_shape(self.ops[name].tensor.shape), fix=self.fixes[name]))
-            return Reshape(inputs=[source], shape=(1, 1, math.prod(source.shape)), fix=source.fix) if flattened else source
+            source = placeholders.setdefault(
+                name, Input(shape=map_shape(self.ops[name].tensor.shape), fix=self.fixes[name])
+            )
+            return (
+                Reshape(inputs=[source], shape=(1, 1, math.prod(source.shape)), fix=source.fix) if flattened else source
+            )
 
         last = self.ops[chain[-1]]
         fix = self._own_fix(last) if last.type == "fix" else self._rounded_at(last.name)
@@ -155,13 +185,28 @@ class QuantizedGraph:
             fix = min(layer(name).fix for name in op.args["input"])
         require(fix is not None and op.type != "argmax", "its output is not quantized to 8 bits", KEEP)
         warnings: list[str] = []
-        result = read_layer(Site(op, fix or 0, activation, self.target, lambda n: self.ops[n].tensor.shape, layer, self.parameter, warnings.append))
+        result = read_layer(
+            Site(
+                op,
+                fix or 0,
+                activation,
+                self.target,
+                lambda n: self.ops[n].tensor.shape,
+                layer,
+                self.parameter,
+                warnings.append,
+            )
+        )
         conv = result if isinstance(result, Conv) else result.inputs[0]
         if isinstance(conv, Conv):
             if flattened:
                 conv.weights = np.ascontiguousarray(conv.weights[..., np.argsort(flattened[1])])
             fit_conv(conv, self.target, Counter())
-            require(conv.shifts[0] <= 40 and conv.shifts[1] < 20, f"its shifts {conv.shifts} do not fit an instruction", KEEP)
+            require(
+                conv.shifts[0] <= 40 and conv.shifts[1] < 20,
+                f"its shifts {conv.shifts} do not fit an instruction",
+                KEEP,
+            )
             if conv.activation == Activation.RELU6 and conv.fix < RELU6_FIX:
                 result = _clamped_at_six(conv)
         if isinstance(result, Binary):

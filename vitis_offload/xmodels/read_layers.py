@@ -16,9 +16,22 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import HARD_SIGMOID_FIX, quantize_weights
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.views import Shape
-from vitis_offload.ops import Add, ChannelMax, Concat, Constant, Conv, DepthToSpace, HardSigmoid, Mul, Pool, Remap, Reshape, Select
+from vitis_offload.ops import (
+    Add,
+    ChannelMax,
+    Concat,
+    Constant,
+    Conv,
+    DepthToSpace,
+    HardSigmoid,
+    Mul,
+    Pool,
+    Remap,
+    Reshape,
+    Select,
+    reduce,
+)
 from vitis_offload.ops import pool as pools
-from vitis_offload.ops import reduce
 from vitis_offload.ops.patterns import BATCH, Unsupported, require
 from vitis_offload.ops.resize import BILINEAR_FACTORS, bilinear
 from vitis_offload.xmodels.forms import OWN_OP, height_first, map_shape
@@ -98,7 +111,9 @@ def _unit_conv(conv: Conv) -> Conv:
     return replace(conv, weights=weights, bias=bias, weight_fix=_UNIT_FIX, bias_fix=conv.inputs[0].fix + _UNIT_FIX)
 
 
-def _near_pad(site: Site, size: tuple[int, int], reach: list[int], stride: tuple[int, int], out: Shape) -> tuple[int, int]:
+def _near_pad(
+    site: Site, size: tuple[int, int], reach: list[int], stride: tuple[int, int], out: Shape
+) -> tuple[int, int]:
     left, right, top, bottom = site.attrs.get("pad", (0, 0, 0, 0))
     pad = [top, left]
     if site.attrs.get("pad_mode") == "SAME" and not site.op.type.endswith("-fix"):
@@ -109,11 +124,19 @@ def _near_pad(site: Site, size: tuple[int, int], reach: list[int], stride: tuple
 
 def _finished_conv(site: Site, source: Layer, weights: np.ndarray, weight_fix: int, **geometry: Any) -> Conv:
     bias, bias_fix = site.bias(len(weights), source.fix + weight_fix)
-    parameters: dict[str, Any] = {"weights": np.ascontiguousarray(weights), "weight_fix": weight_fix, "bias": bias, "bias_fix": bias_fix}
+    parameters: dict[str, Any] = {
+        "weights": np.ascontiguousarray(weights),
+        "weight_fix": weight_fix,
+        "bias": bias,
+        "bias_fix": bias_fix,
+    }
     conv = Conv(inputs=[source], shape=site.shape, activation=site.activation, **parameters, **geometry)
     if len(weights) != site.shape[2] or weights.shape[3] * conv.groups != source.shape[2] or len(weights) % conv.groups:
         raise ValueError(f"the weights of {site.op.name!r} do not match its tensors")
-    if min(*conv.stride, *conv.dilation, *conv.upsample) < 1 or max(map(abs, conv.pad + conv.overhang + conv.dilation)) > 4096:
+    if (
+        min(*conv.stride, *conv.dilation, *conv.upsample) < 1
+        or max(map(abs, conv.pad + conv.overhang + conv.dilation)) > 4096
+    ):
         raise ValueError(f"the window of {site.op.name!r} does not match its tensors")
     require(min(conv.pad) >= 0, "its padding is not below its kernel size", KEEP)
     conv.check_limits(site.target)
@@ -130,7 +153,9 @@ def _conv(site: Site) -> Layer:
     geometry: dict[str, Any] = {"groups": source.shape[2] // weights.shape[3], "dilation": dilation}
     if site.op.type.startswith("transposed"):
         crop = _near_pad(site, site.shape[:2], reach, stride, source.shape)
-        return _finished_conv(site, source, weights, fix, upsample=stride, pad=(reach[0] - crop[0], reach[1] - crop[1]), **geometry)
+        return _finished_conv(
+            site, source, weights, fix, upsample=stride, pad=(reach[0] - crop[0], reach[1] - crop[1]), **geometry
+        )
     pad = _near_pad(site, source.shape[:2], reach, stride, site.shape)
     return _finished_conv(site, source, weights, fix, stride=stride, pad=pad, **geometry)
 
@@ -139,7 +164,9 @@ def _conv(site: Site) -> Layer:
 def _dense(site: Site) -> Layer:
     weights, fix = site.required_parameter(site.op.args["input"][1])
     require(weights.ndim == 2 and not site.attrs.get("transpose_a"), "its weights are not one matrix", KEEP)
-    return _finished_conv(site, site.source, (weights if site.attrs.get("transpose_b") else weights.T)[:, None, None], fix)
+    return _finished_conv(
+        site, site.source, (weights if site.attrs.get("transpose_b") else weights.T)[:, None, None], fix
+    )
 
 
 @_reads("scale")
@@ -150,7 +177,9 @@ def _scale(site: Site) -> Layer:
     return _finished_conv(site, site.source, weights.reshape(-1, 1, 1, 1), fix, groups=weights.size)
 
 
-def _pool(site: Site, window: tuple[int, int], stride: tuple[int, int], pad: tuple[int, int], average: bool, shape: Shape) -> Pool:
+def _pool(
+    site: Site, window: tuple[int, int], stride: tuple[int, int], pad: tuple[int, int], average: bool, shape: Shape
+) -> Pool:
     source = site.image
     pools.OVERLAPPING_KERNEL.check(max(window), site.target)
     pools.STRIDE.check(max(stride), site.target)
@@ -188,7 +217,9 @@ def _reduction(site: Site) -> Layer:
     else:
         require(axes <= {1, 2} and "argmax" not in site.op.type, f"axes {sorted(axes)} are not rows and columns", KEEP)
         window = (height if 1 in axes else 1, width if 2 in axes else 1)
-        layer = _pool(site, window, (1, 1), (0, 0), "mean" in site.op.type, (height // window[0], width // window[1], channels))
+        layer = _pool(
+            site, window, (1, 1), (0, 0), "mean" in site.op.type, (height // window[0], width // window[1], channels)
+        )
     layer.fix = site.fix
     return Reshape.of(layer, site.shape)
 
@@ -201,7 +232,11 @@ def _operand(site: Site, name: str) -> Layer:
         layer: Layer = Constant(shape=(*data.shape[:2], site.shape[2]), data=data, fix=constant[1])
     else:
         layer = site.layer(name)
-    require(all(size in (1, whole) for size, whole in zip(layer.shape, site.shape)), "it broadcasts along part of an axis", KEEP)
+    require(
+        all(size in (1, whole) for size, whole in zip(layer.shape, site.shape)),
+        "it broadcasts along part of an axis",
+        KEEP,
+    )
     return layer if layer.shape[2] == site.shape[2] else _at(Select.of(layer, np.zeros(site.shape[2], int)), layer)
 
 
@@ -264,7 +299,9 @@ def _resize(site: Site) -> Layer:
     shrinks = all(b % a == 0 for a, b in zip(after, before))
     require(shrinks or all(a % b == 0 for a, b in zip(after, before)), f"{change} is not by a whole factor", KEEP)
     if shrinks and before != after and (mode != "NEAREST" or site.attrs.get("half_pixel_centers")):
-        site.warn(f"{change} becomes plain sub-sampling, as with AMD's compiler; the quantized graph computes otherwise")
+        site.warn(
+            f"{change} becomes plain sub-sampling, as with AMD's compiler; the quantized graph computes otherwise"
+        )
     if shrinks or mode == "NEAREST" or before == (1, 1):
         return Remap.of(source, *(np.arange(a) * b // a for a, b in zip(after, before)))
     factor = after[0] // before[0]
@@ -291,10 +328,16 @@ def _pad(site: Site) -> Layer:
 def _slice(site: Site) -> Layer:
     attrs, dims, source = site.attrs, site.input_dims, site.source
     masks = any(attrs.get(f"{mask}_mask") for mask in ("ellipsis", "new_axis", "shrink_axis"))
-    require(not masks and len(attrs["begin"]) == len(dims) and math.prod(dims[:-3]) == 1, "it changes the rank or the batch", KEEP)
+    require(
+        not masks and len(attrs["begin"]) == len(dims) and math.prod(dims[:-3]) == 1,
+        "it changes the rank or the batch",
+        KEEP,
+    )
     tables = [np.zeros(1, int)] * 2
     for axis, (size, begin, end, step) in enumerate(zip(dims, attrs["begin"], attrs["end"], attrs["strides"])):
-        begin, end = (None if attrs.get(mask, 0) >> axis & 1 else at for mask, at in (("begin_mask", begin), ("end_mask", end)))
+        begin, end = (
+            None if attrs.get(mask, 0) >> axis & 1 else at for mask, at in (("begin_mask", begin), ("end_mask", end))
+        )
         tables.append(np.arange(size)[begin:end:step])
     return Select.of(_at(Remap.of(source, *tables[-3:-1]), source), tables[-1])
 
@@ -315,7 +358,9 @@ def _own(site: Site) -> Layer:
     for field in dataclasses.fields(kind):
         if f"offload_{field.name}" in site.attrs:
             value = site.attrs[f"offload_{field.name}"]
-            values[field.name] = np.array(value) if "ndarray" in str(field.type) else tuple(value) if isinstance(value, list) else value
+            values[field.name] = (
+                np.array(value) if "ndarray" in str(field.type) else tuple(value) if isinstance(value, list) else value
+            )
     if kind is ChannelMax:
         require(site.target.argmax, f"fingerprint {site.target.fingerprint:#x} lacks argmax on save", KEEP)
     return kind(inputs=[site.source], shape=site.shape, **values)
@@ -334,8 +379,14 @@ def read_layer(site: Site) -> Layer:
         if layer.shifts[0] < 0 and site.op.type not in ("conv2d-fix", "depthwise-conv2d-fix"):
             # With nothing to round, shifting left afterwards is exact, saturation included.
             layer.fix += layer.shifts[0]
-            require(layer.activation in (Activation.NONE, Activation.RELU), f"its shift_cut {layer.fix - site.fix} is below 0", KEEP)
+            require(
+                layer.activation in (Activation.NONE, Activation.RELU),
+                f"its shift_cut {layer.fix - site.fix} is below 0",
+                KEEP,
+            )
             return Reshape(inputs=[layer], shape=layer.shape, fix=site.fix)
         if not layer.can_fuse(layer.activation, site.target):
-            raise Unsupported(f"fingerprint {site.target.fingerprint:#x} lacks leaky ReLU on conv", "Use a DPU that has it.")
+            raise Unsupported(
+                f"fingerprint {site.target.fingerprint:#x} lacks leaky ReLU on conv", "Use a DPU that has it."
+            )
     return layer

@@ -26,17 +26,25 @@ def _constants(ops: list[xir.Op], program: Program) -> dict[str, np.ndarray]:
     for op in ops:
         if op.type == "const-fix":
             attrs = op.tensor.attrs
-            data, offset = (op.attrs["data"], 0) if op.attrs.get("data") else (program.constants[attrs["reg_id"]], attrs["ddr_addr"])
+            data, offset = (
+                (op.attrs["data"], 0)
+                if op.attrs.get("data")
+                else (program.constants[attrs["reg_id"]], attrs["ddr_addr"])
+            )
             arrays[op.name] = np.frombuffer(data, np.int8, math.prod(op.tensor.shape), offset).reshape(op.tensor.shape)
     for name, op in {op.args["weights"][0]: op for op in ops if op.type.startswith("transposed")}.items():
         stored = arrays[name]
         if math.prod(op.attrs["kernel"]) != math.prod(stored.shape[1:3]):
             raise ValueError(f"the kernel of {op.name!r} does not match its weights")
-        arrays[name] = stored.reshape(len(stored), -1, stored.shape[3])[:, np.argsort(ddr_tap_order(op))].reshape(stored.shape)
+        arrays[name] = stored.reshape(len(stored), -1, stored.shape[3])[:, np.argsort(ddr_tap_order(op))].reshape(
+            stored.shape
+        )
     return arrays
 
 
-def read_back(graph: xir.Graph, subgraph: xir.Subgraph, program: Program, target: Target) -> tuple[LayerGraph, dict[str, np.ndarray]]:
+def read_back(
+    graph: xir.Graph, subgraph: xir.Subgraph, program: Program, target: Target
+) -> tuple[LayerGraph, dict[str, np.ndarray]]:
     """The subgraph as layers that fit `target`, and its constants by operator name."""
     listed = [graph.ops[name] for name in subgraph.all_ops()]
     arrays, members = _constants(listed, program), set(subgraph.all_ops())
@@ -56,7 +64,16 @@ def read_back(graph: xir.Graph, subgraph: xir.Subgraph, program: Program, target
             try:
                 if nonlinear not in NONLINEAR:
                     raise Unsupported(f"the DPUCZDX8G has no fused {nonlinear}", "")
-                site = Site(op, fix, NONLINEAR[nonlinear], target, lambda n: graph.ops[n].tensor.shape, layers.__getitem__, parameter, lambda _: None)
+                site = Site(
+                    op,
+                    fix,
+                    NONLINEAR[nonlinear],
+                    target,
+                    lambda n: graph.ops[n].tensor.shape,
+                    layers.__getitem__,
+                    parameter,
+                    lambda _: None,
+                )
                 layers[op.name] = read_layer(site)
             except Unsupported as refusal:
                 raise OffloadError(f"Cannot compile {op.name!r} ({op.type}) for {target}: {refusal.reason}.") from None
@@ -66,6 +83,8 @@ def read_back(graph: xir.Graph, subgraph: xir.Subgraph, program: Program, target
     try:
         fitted = fit_to_banks(LayerGraph(inputs, outputs), target, Counter())
     except Unsupported as refusal:
-        raise OffloadError(f"Cannot compile {subgraph.name!r} for {target}: {refusal.reason}. {refusal.way_out}") from None
+        raise OffloadError(
+            f"Cannot compile {subgraph.name!r} for {target}: {refusal.reason}. {refusal.way_out}"
+        ) from None
     name_layers(fitted)
     return fitted, arrays

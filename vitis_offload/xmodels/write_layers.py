@@ -26,7 +26,9 @@ class SubgraphWriter:
         self._names: dict[Layer, str] = {}
         self._pending: list[str] = []
 
-    def _add(self, name: str, kind: str, args: dict[str, list[str]], dims: Sequence[int], fix: int, **attrs: object) -> str:
+    def _add(
+        self, name: str, kind: str, args: dict[str, list[str]], dims: Sequence[int], fix: int, **attrs: object
+    ) -> str:
         self._pending.append(add_op(self.graph, name, kind, args, dims, fix, device="DPU", **attrs))
         return self._pending[-1]
 
@@ -57,24 +59,39 @@ class SubgraphWriter:
             average = {"type": "AVG", "offload_factor": list(layer.factor)} if layer.divisor else {"type": "MAX"}
             return "pool-fix", {}, window_attributes(layer) | average
         if isinstance(layer, Binary):
-            return "eltwise-fix", {}, {"type": "ADD" if isinstance(layer, Add) else "MUL", "nonlinear": "RELU" if layer.relu else "NONE"}
+            return (
+                "eltwise-fix",
+                {},
+                {"type": "ADD" if isinstance(layer, Add) else "MUL", "nonlinear": "RELU" if layer.relu else "NONE"},
+            )
         if isinstance(layer, HardSigmoid):
             return "hard-sigmoid-fix", {}, {}
         if isinstance(layer, Concat):
             return "concat-fix", {}, {"axis": layer.axis + 1}
         if isinstance(layer, Reshape):
             return "reshape-fix", {}, {"shape": [1, *layer.shape]}
-        values = {field.name: getattr(layer, field.name) for field in dataclasses.fields(layer) if field.name not in _COMMON_FIELDS}
-        own = {f"offload_{key}": value.tolist() if isinstance(value, np.ndarray) else value for key, value in values.items()}
+        values = {
+            field.name: getattr(layer, field.name)
+            for field in dataclasses.fields(layer)
+            if field.name not in _COMMON_FIELDS
+        }
+        own = {
+            f"offload_{key}": value.tolist() if isinstance(value, np.ndarray) else value
+            for key, value in values.items()
+        }
         return OWN_OP, {}, {"layer": type(layer).__name__, "shape": [1, *layer.shape], "data_type": "XINT8", **own}
 
-    def write(self, layers: LayerGraph, sources: Sequence[str], results: Sequence[tuple[str, Sequence[int]]]) -> list[str]:
+    def write(
+        self, layers: LayerGraph, sources: Sequence[str], results: Sequence[tuple[str, Sequence[int]]]
+    ) -> list[str]:
         """`sources` are the outside operators that feed the inputs, and `results` each output's name and dimensions.
 
         Returns the names of the `download` operators.
         """
         for layer, source in zip(layers.inputs, sources):
-            upload = self._add(f"{source}_upload", "upload", {"input": [source]}, self.graph.ops[source].tensor.shape, layer.fix)
+            upload = self._add(
+                f"{source}_upload", "upload", {"input": [source]}, self.graph.ops[source].tensor.shape, layer.fix
+            )
             self._names[layer] = self._reshaped(upload, (1, *layer.shape), layer.fix)
             self._close_child()
         taken = {name for name, _ in results}
@@ -85,12 +102,20 @@ class SubgraphWriter:
                 continue
             kind, args, attrs = self._form(layer, name)
             # XIR gives an elementwise operator the shape of its first operand.
-            operands = sorted(layer.inputs, key=lambda x: x.shape != layer.shape) if isinstance(layer, Binary) else layer.inputs
+            operands = (
+                sorted(layer.inputs, key=lambda x: x.shape != layer.shape)
+                if isinstance(layer, Binary)
+                else layer.inputs
+            )
             args["input"] = [self._names[source] for source in operands]
             self._names[layer] = self._add(name, kind, args, (1, *layer.shape), layer.fix, **attrs)
             self._close_child()
         downloads = []
         for layer, (name, dims) in zip(layers.outputs, results):
-            downloads.append(self._add(name, "download", {"input": [self._reshaped(self._names[layer], dims, layer.fix)]}, dims, layer.fix))
+            downloads.append(
+                self._add(
+                    name, "download", {"input": [self._reshaped(self._names[layer], dims, layer.fix)]}, dims, layer.fix
+                )
+            )
             self._close_child()
         return downloads

@@ -13,7 +13,14 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Add, Concat, Constant, Conv, HardSigmoid, Input, Pool, Remap, Reshape, Select
 from vitis_offload.ops.elementwise import Binary
 from vitis_offload.xmodels.amd_limits import remap_form
-from vitis_offload.xmodels.forms import ACTIVATION_OPS, HARD_SIGMOID_GAIN, add_op, conv_form, fix_attributes, window_attributes
+from vitis_offload.xmodels.forms import (
+    ACTIVATION_OPS,
+    HARD_SIGMOID_GAIN,
+    add_op,
+    conv_form,
+    fix_attributes,
+    window_attributes,
+)
 
 
 def fix_name(layer: Layer) -> str:
@@ -25,24 +32,56 @@ class _Writer:
         self.graph = xir.Graph(name)
         self.fixes: dict[Layer, str] = {}
 
-    def op(self, name: str, kind: str, inputs: list[str], dims: Sequence[int], args: dict[str, list[str]] | None = None, **attrs: object) -> str:
+    def op(
+        self,
+        name: str,
+        kind: str,
+        inputs: list[str],
+        dims: Sequence[int],
+        args: dict[str, list[str]] | None = None,
+        **attrs: object,
+    ) -> str:
         return add_op(self.graph, name, kind, ({"input": inputs} if inputs else {}) | (args or {}), dims, None, **attrs)
 
     def const(self, name: str, values: np.ndarray | float) -> str:
         array = np.atleast_1d(np.asarray(values, np.float32))
-        return self.op(name, "const", [], array.shape, shape=list(array.shape), data_type="FLOAT32", data=array.tobytes())
+        return self.op(
+            name, "const", [], array.shape, shape=list(array.shape), data_type="FLOAT32", data=array.tobytes()
+        )
 
     def fix(self, source: str, fix: int, name: str = "") -> str:
-        return self.op(name or f"{source}_fix", "fix", [source], self.graph.ops[source].tensor.shape, **fix_attributes(fix))
+        return self.op(
+            name or f"{source}_fix", "fix", [source], self.graph.ops[source].tensor.shape, **fix_attributes(fix)
+        )
 
     def conv(self, conv: Conv, inputs: list[str], dims: Sequence[int]) -> str:
         kind, weights, attrs = conv_form(conv)
         parameters = {"weights": (weights, conv.weight_fix), "bias": (conv.bias, conv.bias_fix)}
-        args = {key: [self.fix(self.const(f"{conv.name}_{key}", dequantize(*value)), value[1])] for key, value in parameters.items()}
-        result = self.op(conv.name, kind, inputs, dims, args, **attrs, bias_term=True, in_dim=conv.inputs[0].shape[2], out_dim=conv.shape[2])
+        args = {
+            key: [self.fix(self.const(f"{conv.name}_{key}", dequantize(*value)), value[1])]
+            for key, value in parameters.items()
+        }
+        result = self.op(
+            conv.name,
+            kind,
+            inputs,
+            dims,
+            args,
+            **attrs,
+            bias_term=True,
+            in_dim=conv.inputs[0].shape[2],
+            out_dim=conv.shape[2],
+        )
         for op, activation in ACTIVATION_OPS.items():
             if conv.activation == activation:
-                return self.op(f"{conv.name}_activation", op, [result], dims, None, **({"alpha": LEAKY_SLOPE} if op == "leaky-relu" else {}))
+                return self.op(
+                    f"{conv.name}_activation",
+                    op,
+                    [result],
+                    dims,
+                    None,
+                    **({"alpha": LEAKY_SLOPE} if op == "leaky-relu" else {}),
+                )
         return result
 
     def times(self, source: str, gain: float, dims: Sequence[int]) -> str:
@@ -71,7 +110,9 @@ class _Writer:
             return self.op(name, "concat", inputs, dims, axis=layer.axis + 1)
         if isinstance(layer, Reshape):
             sizes = [self.const(f"{name}_size{axis}", size) for axis, size in enumerate(dims)]
-            return self.op(name, "reshape", inputs, dims, {"shape": [self.op(f"{name}_shape", "stack", sizes, (4, 1), axis=0)]})
+            return self.op(
+                name, "reshape", inputs, dims, {"shape": [self.op(f"{name}_shape", "stack", sizes, (4, 1), axis=0)]}
+            )
         if isinstance(layer, Select):
             begin, end = [0, 0, 0, int(layer.channels[0])], [*dims[:3], int(layer.channels[-1]) + 1]
             return self.op(name, "strided_slice", inputs, dims, begin=begin, end=end, strides=[1] * 4)

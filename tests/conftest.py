@@ -1,0 +1,60 @@
+"""Small bundles that many tests read. Tests that change one copy it first."""
+
+import shutil
+
+import pytest
+import torch
+from support import Net, build_on_noise, write_photos
+from torch import nn
+from torch.nn import functional
+
+import vitis_offload
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("photos"), 12)[0].parent
+
+
+@pytest.fixture(scope="session")
+def segmenter(tmp_path_factory, photos):
+    """One subgraph, then a resize on the CPU."""
+    torch.manual_seed(1)
+    body = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 4, 3, 4, 2, 2, bias=False))
+    model = Net(lambda body, x: {"out": functional.interpolate(body(x), x.shape[2:], mode="bilinear")}, body)
+    return vitis_offload.build(model, (1, 3, 32, 48), calib=photos, output=tmp_path_factory.mktemp("segmenter") / "out")
+
+
+@pytest.fixture(scope="session")
+def classifier(tmp_path_factory, photos):
+    torch.manual_seed(2)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.MaxPool2d(3), nn.Flatten(), nn.Linear(32, 6))
+    return vitis_offload.build(
+        model, (1, 3, 16, 16), calib=photos, output=tmp_path_factory.mktemp("classifier") / "out"
+    )
+
+
+@pytest.fixture(scope="session")
+def three_subgraphs(tmp_path_factory):
+    """The middle one has two inputs and two outputs of one shape, so that mixing up their order shows."""
+
+    def forward(a, b, c, d, e, x):
+        y = a(x)
+        p, q = b(y.tanh()), c(y.sin())
+        return d(p.tanh()) + e(q.sigmoid())
+
+    torch.manual_seed(3)
+    model = Net(forward, nn.Conv2d(3, 4, 3), *(nn.Conv2d(4, 4, 3, padding=1) for _ in range(4)))
+    built = build_on_noise(model, [(1, 3, 10, 12)], tmp_path_factory.mktemp("three") / "out")
+    assert [(len(s["inputs"]), len(s["outputs"])) for s in built.report["subgraphs"]] == [(1, 1), (2, 2), (2, 1)]
+    return built
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return lambda bundle, name="copy": shutil.copytree(bundle, tmp_path / name)

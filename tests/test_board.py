@@ -1,0 +1,224 @@
+"""The DPU device, with a stand-in for VART: on this host for the faults, and on the emulated board
+for the whole way.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from support import PROJECT, STAND_IN, command, offload, offload_json, program
+
+import vitis_offload
+from vitis_offload.pipeline import board_runtime
+from vitis_offload.runtime import images
+from vitis_offload.runtime.bundle import Bundle
+
+DPU = {"PYTHONPATH": str(STAND_IN)}
+
+
+def fake_xdputil(folder, fingerprint):
+    (folder / "xdputil").write_text(f'#!/bin/sh\necho \'{{"kernels": [{{"fingerprint":"{fingerprint}"}}]}}\'\n')
+    (folder / "xdputil").chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def test_check_passes_and_says_that_it_is_not_hardware(three_subgraphs):
+    result = offload_json("check", three_subgraphs.path, env=DPU)
+    assert result["passed"] and (result["device"], result["hardware"], result["stand_in"]) == (
+        "dpu",
+        False,
+        "the instruction simulator",
+    )
+
+
+@pytest.mark.parametrize("found_by", ["xdputil", "VART's abort"])
+def test_a_wrong_fingerprint(segmenter, tmp_path, found_by):
+    board = "0x101000016010407"
+    env = fake_xdputil(tmp_path, board) if found_by == "xdputil" else {"STAND_IN_FINGERPRINT": board}
+    message = offload("bench", segmenter.path, env={**DPU, **env}, status=2).stderr
+    assert "argmax on save: yes against no" in message and f"offload build MODEL --target {board}" in message
+
+
+def test_a_users_script_gets_an_exception_and_not_an_abort(segmenter):
+    script = (
+        f"import vitis_offload as v\ntry: v.load({str(segmenter.path)!r})\nexcept v.OffloadError as error: print(error)"
+    )
+    said = command([sys.executable, "-c", script], env={**DPU, "STAND_IN_FINGERPRINT": "0x101000056010404"}).stdout
+    assert "architecture: B4096 against B1600" in said
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("timeout", "The DPU timed out"),
+        ("hang", "The DPU timed out"),
+        ("wrong-byte:vitis_ai_1", "tensor vitis_ai_1_output_1 differs in 1 of 320 bytes on run 2"),
+    ],
+)
+def test_a_misbehaving_dpu_stops_the_bench(three_subgraphs, fault, message):
+    result = offload(
+        "bench", three_subgraphs.path, env={**DPU, "STAND_IN_FAULT": fault, "XLNX_DPU_TIMEOUT": "100"}, status=2
+    )
+    assert message in result.stderr and not result.stdout
+
+
+def test_missing_vart(segmenter):
+    assert "VART is missing" in offload("bench", segmenter.path, "--device", "dpu", status=2).stderr
+
+
+def test_damaged_bundles(segmenter, copy):
+    folder = copy(segmenter)
+    (folder / "vitis_ai_0.xmodel").write_bytes((folder / "vitis_ai_0.xmodel").read_bytes()[:-100])
+    assert "vitis_ai_0.xmodel is truncated or damaged" in offload("bench", folder, env=DPU, status=2).stderr
+    (folder / "golden.npz").unlink()
+    assert "golden.npz is missing" in offload("check", folder, env=DPU, status=2).stderr
+
+
+def test_two_cores_that_sleep(segmenter):
+    """The stand-in's sleep sets floors that no load on this machine can move; scripts/board_timing checks the rest."""
+    result = offload_json("bench", segmenter.path, "--repeat", 7, env={**DPU, "STAND_IN_SLEEP_MS": "10"})
+    measured = result["measured"]
+    assert (measured["threads"], measured["repeat"]) == (2, 7)
+    assert measured["latency_ms"]["min"] >= 10 and measured["split_ms"]["dpu"] >= 10 and 0 < measured["fps"] <= 200
+    assert sum(measured["split_ms"].values()) == pytest.approx(measured["latency_ms"]["mean"])
+    assert not set(result["estimate"]) & set(measured)
+
+
+def test_the_selftest_survives_a_program_that_hangs(tmp_path):
+    names = offload_json("selftest", "--target", "ultra96", "-o", tmp_path / "test")["programs"]
+    launcher = [sys.executable, tmp_path / "test" / "offload", "selftest"]
+    assert f"{len(names)} of {len(names)} passed" in command(launcher, env=DPU).stdout
+    results = json.loads(command([*launcher, "--json"], 1, {**DPU, "STAND_IN_FAULT": "hang:conv_deep"}).stdout)[
+        "programs"
+    ]
+    assert {entry["name"]: entry["result"] for entry in results if entry["result"] != "pass"} == {"conv_deep": "hang"}
+    assert "stopped answering after conv" in command(launcher, 1, {**DPU, "STAND_IN_FAULT": "timeout"}).stdout
+
+
+def test_without_the_wheels_the_bundle_works_here_and_can_be_finished(tmp_path):
+    folder, offline = tmp_path / "out", {"OFFLOAD_CACHE": str(tmp_path / "cache"), "PIP_NO_INDEX": "1"}
+    built = offload(
+        "build", f"{PROJECT}/models/pointnet.py:pointnet", "--input-shape", "1x3x32", "-o", folder, env=offline
+    )
+    assert f"offload finish {folder}" in built.stderr
+    assert offload_json("check", folder, "--device", "simulator")["passed"]
+    offload("finish", folder)
+    assert Bundle(folder).has("runtime/libtvm_runtime.so")
+
+
+def test_the_pinned_runtime_is_the_installed_compilers():
+    pins = (PROJECT / "pyproject.toml").read_text()
+    assert all(f'"{wheel.requirement}"' in pins for wheel in board_runtime.WHEELS if "tvm" in wheel.requirement)
+
+
+@pytest.fixture(scope="module")
+def board():
+    """The environment in which `python3` is the emulated board's."""
+    program("qemu-aarch64", "qemu-user")
+    folder = board_runtime.cache_folder() / "emulated-board"
+    command([PROJECT / "board" / "emulate", folder], env={"PYTHON": sys.executable})
+    return {"PATH": f"{folder / 'bin'}:/usr/bin:/bin", **DPU}
+
+
+def copied_to_board(bundle, copy):
+    folder = copy(bundle, "my 'new' \"bundle\" $HOME")
+    command(["rm", "-r", folder / "host"])
+    return folder
+
+
+@pytest.mark.slow
+def test_the_emulated_board_is_old_and_bare(board):
+    script = (
+        "import importlib.util as u, numpy, platform as p; print(p.machine(), p.python_version(), numpy.__version__, "
+        "*map(u.find_spec, ['tvm', 'torch']))"
+    )
+    assert command(["python3", "-c", script], env=board).stdout.split() == [
+        "aarch64",
+        "3.9.2",
+        "1.21.6",
+        "None",
+        "None",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["segmenter", "three_subgraphs"])
+def test_on_the_emulated_board(board, name, request, copy):
+    built = request.getfixturevalue(name)
+    folder, session = copied_to_board(built, copy), vitis_offload.load(built)
+    x = session.bundle.golden("inputs", 1)[0][..., ::-1]
+    np.save(folder / "x.npy", x)
+    assert "stood in for by the instruction simulator" in command(["./offload", "check"], env=board, cwd=folder).stdout
+    command(["./offload", "run", "x.npy", "-o", "y.npz"], env=board, cwd=folder)
+    np.testing.assert_allclose(*np.load(folder / "y.npz").values(), session.run_flat([x])[0], atol=1e-5)
+    for threads in (1, 3):
+        result = json.loads(
+            command(["./offload", "bench", "--threads", threads, "--json"], env=board, cwd=folder).stdout
+        )
+        assert result["check"]["passed"] and result["measured"]["threads"] == threads and result["stand_in"]
+
+
+@pytest.mark.slow
+def test_images_scripts_and_missing_parts_on_the_emulated_board(board, segmenter, photos, copy):
+    folder, photo = copied_to_board(segmenter, copy), photos / "photo0.png"
+    command(["./offload", "run", photo], env=board, cwd=folder)
+    assert images.read_image(folder / "photo0_mask.png").shape == (40, 56, 3)
+    script = (
+        "import vitis_offload as v; m = v.load('.'); print(m.device.name, "
+        f"m(m.preprocess({str(photo)!r}))['out'].sum())"
+    )
+    device, total = command(["python3", "-c", script], env=board, cwd=folder).stdout.split()
+    session = vitis_offload.load(segmenter)
+    assert device == "dpu" and float(total) == pytest.approx(session(session.preprocess(photo))["out"].sum(), rel=1e-3)
+    bare = {**board, "PYTHONPATH": ""}
+    assert "VART is missing" in command(["./offload", "bench"], 2, bare, cwd=folder).stderr
+    assert "Check passed" in command(["./offload", "check", "--device", "simulator"], env=bare, cwd=folder).stdout
+    assert "1 subgraph" in command(["./offload", "inspect"], env=bare, cwd=folder).stdout
+    assert "on the host" in command(["./offload", "build", "resnet18"], 2, bare, cwd=folder).stderr
+
+
+@pytest.fixture
+def ssh(board, tmp_path):
+    """An sshd on loopback whose sessions land on the emulated board, and an `ssh` that knows it as `board`."""
+    sshd, client = program("sshd", "openssh-server"), program("ssh", "openssh-client")
+    for key in ("host", "user"):
+        command(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key])
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (tmp_path / "home").mkdir()
+    settings = " ".join(f"{key}={value}" for key, value in {**board, "HOME": tmp_path / "home"}.items())
+    (tmp_path / "sshd.conf").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile "
+        f"{tmp_path}/user.pub\nPidFile none\nStrictModes no\n"
+        f'PasswordAuthentication no\nUsePAM yes\nForceCommand env {settings} sh -c "$SSH_ORIGINAL_COMMAND"\n'
+    )
+    options = (
+        f"-F none -i {tmp_path}/user -p {port} -o HostName=127.0.0.1 -o BatchMode=yes -o StrictHostKeyChecking=no -o "
+        "UserKnownHostsFile=/dev/null"
+    )
+    (tmp_path / "ssh").write_text(f'#!/bin/sh\nexec {client} {options} "$@"\n')
+    (tmp_path / "ssh").chmod(0o755)
+    if os.getuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    with subprocess.Popen([sshd, "-D", "-f", tmp_path / "sshd.conf"]) as server:
+        for _ in range(100):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        yield {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        server.terminate()
+
+
+@pytest.mark.slow
+def test_host_copies_and_runs_through_ssh(ssh, segmenter, copy, tmp_path):
+    folder = copied_to_board(segmenter, copy)
+    result = offload_json("bench", folder, "--host", "board", "--threads", 3, env=ssh)
+    assert result["device"] == "dpu" and result["measured"]["threads"] == 3
+    assert not list((tmp_path / "home").glob("offload-*"))
+    assert "ssh could not run" in offload("bench", folder, "--host", "no-such-user@board", env=ssh, status=2).stderr

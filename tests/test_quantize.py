@@ -1,0 +1,173 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import Net, analyse, both_outputs, build_on_noise, noise, offload_json, shared
+from torch import nn
+from torch.nn import functional as F
+
+import vitis_offload
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.fixedpoint import sqnr
+from vitis_offload.graph.store import load_graph
+from vitis_offload.ops import Add, Conv
+from vitis_offload.pipeline import calibration
+from vitis_offload.quantize import quantizer
+from vitis_offload.quantize.activations import float_outputs
+from vitis_offload.quantize.scales import ScaleClasses
+
+SHAPE = (1, 3, 16, 16)
+
+
+def decibels(model, bundle):
+    return sqnr(*(outputs[0] for outputs in both_outputs(model, bundle, [SHAPE])))
+
+
+def mobilenet_like():
+    def block():
+        return nn.Sequential(
+            nn.Conv2d(12, 48, 1), nn.ReLU(), nn.Conv2d(48, 48, 3, padding=1, groups=48), nn.ReLU(), nn.Conv2d(48, 12, 1)
+        )
+
+    def forward(stem, *rest):
+        *blocks, head, x = rest
+        x = stem(x)
+        for one in blocks:
+            x = x + one(x)
+        return head(x)
+
+    model = Net(forward, nn.Conv2d(3, 12, 3), block(), block(), block(), nn.Conv2d(12, 8, 1))
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+    return model
+
+
+def spread(model):
+    """The same function, with every inner channel scaled by 1 to 1000."""
+    model = copy.deepcopy(model)
+    stem, *blocks, head = model.layers
+
+    def rescale(makers, readers):
+        scales = 1000 ** torch.rand(makers[0].out_channels)
+        for conv in makers:
+            conv.weight.data *= scales.view(-1, 1, 1, 1)
+            conv.bias.data *= scales
+        for conv in readers:
+            conv.weight.data /= scales.view(-1, 1, 1, 1) if conv.groups > 1 else scales.view(1, -1, 1, 1)
+
+    for block in blocks:
+        rescale([block[0]], [block[2]])
+        rescale([block[2]], [block[4]])
+    rescale([stem, *(block[4] for block in blocks)], [head, *(block[0] for block in blocks)])
+    return model
+
+
+def test_channels_spread_a_thousandfold_cost_under_3_db(tmp_path):
+    even = mobilenet_like()
+    uneven = spread(even)
+    builds = [(even, "full"), (uneven, "full"), (uneven, "fast")]
+    plain, tuned, untuned = (
+        decibels(m, build_on_noise(m, [SHAPE], tmp_path / "out", 32, effort=effort)) for m, effort in builds
+    )
+    print(f"unspread {plain:.1f} dB, spread {tuned:.1f} dB, spread without equalizing {untuned:.1f} dB")
+    assert tuned > plain - 3 and tuned > 26 and untuned < 10
+
+
+def test_rescaling_keeps_the_float_function():
+    def forward(a, b, c, gate, d, x):
+        y = F.channel_shuffle(torch.cat([a(x).relu(), F.relu6(b(x))], 1), 2)
+        y = F.max_pool2d(y + c(y) + torch.arange(16.0) / 9, 2)
+        return d(F.pixel_shuffle(y * F.hardsigmoid(gate(y.mean((2, 3), keepdim=True))), 2))
+
+    model = Net(
+        forward,
+        nn.Conv2d(3, 12, 1),
+        nn.Conv2d(3, 4, 1),
+        nn.Conv2d(16, 16, 1, groups=4),
+        nn.Conv2d(16, 16, 1),
+        nn.Conv2d(4, 4, 1),
+    )
+    (subgraph,) = analyse(model, SHAPE).partition.subgraphs
+    classes, x = ScaleClasses(subgraph.graph), [noise((2, 16, 16, 3))]
+    scales = np.concatenate([[1], np.random.default_rng(0).uniform(0.1, 10, classes.count - 1)])
+    assert classes.count > 1
+    assert sqnr(float_outputs(subgraph.graph, x)[0], float_outputs(classes.rescaled(scales), x)[0]) > 100
+
+
+def test_a_step_that_hurts_is_undone(tmp_path, monkeypatch):
+    def harmful(graph, *_):
+        result = quantizer.round_graph(graph)
+        result.outputs[0].weights //= 2
+        return result
+
+    monkeypatch.setattr(quantizer, "refit", harmful)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3))
+    built = build_on_noise(model, [SHAPE], tmp_path / "out")
+    assert not any(step["kept"] for step in built.report["subgraphs"][0]["steps"] if "refit" in step["step"])
+    assert decibels(model, built) > 26
+
+
+def test_a_layer_with_fewer_samples_than_weights_is_not_overfitted(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(1568, 200))
+    full, fast = (
+        decibels(model, build_on_noise(model, [SHAPE], tmp_path / "out", 4, effort=effort))
+        for effort in ("full", "fast")
+    )
+    assert full > fast - 1
+
+
+def test_extreme_magnitudes_get_legal_shifts(tmp_path):
+    convs = [nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1)]
+    for conv, scale in zip(convs, (3e4, 50, 1e-7, 1)):
+        conv.weight.data *= scale
+        conv.bias.data *= scale
+    model = Net(lambda a, b, c, d, x: d(F.relu6(b(a(x))) + c(x)), *convs)
+    built = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast")
+    layers = load_graph(built.path / "host" / "vitis_ai_0.int8.npz").layers
+    for conv in (layer for layer in layers if isinstance(layer, Conv)):
+        assert 0 <= conv.shifts[0] <= 16 and 0 <= conv.shifts[1] <= 15
+        assert conv.activation != Activation.RELU6 or conv.fix >= 4
+    (add,) = (layer for layer in layers if isinstance(layer, Add))
+    assert abs(add.inputs[0].fix - add.inputs[1].fix) <= 7
+    assert decibels(model, built) > 10
+
+
+def test_a_bad_result_is_loud_and_names_its_layer(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1))
+    model[1].bias.data[0], model[2].weight.data[:, 0] = 500, 0  # one huge, useless channel
+    report = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast").report
+    assert "ACCURACY IS BAD" in report["warnings"][0]
+    assert max(report["subgraphs"][0]["layers"], key=lambda layer: layer["error_share"])["path"] == "1"
+
+
+def test_only_a_bounded_number_of_samples_is_kept(tmp_path):
+    facts = build_on_noise(nn.Conv2d(3, 4, 1), [(1, 3, 4, 4)], tmp_path / "out", 300).report["calibration"]
+    assert (facts["samples"], facts["fitted"] + facts["held_out"]) == (300, calibration.MOST_KEPT)
+
+
+def test_raw_pixels_get_a_warning(tmp_path, classifier):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, *SHAPE[1:]))
+    built = vitis_offload.build(nn.Conv2d(3, 4, 1), SHAPE, calib=pixels, output=tmp_path / "out", effort="fast")
+    assert "raw pixels" in built.report["warnings"][0]
+    with pytest.warns(UserWarning, match="Was it normalised"):
+        vitis_offload.load(classifier)(pixels[:1])
+
+
+@pytest.mark.slow
+def test_the_trained_segmenter_keeps_its_accuracy_and_gives_the_same_bytes_on_every_size(tmp_path):
+    folder = shared("segmenter")
+    model, options = f"{folder}/model.py:Segmenter", {"weights": folder / "weights.pt", "calib": folder / "calib"}
+    built = vitis_offload.build(model, (1, 3, 240, 320), output=tmp_path / "full", **options)
+    scores = offload_json("eval", built.path, "--data", folder / "val")
+    assert len(built.report["subgraphs"]) == 1
+    assert (
+        scores["float"]["miou"] == pytest.approx(67.2, abs=0.1)
+        and scores["int8"]["miou"] >= scores["float"]["miou"] - 0.5
+    )
+    outputs = []
+    for size in ("B4096", "ultra96", "B512"):  # a build fails unless its machine code gives these golden outputs
+        path = vitis_offload.build(model, (1, 3, 240, 320), size, output=tmp_path / size, effort="fast", **options).path
+        outputs.append(np.load(path / "golden.npz")["outputs.0"])
+    assert np.array_equal(outputs[0], outputs[1]) and np.array_equal(outputs[0], outputs[2])

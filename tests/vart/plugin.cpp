@@ -1,0 +1,59 @@
+// A test-only VART runner. It lays out DDR from the xmodel's attributes, as XIR reports them, and hands that memory and
+// the machine code to $DPU_COMMAND, which stands for the DPU.
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <vart/runner.hpp>
+#include <xir/graph/graph.hpp>
+
+namespace {
+
+class FileRunner : public vart::Runner {
+ public:
+  explicit FileRunner(const xir::Subgraph* subgraph) : subgraph_(subgraph) {}
+
+  std::vector<const xir::Tensor*> get_input_tensors() override { return listed(subgraph_->get_input_tensors()); }
+  std::vector<const xir::Tensor*> get_output_tensors() override { return listed(subgraph_->get_output_tensors()); }
+  int wait(int, int) override { return 0; }
+
+  std::pair<uint32_t, int> execute_async(const std::vector<vart::TensorBuffer*>& inputs,
+                                         const std::vector<vart::TensorBuffer*>& outputs) override {
+    regions_ = subgraph_->get_attr<decltype(regions_)>("reg_id_to_parameter_value");
+    for (auto& [name, size] : subgraph_->get_attr<std::map<std::string, int>>("reg_id_to_size")) regions_[name].resize(size);
+    for (auto buffer : inputs) {
+      auto tensor = buffer->get_tensor();
+      auto upload = subgraph_->get_graph()->get_tensor(tensor->get_name())->get_producer()->get_fanout_ops().at(0);
+      std::memcpy(place(upload->get_output_tensor()), bytes(buffer), tensor->get_element_num());
+    }
+    write("code", subgraph_->get_attr<std::vector<char>>("mc_code"));
+    for (auto& [name, data] : regions_) write(name, data);
+    auto command = std::getenv("DPU_COMMAND") + (" " + std::to_string(subgraph_->get_attr<uint64_t>("dpu_fingerprint")));
+    int status = std::system(command.c_str());
+    for (auto& [name, data] : regions_) std::ifstream(name, std::ios::binary).read(data.data(), data.size());
+    for (auto buffer : outputs) {
+      auto tensor = buffer->get_tensor();
+      auto download = subgraph_->get_graph()->get_tensor(tensor->get_name())->get_producer();
+      std::memcpy(bytes(buffer), place(download->get_input_tensor("input", 0)), tensor->get_element_num());
+    }
+    return {1, status};
+  }
+
+ private:
+  static std::vector<const xir::Tensor*> listed(const std::set<const xir::Tensor*>& all) { return {all.begin(), all.end()}; }
+  static char* bytes(vart::TensorBuffer* buffer) { return reinterpret_cast<char*>(buffer->data({0, 0, 0, 0}).first); }
+  static void write(const std::string& name, const std::vector<char>& data) {
+    std::ofstream(name, std::ios::binary).write(data.data(), data.size());
+  }
+  char* place(const xir::Tensor* tensor) {
+    if (tensor->get_attr<int>("location") != 1) std::abort();
+    return &regions_.at("REG_" + std::to_string(tensor->get_attr<int>("reg_id"))).at(tensor->get_attr<int>("ddr_addr"));
+  }
+
+  const xir::Subgraph* subgraph_;
+  std::map<std::string, std::vector<char>> regions_;
+};
+
+}  // namespace
+
+extern "C" vart::Runner* create_runner(const xir::Subgraph* subgraph) { return new FileRunner(subgraph); }
