@@ -124,6 +124,7 @@ def test_a_wrong_byte_fails_the_check():
     graph = inverted_residual()
     program = compile_graph(graph, ZCU104).program
     inputs, wanted = expected(graph, program)
+    wanted = {name: value.copy() for name, value in wanted.items()}
     next(iter(wanted.values()))[3, 3, 3] ^= 1
     with pytest.raises(VerificationError, match="1 of 100352 bytes"):
         verify(program, inputs, wanted)

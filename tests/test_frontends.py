@@ -23,7 +23,11 @@ SHAPE = (1, 3, 12, 12)
 
 def small():
     model = nn.Sequential(
-        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Hardswish(), nn.Upsample(scale_factor=2), nn.Conv2d(8, 8, 3, 2)
+        nn.Conv2d(3, 8, 3),
+        nn.BatchNorm2d(8),
+        nn.Hardswish(),
+        nn.Upsample(scale_factor=2),
+        nn.Conv2d(8, 8, 3, 2, 1, padding_mode="reflect"),
     )
     model.extend([nn.ReLU6(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5), nn.Softmax(1)])
     model[1].running_var.uniform_(0.2, 0.5)

@@ -8,37 +8,44 @@ import pytest
 from random_layers import random_graph
 from support import ZCU104, command, need, program
 
+from vitis_offload.dpu import xir
 from vitis_offload.runtime.bundle import Bundle
 from vitis_offload.xmodels.attach import standalone_xmodel
 
-SOURCES = Path(__file__).parent / "vart"
+SOURCES = Path(__file__).parent / "vart_plugin"
+
+
+@pytest.fixture(scope="module")
+def tools(tmp_path_factory):
+    need(Path("/usr/include/vart/runner.hpp").exists(), "Debian's libvart-dev")
+    need(Path("/usr/include/UniLog").exists(), "Debian's libunilog-dev")
+    folder = tmp_path_factory.mktemp("vart")
+    compiler, libraries = [program("g++", "g++"), "-std=c++17"], ["-lvart-runner", "-lxir", "-lglog", "-lunilog"]
+    command([*compiler, "-shared", "-fPIC", SOURCES / "plugin.cpp", "-o", folder / "libvart-dpu-runner.so", *libraries])
+    command([*compiler, SOURCES / "drive.cpp", "-o", folder / "drive", *libraries])
+    return folder
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_xir_opens_every_kind_of_layer_and_infers_our_shapes(seed, tmp_path):
+def test_xir_opens_every_kind_of_layer_and_infers_our_shapes(seed, tools, tmp_path):
     graph = random_graph(seed)
     data, _ = standalone_xmodel("random", graph, ZCU104, "safe", lambda _: None)
     (tmp_path / "a.xmodel").write_bytes(data)
-    listing = command([program("xir", "libxir-utils"), "subgraph", tmp_path / "a.xmodel"]).stdout
-    assert "device=DPU" in listing and "0x101000056010407" in listing
-    for layer in graph.outputs:
-        assert f"{layer.name}:(1,{','.join(map(str, layer.shape))})" in listing
+    tool = program("xir", "libxir-utils")
+    assert "device=DPU,fingerprint=0x101000056010407" in command([tool, "subgraph", tmp_path / "a.xmodel"]).stdout
+    inferred = set(command([tools / "drive", tmp_path / "a.xmodel", "list"]).stdout.splitlines())
+    tensors = [op.tensor for op in xir.parse(data).ops.values() if op.type != "fix2float"]
+    assert inferred == {" ".join(map(str, (t.name, t.attrs["fix_point"], *t.shape))) for t in tensors}
 
 
-def test_vart_drives_our_xmodels_through_a_plug_in(three_subgraphs, tmp_path):
-    need(Path("/usr/include/vart/runner.hpp").exists(), "Debian's libvart-dev")
-    compiler, libraries = [program("g++", "g++"), "-std=c++17"], ["-lvart-runner", "-lxir", "-lglog"]
-    command(
-        [*compiler, "-shared", "-fPIC", SOURCES / "plugin.cpp", "-o", tmp_path / "libvart-dpu-runner.so", *libraries]
-    )
-    command([*compiler, SOURCES / "drive.cpp", "-o", tmp_path / "drive", *libraries])
-    env = {"LD_LIBRARY_PATH": str(tmp_path), "DPU_COMMAND": shlex.join([sys.executable, str(SOURCES / "dpu.py")])}
+def test_vart_drives_our_xmodels_through_a_plug_in(three_subgraphs, tools, tmp_path):
+    env = {"LD_LIBRARY_PATH": str(tools), "DPU_COMMAND": shlex.join([sys.executable, str(SOURCES / "dpu.py")])}
     bundle = Bundle(three_subgraphs)
     for subgraph in bundle.manifest.subgraphs:
         inputs, outputs = bundle.golden_ports(subgraph)
         for port, value in zip(subgraph.inputs, inputs):
             value.tofile(tmp_path / port.name)
-        said = command([tmp_path / "drive", bundle.file(subgraph.file)], env=env, cwd=tmp_path).stdout.splitlines()
+        said = command([tools / "drive", bundle.file(subgraph.file)], env=env, cwd=tmp_path).stdout.splitlines()
         kinds = ("CONST", "WORKSPACE", "INTERFACE", "INTERFACE")
         regions = {f"REG_{region} {kinds[region]} {size}" for region, size in subgraph.regions.items()}
         assert set(said) == regions | {

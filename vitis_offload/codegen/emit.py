@@ -34,7 +34,7 @@ class _Strip:
         self, flow: Dataflow, placements: list[Placement], turns: list[int], origins: list[int], banks: FeatureBanks
     ) -> None:
         self.flow, self.banks = flow, banks
-        self._rings = {b: ring for b, *ring in zip(flow.buffers, placements, turns, origins)}
+        self._rings = dict(zip(flow.buffers, zip(placements, turns, origins)))
 
     def placement(self, buffer: Buffer) -> Placement:
         return self._rings[buffer][0]

@@ -21,6 +21,8 @@ def filters_of(kernel: Kernel) -> Filters | None:
 
 def is_channelwise(kernel: Kernel) -> bool:
     filters = filters_of(kernel)
+    if isinstance(kernel, Copy) and kernel.reduce:
+        return False
     return kernel.inputs[0].shape[2] == kernel.output.shape[2] and (filters is None or filters.is_depthwise)
 
 

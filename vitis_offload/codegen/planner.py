@@ -81,7 +81,7 @@ class Planner:
         variants: list[list[Kernel] | None] = [kernels]
         if self.fast:
             first = forms.augmented(kernels[0], self.target)
-            variants += [forms.flattened(kernels, self.target), first and [first, *kernels[1:]]]
+            variants += [forms.flattened(kernels, self.target), [first, *kernels[1:]] if first else None]
         tasks = [self._best([[variant]], stored) for variant in variants if variant]
         return [min(filter(None, tasks), key=lambda task: task.cycles)] if any(tasks) else None
 

@@ -158,9 +158,18 @@ def _signature(parts: list[Instances]) -> tuple:
 
     def described(kernel: Kernel) -> tuple:
         views = [
-            replace(view, storage=numbers.setdefault(view.storage, len(numbers)))
-            for view in (*kernel.inputs, kernel.output)
-        ]  # type: ignore[arg-type]
+            (
+                numbers.setdefault(v.storage, len(numbers)),
+                v.rows,
+                v.width,
+                v.step,
+                v.pitch,
+                v.channels,
+                v.flat,
+                v.margins,
+            )
+            for v in (*kernel.inputs, kernel.output)
+        ]
         window = (kernel.size, kernel.stride, kernel.pad) if isinstance(kernel, Window) else ()
         f = forms.filters_of(kernel)
         filters = (

@@ -27,7 +27,7 @@ Weights = str | os.PathLike[str] | None
 def _as_arrays(examples: Any) -> list[np.ndarray]:
     """Tensors, arrays or shapes; one, or a sequence of them."""
     single = not isinstance(examples, (list, tuple)) or all(isinstance(size, int) for size in examples)
-    arrays = []
+    arrays: list[np.ndarray] = []
     for example in [examples] if single else examples:
         if isinstance(example, (list, tuple)):
             example = example_inputs([tuple(example)], len(arrays))[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.frontend.model import Imported, Model
 from vitis_offload.frontend.relax_reader import read_relax
 
+_PAD_MODES = {b"constant": "constant", b"reflect": "reflect", b"edge": "replicate"}
+
 
 def _origin(node: Any) -> str:
     """PyTorch's exporters record the module path: in the metadata, or as a name like /layer1/layer1.0/conv1/Conv."""
@@ -31,20 +34,52 @@ def _origin(node: Any) -> str:
     return ".".join(parts) or node.name
 
 
+class _Importer(ONNXGraphImporter):
+    """TVM turns Clip, Pad and Dropout into opaque loops, which no pattern could claim. This keeps them operators."""
+
+    def __init__(self, shapes: dict[str, list[int]], graph: Any) -> None:
+        super().__init__(shapes, "float32")
+        self.origins: dict[str, str] = {}
+        self._upcoming = iter(graph.node)
+
+    def _mended(self, op: str, inputs: Any, attrs: dict[str, Any]) -> Any:
+        x, *rest = [inputs[index] for index in range(len(inputs))] or [None]
+        if op == "Dropout" and attrs["tvm_custom"]["num_outputs"] == 1:
+            return x
+        if op not in ("Clip", "Pad") or not all(arg is None or hasattr(arg, "value") for arg in rest):
+            return None
+        first, second, third = ([None if arg is None else arg.value.numpy() for arg in rest] + [None] * 3)[:3]
+        if op == "Clip":
+            low = attrs.get("min", -math.inf) if first is None else first.item()
+            return relax.op.clip(x, low, attrs.get("max", math.inf) if second is None else second.item())
+        mode = _PAD_MODES.get(attrs.get("mode", b"constant"))
+        if first is None or third is not None or mode is None or first.min() < 0:
+            return None
+        return relax.op.nn.pad(
+            x, first.reshape(2, -1).T.ravel().tolist(), mode, 0.0 if second is None else float(second.item())
+        )
+
+    def _convert_operator(self, op: str, inputs: Any, attrs: dict[str, Any], opset: int) -> Any:
+        mended, node = self._mended(op, inputs, attrs), next(self._upcoming, None)
+        result = super()._convert_operator(op, inputs, attrs, opset) if mended is None else mended
+        result = self.bb.emit(result) if isinstance(result, relax.Call) else result
+        if node and isinstance(result, relax.Var):
+            self.origins.setdefault(result.name, _origin(node))
+        return result
+
+
 def _import(proto: Any, names: list[str], examples: list[np.ndarray]) -> Imported:
     opset = next((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), 1)
-    importer = ONNXGraphImporter({name: list(x.shape) for name, x in zip(names, examples)}, "float32")
+    importer = _Importer({name: list(x.shape) for name, x in zip(names, examples)}, proto.graph)
     try:
         module = relax.transform.FoldConstant()(importer.from_onnx(proto.graph, opset))
     except Exception as error:
         raise OffloadError(
             f"TVM cannot import this ONNX model ({first_line(error)}). Try the PyTorch model itself."
         ) from error
-    results = [(importer._nodes.get(output), node) for node in proto.graph.node for output in node.output]
-    origins = {var.name: _origin(node) for var, node in reversed(results) if isinstance(var, relax.Var)}
     outputs = [output.name for output in proto.graph.output]
     structure = {"tuple": list(range(len(outputs)))} if len(outputs) > 1 else 0
-    return Imported(read_relax(module, origins, {}), names, outputs, structure)
+    return Imported(read_relax(module, importer.origins, {}), names, outputs, structure)
 
 
 def load_onnx(path: Path, shapes: Sequence[tuple[int, ...]]) -> Model:

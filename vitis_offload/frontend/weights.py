@@ -32,7 +32,7 @@ def _read(path: Path) -> Any:
         with torch.serialization.safe_globals(harmless):
             return safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
     except Exception as error:
-        if "Unsupported global" in str(error) or "TorchScript" in str(error):
+        if "GLOBAL" in str(error) or "TorchScript" in str(error):
             raise OffloadError(
                 f"{path} holds Python objects, and loading those could run code. Save only the tensors: "
                 "torch.save(model.state_dict(), FILE)."

@@ -124,7 +124,9 @@ class Conv(Sliding):
 
     def linear(self, x: Any) -> Any:
         """The float function before its activation."""
-        weights, bias = (torch.from_numpy(np.require(value, requirements="CW")) for value in self.real_parameters())
+        weights, bias = (
+            torch.from_numpy(np.require(value, requirements=["C", "W"])) for value in self.real_parameters()
+        )
         x, padding = self.spread(x), self.pad
         if any(
             far not in range(near - step + 1, near + 1) for far, near, step in zip(self.overhang, self.pad, self.stride)
@@ -274,7 +276,8 @@ class Conv(Sliding):
         bias, bias_shift = self._bias_field()
         filters = Filters(self.weights, bias, self.starts, cut, bias_shift, self._hardware_activation)
         for rows, columns in itertools.product(self._phases(0), self._phases(1)):
-            outputs, taps, pad, dilation = zip(rows, columns)
+            outputs, taps = (rows[0], columns[0]), (rows[1], columns[1])
+            pad, dilation = (rows[2], columns[2]), (rows[3], columns[3])
             source, output = builder.home(self.inputs[0]), builder.home(self).pick(*outputs)
             if not all(taps):  # a kernel smaller than its stride leaves outputs that are only the bias
                 source, taps, pad = View.zeros((*output.shape[:2], source.shape[2])), (range(1), range(1)), (0, 0)

@@ -155,8 +155,7 @@ def _fitted(layer: Pool, context: Context) -> Pool:
             layer, _fitted(first, context), axis, count, -(-window // piece), stride, 0, layer.divisor / piece
         )
         return _fitted(second, context)
-    stride = tuple(step if size > 1 else min(step, _MAX_SIDE) for step, size in zip(layer.stride, layer.shape))
-    STRIDE.check(max(stride), context.target)
+    STRIDE.check(max(step if size > 1 else 1 for step, size in zip(layer.stride, layer.shape)), context.target)
     PAD.check(max(layer.pad), context.target)
     if layer.divisor and context.for_amd_compiler:
         require(layer.divisor == math.prod(layer.window), "its window does not divide evenly", "Use --compiler native.")

@@ -9,8 +9,8 @@ from typing import Any
 from vitis_offload.codegen import estimate_cycles
 from vitis_offload.frontend.loading import load_model
 from vitis_offload.graph.source import SourceGraph
-from vitis_offload.partition.module import float_module
-from vitis_offload.partition.partitioner import Partition, partition_graph
+from vitis_offload.partitioning.module import float_module
+from vitis_offload.partitioning.partitioner import Partition, partition_graph
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.quantize.rounding import shape_only

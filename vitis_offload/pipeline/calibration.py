@@ -71,7 +71,8 @@ class _Source:
 
 def _most_kept(model: HostModel, specs: list[TensorSpec]) -> int:
     graphs = model.graphs.values()
-    stored = sum(math.prod(x.shape) for x in (*specs, *(layer for graph in graphs for layer in graph.inputs)))
+    shapes = [spec.shape for spec in specs] + [layer.shape for graph in graphs for layer in graph.inputs]
+    stored = sum(math.prod(shape) for shape in shapes)
     each = 8 * stored + _BYTES_PER_LIVE_ELEMENT * max(map(peak_elements, graphs), default=0)
     return max(_LEAST_FOR_FITTING, min(MOST_KEPT, MEMORY_BUDGET // each))
 
@@ -134,11 +135,9 @@ def calibrate(analysis: Analysis, model: HostModel, specs: list[TensorSpec]) -> 
     if not seen:
         raise OffloadError(f"None of the images in {options.calib} could be read.")
     with progress.step("Refitting and rounding" if held_out else "Rounding") as advance:
-        count = len(quantizers)
-        results = {
-            name: q.finish(lambda done, i=i: advance((i + done) / count))
-            for i, (name, q) in enumerate(quantizers.items())
-        }  # type: ignore[misc]
+        results: dict[str, Quantized] = {}
+        for name, quantizer in quantizers.items():
+            results[name] = quantizer.finish(lambda done: advance((len(results) + done) / len(quantizers)))
     with progress.step("Tracing the error to its layers"):
         errors = {name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]]) for name, r in results.items()}
     facts = {

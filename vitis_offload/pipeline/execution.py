@@ -10,8 +10,8 @@ import numpy as np
 from vitis_offload.cpu import library
 from vitis_offload.errors import VerificationError
 from vitis_offload.graph.layer import LayerGraph
-from vitis_offload.partition.module import cpu_module
-from vitis_offload.partition.partitioner import Partition
+from vitis_offload.partitioning.module import cpu_module
+from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.quantize.activations import float_outputs
 from vitis_offload.runtime import vm
 

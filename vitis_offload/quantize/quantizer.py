@@ -15,6 +15,7 @@ from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
 
 _SENSITIVITY_SAMPLES = 24
+_FALLBACK_SAMPLES, _FALLBACK_STEP = 16, 8
 _QUICK_MULTIPLICATIONS = 10**10
 
 
@@ -32,7 +33,7 @@ class Quantizer:
         self._plain = Ranges(graph)
         self._equalized: Ranges | None = None
         self._batch: Batch = []
-        self._held_out = 0
+        self._held_out = self._seen = 0
 
     def prepare(self, batch: Batch, held_out: int) -> None:
         """The last `held_out` samples only judge the steps."""
@@ -42,9 +43,14 @@ class Quantizer:
         self._equalized = None if graph is self._plain.graph else Ranges(graph)
 
     def observe(self, sample: Batch) -> Batch:
-        if self._equalized:
-            self._equalized.observe(sample)
-        return self._plain.observe(sample)
+        self._seen += 1
+        if self._equalized is None:
+            return self._plain.observe(sample)
+        if (
+            self._seen <= _FALLBACK_SAMPLES or self._seen % _FALLBACK_STEP == 0
+        ):  # the plain graph is now only a fallback
+            self._plain.observe(sample)
+        return self._equalized.observe(sample)
 
     def finish(self, progress: Callable[[float], None]) -> Quantized:
         fixed = self._plain.fixed()

@@ -19,6 +19,8 @@ _CENTRES = (
 )
 _VALUES_PER_CALL = 1 << 16
 _FINER_TRIED = 4
+_MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close scores are rare
+_TOLERATED_SCORE_NOISE = 10**-3.4  # 34 dB, which is below what the layers before add
 _HEADROOM = 1.15  # new data has larger values than the calibration data had
 _HARD_SIGMOID_INPUT_FIX = 5  # holds -4..4, and the function is flat outside -3..3
 
@@ -43,16 +45,25 @@ class Histogram:
             )
         return self
 
-    def best(self, factor: float = 1.0) -> tuple[int, float]:
-        """The fix point with the least squared error, and that error's mean, were the values times `factor`."""
+    def _errors(self, factor: float, headroom: float) -> tuple[np.ndarray, np.ndarray, float]:
+        """Some fix points, the mean squared error at each, and the mean square, over the values that are not 0."""
         used = np.flatnonzero(self.counts[1:]) + 1
-        first = widest_fix(_HEADROOM * self.peak * self.scale * factor)
+        first = widest_fix(headroom * self.peak * self.scale * factor)
         fixes = np.arange(first, min(HIGHEST_FIX, first + _FINER_TRIED) + 1)
         values, steps = _CENTRES[used] * self.scale * factor, 2.0 ** -fixes[:, None]
-        errors = (
-            np.minimum(values**2, steps**2 / 12) + np.maximum(0, _HEADROOM * values - 127.5 * steps) ** 2
-        ) @ self.counts[used]
-        return int(fixes[errors.argmin()]), float(errors.min() / max(1, self.counts[used].sum()))
+        errors = np.minimum(values**2, steps**2 / 12) + np.maximum(0, headroom * values - 127.5 * steps) ** 2
+        shares = self.counts[used] / max(1, self.counts[used].sum())
+        return fixes, errors @ shares, float(values**2 @ shares)
+
+    def best(self, factor: float = 1.0) -> tuple[int, float]:
+        """The fix point with the least squared error, and that error, were the values times `factor`."""
+        fixes, errors, _ = self._errors(factor, _HEADROOM)
+        return int(fixes[errors.argmin()]), float(errors.min())
+
+    def best_for_scores(self) -> int:
+        """Clipping a rare extreme score seldom changes which class wins. Two close scores that round alike often do."""
+        fixes, errors, power = self._errors(1.0, 1.0)
+        return max([self.best()[0], *fixes[errors < power * _TOLERATED_SCORE_NOISE].tolist()])
 
 
 class Ranges:
@@ -79,12 +90,13 @@ class Ranges:
         """A copy of the float graph, with legal fix points on its activations."""
         graph = self.graph.rebuilt()
         for layer, users in graph.users().items():
-            only_gates = all(isinstance(user, HardSigmoid) for user in users)
-            layer.fix = max(
-                self.histograms[layer.name].best()[0],
-                _HARD_SIGMOID_INPUT_FIX if only_gates else layer.lowest_fix,
-                layer.lowest_fix,
+            histogram, scores = (
+                self.histograms[layer.name],
+                None in users and layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES,
             )
+            layer.fix = max(histogram.best_for_scores() if scores else histogram.best()[0], layer.lowest_fix)
+            if all(isinstance(user, HardSigmoid) for user in users):
+                layer.fix = max(layer.fix, _HARD_SIGMOID_INPUT_FIX)
         settle(graph)
         return graph
 

@@ -83,8 +83,7 @@ def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
             inputs = [tracked(layer, to_torch(x), to_torch(x)) for layer, x in zip(graph.inputs, sample)]
             outputs = scored.run(inputs, lambda layer, *x: tracked(layer, *_before_activation(layer, *x)))
             if torch.is_grad_enabled():
-                sum(
-                    (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-20) for y in outputs
-                ).backward()
+                directions = [torch.randn(y.shape, generator=generator) / (y.detach().norm() + 1e-20) for y in outputs]
+                torch.autograd.backward(outputs, directions)
     _expect_peaks(graph, result, moments)
     return result

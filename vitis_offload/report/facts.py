@@ -9,7 +9,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Conv
-from vitis_offload.partition.partitioner import Partition, Subgraph
+from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.report import estimates
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
 

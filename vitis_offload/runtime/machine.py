@@ -28,5 +28,8 @@ def has_avx2() -> bool:
 
 
 def has_module(name: str) -> bool:
-    """Without importing it."""
-    return sys.modules[name] is not None if name in sys.modules else importlib.util.find_spec(name) is not None
+    """Without importing it. A mere folder of that name does not count."""
+    if name in sys.modules:
+        return sys.modules[name] is not None
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin is not None

@@ -58,7 +58,7 @@ class Fidelity:
             if class_count(spec) or (is_segmentation(spec) and wanted.dtype.kind == "f" and spec.shape[1] > 1):
                 wanted, got = wanted.argmax(1), got.argmax(1)
             if wanted.dtype.kind != "f":
-                sums[2:] += np.count_nonzero(wanted == got), wanted.size
+                sums[2:] += int(np.count_nonzero(wanted == got)), wanted.size
 
     def result(self) -> list[dict[str, Any]]:
         return [

@@ -47,7 +47,7 @@ class Group:
 def _clamped_at_six(conv: Conv) -> Layer:
     """The hardware's clamp is 6.0 only at fix point 4. Below that, saturating against 127 clamps exactly."""
     layer: Layer = replace(conv, activation=Activation.RELU)
-    headroom = 127 - int(quantize(np.float32(6), conv.fix))
+    headroom = 127 - int(quantize(np.array(6, np.float32), conv.fix))
     for offset in (headroom, -headroom):
         constant = Constant(
             shape=(1, 1, conv.shape[2]), data=np.full((1, 1, conv.shape[2]), offset, np.int8), fix=conv.fix
@@ -104,7 +104,7 @@ class QuantizedGraph:
         found = set()
         for user in self.users[name]:
             op = self.ops[user] if user else None
-            found.add(op and (self._rounded_at(op.name) if op.type in MOVES else self._own_fix(op)))
+            found.add(None if op is None else self._rounded_at(op.name) if op.type in MOVES else self._own_fix(op))
         return found.pop() if len(found) == 1 else None
 
     def _activation(self, op: xir.Op) -> Activation:

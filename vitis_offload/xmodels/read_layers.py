@@ -354,7 +354,7 @@ def _pixel_shuffle(site: Site) -> Layer:
 @_reads(OWN_OP)
 def _own(site: Site) -> Layer:
     kind = {kind.__name__: kind for kind in (Remap, Select, DepthToSpace, ChannelMax, Pool)}[site.attrs["layer"]]
-    values = {}
+    values: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
         if f"offload_{field.name}" in site.attrs:
             value = site.attrs[f"offload_{field.name}"]

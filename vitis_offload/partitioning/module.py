@@ -14,8 +14,8 @@ from tvm import relax, te
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import ChannelMax
-from vitis_offload.partition.partitioner import Partition, Subgraph
-from vitis_offload.partition.rearrange import same_order
+from vitis_offload.partitioning.partitioner import Partition, Subgraph
+from vitis_offload.partitioning.rearrange import same_order
 
 # (builder, subgraph, its float inputs) -> its float outputs
 CallSubgraph = Callable[[Any, Subgraph, list[Any]], list[Any]]

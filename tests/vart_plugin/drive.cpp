@@ -15,8 +15,12 @@ struct Buffer : vart::TensorBuffer {
   std::vector<char> bytes;
 };
 
-int main(int, char** arguments) {
+int main(int count, char** arguments) {
   auto graph = xir::Graph::deserialize(arguments[1]);
+  if (count > 2) {  // only list every tensor, with the shape that XIR inferred
+    for (auto tensor : graph->get_tensors()) Buffer listed(tensor->has_attr("fix_point") ? tensor : tensor->get_producer()->get_input_tensors()[0]);
+    return 0;
+  }
   for (auto subgraph : graph->get_root_subgraph()->children_topological_sort()) {
     if (subgraph->get_attr<std::string>("device") != "DPU") continue;
     auto sizes = subgraph->get_attr<std::map<std::string, int>>("reg_id_to_size");

@@ -17,8 +17,8 @@ from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Constant, Conv, Input
 from vitis_offload.ops.elementwise import Binary
 from vitis_offload.ops.patterns import Layout, Unsupported
-from vitis_offload.partition import reasons
-from vitis_offload.partition.lowering import LayerCheck, Lowering
+from vitis_offload.partitioning import reasons
+from vitis_offload.partitioning.lowering import LayerCheck, Lowering
 from vitis_offload.rewrite.approximate import is_silu
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
@@ -107,7 +107,7 @@ class _Attempt:
     def better_on_cpu(self) -> dict[Node, Unsupported]:
         owners = self.lowering.owners
         layers = {item: stage for item, stage in self.stage.items() if isinstance(item, Layer) and stage % 2}
-        found = {}
+        found: dict[Node, Unsupported] = {}
         for part in components(layers, lambda layer: layer.inputs):
             feeds_on_input = all(
                 self.stage.get(source, 0) in (0, layers[part[0]]) for layer in part for source in layer.inputs
@@ -137,24 +137,23 @@ class _Attempt:
         graph = LayerGraph([copies[layer] for layer in inputs], [copies[layer] for layer in outputs])
         return Subgraph(name, graph, [self.lowering.imports.get(layer, layer) for layer in inputs], outputs)
 
+    def _impossible_moves(self) -> list[Node]:
+        """Where a value leaves the DPU only to come back in another layout: the rearrangement that is to blame."""
+        held, found = self.lowering.held, []
+        for layer, (node, _) in self.lowering.imports.items():
+            if layer in self.stage and node in held:
+                chain = ancestors([node], lambda n: [] if n.move else [arg for arg in n.args if arg in held][:1])
+                found.append(chain[0] if chain[0].move else node)
+        return found
+
     def cpu_ops(self) -> dict[Node, Unsupported]:
-        nodes = [
-            item
-            for item in self.stage
-            if isinstance(item, Node) and item.args and item.op != "item" and not self.download(item)
-        ]
-        in_silu = {
-            arg for node in nodes if is_silu(node) for arg in (node, *node.args) if arg is node or arg.op == "sigmoid"
-        }
-        imported = {node for layer, (node, _) in self.lowering.imports.items() if layer in self.stage}
-        unrealized = set(
-            ancestors(imported, lambda node: node.args[:1] if node.move and node in self.lowering.held else [])
-        )
-        default = {node: reasons.CANNOT_MOVE if node in unrealized else reasons.ONLY_MOVES for node in nodes}
-        return {
-            node: reasons.no_engine("silu") if node in in_silu else self.lowering.reasons.get(node, default[node])
-            for node in nodes
-        }
+        steps = [item for item in self.stage if isinstance(item, Node)]
+        nodes = [node for node in steps if node.args and node.op != "item" and not self.download(node)]
+        found = {node: self.lowering.reasons.get(node, reasons.ONLY_MOVES) for node in nodes}
+        for node in filter(is_silu, nodes):
+            parts = [part for part in (node, *node.args) if part is node or part.op == "sigmoid"]
+            found |= {part: reasons.no_engine("silu") for part in parts if "keep-on-cpu" not in found[part].reason}
+        return found | dict.fromkeys(self._impossible_moves(), reasons.CANNOT_MOVE)
 
 
 def _barred(nodes: list[Node], keep_on_cpu: Sequence[str]) -> dict[Node, Unsupported]:

@@ -11,7 +11,7 @@ from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Constant, Input, Reshape
 from vitis_offload.ops.patterns import PATTERNS, Layout, Placed, Unsupported
-from vitis_offload.partition import rearrange, reasons
+from vitis_offload.partitioning import rearrange, reasons
 
 # Raises Unsupported for a layer that another back end cannot take.
 LayerCheck = Callable[[Layer, Target], None]
