@@ -1,8 +1,9 @@
-"""Progress of long steps. The library is silent; the command line supplies a subclass that prints."""
+"""Progress of long steps. The library only warns; the command line supplies a subclass that prints."""
 
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 
 
@@ -14,3 +15,4 @@ class Progress:
 
     def warn(self, message: str) -> None:
         """Something that the user should see now, and not only in the report."""
+        warnings.warn(message, stacklevel=2)

@@ -92,7 +92,7 @@ def synchronize(instructions: list[Instruction], target: Target) -> list[int]:
     ]
     waits = {
         position: [other for other in earlier if other >= 0]
-        for position, earlier in hazards.conflicts(instructions, target, queue_of)
+        for position, earlier in hazards.conflicts(instructions, target, queue_of, strict=True)
     }
     order = _start_order(instructions, queue_of, waits, target)
     moved_to = {old: new for new, old in enumerate(order)}

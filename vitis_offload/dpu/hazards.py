@@ -15,8 +15,8 @@ from vitis_offload.dpu.target import BANK_DEPTH, Target
 class _Tracker:
     """For each bank line and DDR byte, the last instruction of each queue that used it, counted from 1."""
 
-    def __init__(self, target: Target, queues: int, written_regions: dict[int, int]) -> None:
-        self.target = target
+    def __init__(self, target: Target, queues: int, written_regions: dict[int, int], strict: bool) -> None:
+        self.target, self.strict = target, strict
         self.queues = queues
         self.written = np.zeros((queues, target.bias_bank + 1, BANK_DEPTH), np.int32)
         self.used = np.zeros_like(self.written)
@@ -42,7 +42,7 @@ class _Tracker:
         own, other = (LOAD, SAVE) if operation.op == "LOAD" else (SAVE, LOAD)
         address, pixels, step, size = addressing.ddr_pixels(operation)
         if step <= size:
-            mask = addressing.masked_bytes(operation.fields, self.target) if own == LOAD else None
+            mask = addressing.masked_bytes(operation.fields, self.target) if own == LOAD and not self.strict else None
             head, tail = (0, 0) if mask is None else (int(mask[0].argmin()), int(mask[-1, ::-1].argmin()))
             address, pixels, size = address + head, 1, max(1, (pixels - 1) * step + size - head - tail)
         stamps = self.ddr[operation.fields["reg_id"]]
@@ -51,11 +51,12 @@ class _Tracker:
 
 
 def conflicts(
-    instructions: list[Instruction], target: Target, queues: Sequence[int] | None = None
+    instructions: list[Instruction], target: Target, queues: Sequence[int] | None = None, strict: bool = False
 ) -> Iterator[tuple[int, list[int]]]:
     """For each instruction that does work: its position, and the last one of each queue that it conflicts with, or -1.
 
     A queue is an engine, unless `queues` says otherwise. LOADs of regions that are written must stay in queue 0.
+    With `strict`, bytes that a LOAD fetches only to mask them count as read.
     """
     queues = [instruction.engine for instruction in instructions] if queues is None else queues
     extents: dict[int, int] = {}
@@ -65,6 +66,8 @@ def conflicts(
             end = f["ddr_addr"] + f["length"] * f["jump_read" if ins.op == "LOAD" else "jump_write"] + f["channel"]
             extents[f["reg_id"]] = max(extents.get(f["reg_id"], 0), end)
     written = {ins.fields["reg_id"] for ins in instructions if ins.op == "SAVE"}
-    tracker = _Tracker(target, max(3, max(queues, default=0)) + 1, {region: extents[region] for region in written})
+    tracker = _Tracker(
+        target, max(3, max(queues, default=0)) + 1, {region: extents[region] for region in written}, strict
+    )
     for operation in addressing.resolve(instructions, target):
         yield operation.position, tracker.visit(operation, queues[operation.position])
