@@ -178,6 +178,5 @@ def test_stock_deeplab_is_one_subgraph():
     ]
     assert {op.name for op in calls if hasattr(op, "get_attr")} == {
         "relax.permute_dims",
-        "relax.reshape",
         "relax.image.resize2d",
     }

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnx.reference import ReferenceEvaluator
 from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
@@ -19,6 +20,7 @@ from vitis_offload.frontend.model import Imported, Model
 from vitis_offload.frontend.relax_reader import read_relax
 
 _PAD_MODES = {b"constant": "constant", b"reflect": "reflect", b"edge": "replicate"}
+_NEVER_FOLDED = ("If", "Loop", "Scan", "RandomNormal", "RandomUniform")
 
 
 def _origin(node: Any) -> str:
@@ -68,10 +70,34 @@ class _Importer(ONNXGraphImporter):
         return result
 
 
+def _fold_constants(graph: Any, opset: int) -> None:
+    """Exporters compute pads and shapes with chains of operators, where TVM's importer wants plain constants."""
+    known = {tensor.name: tensor for tensor in graph.initializer}
+    for index in sorted(_evaluated(graph, known, opset), reverse=True):
+        del graph.node[index]
+    stored = {tensor.name for tensor in graph.initializer}
+    graph.initializer.extend(tensor for name, tensor in known.items() if name not in stored)
+
+
+def _evaluated(graph: Any, known: dict[str, Any], opset: int) -> Iterator[int]:
+    """The nodes that depend on constants alone. Their results are added to `known`."""
+    outputs = {output.name for output in graph.output}
+    for index, node in enumerate(graph.node):
+        inputs = [name for name in node.input if name]
+        if node.domain or node.op_type in _NEVER_FOLDED or outputs & set(node.output) or set(inputs) - known.keys():
+            continue
+        values = {name: onnx.numpy_helper.to_array(known[name]) for name in inputs}
+        results = ReferenceEvaluator(node, opsets={"": opset}).run(None, values)
+        if all(isinstance(result, (np.ndarray, np.generic)) for result in results):
+            known |= {name: onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in zip(node.output, results)}
+            yield index
+
+
 def _import(proto: Any, names: list[str], examples: list[np.ndarray]) -> Imported:
     opset = next((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), 1)
-    importer = _Importer({name: list(x.shape) for name, x in zip(names, examples)}, proto.graph)
     try:
+        _fold_constants(proto.graph, opset)
+        importer = _Importer({name: list(x.shape) for name, x in zip(names, examples)}, proto.graph)
         module = relax.transform.FoldConstant()(importer.from_onnx(proto.graph, opset))
     except Exception as error:
         raise OffloadError(
