@@ -67,12 +67,12 @@ def spread(model):
 def test_channels_spread_a_thousandfold_cost_under_3_db(tmp_path):
     even = mobilenet_like()
     uneven = spread(even)
-    builds = [(even, "full"), (uneven, "full"), (uneven, "fast")]
-    plain, tuned, untuned = (
+    builds = [(even, "full"), (uneven, "full"), (uneven, "fast"), (even, "fast")]
+    plain, tuned, untuned, ranges_alone = (
         decibels(m, build_on_noise(m, [SHAPE], tmp_path / "out", 32, effort=effort)) for m, effort in builds
     )
     print(f"unspread {plain:.1f} dB, spread {tuned:.1f} dB, spread without equalizing {untuned:.1f} dB")
-    assert tuned > plain - 3 and tuned > 26 and untuned < 10
+    assert tuned > plain - 3 and tuned > ranges_alone and untuned < 10
 
 
 def test_rescaling_keeps_the_float_function():

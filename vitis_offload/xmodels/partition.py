@@ -14,7 +14,6 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Input
-from vitis_offload.ops.movement import Movement
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.xmodels.attach import add_fix2float, add_input, add_subgraph
 from vitis_offload.xmodels.forms import add_op, fix_attributes, map_shape
@@ -84,7 +83,7 @@ class Partition:
         idle = [
             part
             for part in components(on_dpu, self._sources)
-            if all(isinstance(self._groups[n].layer, Movement) for n in part)
+            if all(self._groups[name].only_moves_data for name in part)
         ]
         for name in (name for part in idle for name in part):
             self._found.reasons[self._groups.pop(name).ops[0]] = "it only moves data, and is not next to other DPU work"

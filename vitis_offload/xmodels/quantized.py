@@ -15,6 +15,7 @@ from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, quantize
 from vitis_offload.graph.layer import Layer
 from vitis_offload.ops import Add, Constant, Conv, Input, Reshape
 from vitis_offload.ops.elementwise import Binary
+from vitis_offload.ops.movement import Movement
 from vitis_offload.ops.patterns import Unsupported, require
 from vitis_offload.rewrite.fit import fit_conv
 from vitis_offload.xmodels.forms import ACTIVATION_OPS, map_shape
@@ -42,6 +43,13 @@ class Group:
     layer: Layer
     sources: dict[Layer, str]
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def only_moves_data(self) -> bool:
+        def moves(layer: Layer) -> bool:
+            return layer in self.sources or (isinstance(layer, Movement) and all(map(moves, layer.inputs)))
+
+        return moves(self.layer)
 
 
 def _clamped_at_six(conv: Conv) -> Layer:
