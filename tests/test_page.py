@@ -8,7 +8,7 @@ from support import build_on_noise, offload, program
 from torch import nn
 
 pytestmark = pytest.mark.slow
-HOSTILE = '<img src=x onerror="document,title=1"></script><b>é'
+HOSTILE = "<img src=x onerror='document,title=1'></script><b>é"
 
 
 @pytest.fixture

@@ -173,8 +173,11 @@ def export(module: Any, examples: Sequence[np.ndarray]) -> Any:
 
 
 def import_program(program: Any) -> Imported:
-    # Without the decompositions, TVM's importer gets batch norm and in-place writes wrong.
-    program = program.run_decompositions()
+    try:  # without the decompositions, TVM's importer gets batch norm and in-place writes wrong
+        program = program.run_decompositions()
+    except Exception as error:
+        advice = " It cannot take a module name that holds a double quote." if isinstance(error, SyntaxError) else ""
+        raise OffloadError(f"PyTorch cannot lower the exported model ({first_line(error)}).{advice}") from error
     importer = _Importer()
     module = importer.module(program)
     specs = [spec for spec in program.graph_signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
