@@ -41,7 +41,7 @@ def _verdict(report: Report) -> str:
     cards = [
         (
             str(len(report["subgraphs"])),
-            "DPU subgraphs",
+            "DPU subgraph" + "s" * (len(report["subgraphs"]) != 1),
             text.counted(len(report["cpu_ops"]), "operator") + " on the CPU",
         )
     ]
