@@ -125,7 +125,9 @@ def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, ne
                 ) from error
             source, warnings = RANDOM, [f"{problem} Going on with seeded stand-ins."]
     module = _seeded(lambda: named.create(False)) if module is None else module
-    model = _from_module(name, module, examples or example_inputs([named.shape]), source)
+    fixed = getattr(module, "image_size", None)  # a ViT takes one size, which depends on how it was created
+    shape = (1, 3, fixed, fixed) if isinstance(fixed, int) else named.shape
+    model = _from_module(name, module, examples or example_inputs([shape]), source)
     model.preprocessing, model.warnings = named.preprocessing, warnings
     model.classes = named.classes if source is None else []
     return model
