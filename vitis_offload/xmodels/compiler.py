@@ -9,6 +9,7 @@ from typing import Any
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import timing, xir, xmodel
 from vitis_offload.dpu.isa import MAX_REGION_BYTES
+from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, VerificationError, malformed
@@ -35,6 +36,31 @@ def _check_tensors(graph: xir.Graph) -> None:
                 f"Tensor {op.tensor.name[:80]!r} has shape {op.tensor.shape[:8]} and fix point {fix!r:.20}, "
                 "which no DPU holds."
             )
+
+
+def _compile_part(
+    graph: xir.Graph, part: DpuPart, target: Target, schedule: str, old: Program | None, progress: Progress
+) -> Program:
+    with progress.step("Generating code") as advance:
+        attach(graph, part.subgraph, part.layers, part.arrays, target, schedule, advance)
+    program = xmodel.read_program(graph, part.subgraph)
+    inputs = {port.name: port.test_pattern() for port in program.inputs}
+    with progress.step("Checking on the simulator") as advance:
+        values = part.layers.reference(
+            *(x.reshape(layer.shape) for x, layer in zip(inputs.values(), part.layers.inputs))
+        )
+        expected = {port.name: value for port, value in zip(program.outputs, values)}
+        for port in program.outputs:
+            if expected[port.name].size != math.prod(port.shape):
+                raise ValueError(f"the shape of {port.name!r} does not follow from the operators before it")
+        verify(program, inputs, expected, advance)
+        for name, value in (Simulator(old).run(inputs) if old else {}).items():
+            if value.tobytes() != expected[name].tobytes():
+                raise VerificationError(
+                    f"The old program's {name!r} differs from what its operators describe, so it cannot be "
+                    "retargeted exactly. Compile the quantized xmodel that it came from."
+                )
+    return program
 
 
 def compile_xmodel(
@@ -77,27 +103,12 @@ def compile_xmodel(
             )
     if not parts:
         result.warnings.append("Nothing in this xmodel can run on the DPU.")
-    for part in parts:
-        with progress.step("Generating code") as advance:
-            attach(graph, part.subgraph, part.layers, part.arrays, target, schedule, advance)
-        program = xmodel.read_program(graph, part.subgraph)
-        inputs = {port.name: port.test_pattern() for port in program.inputs}
-        with progress.step("Checking on the simulator") as advance:
-            values = part.layers.reference(
-                *(x.reshape(layer.shape) for x, layer in zip(inputs.values(), part.layers.inputs))
+    with malformed("The xmodel"):  # shapes that contradict each other show only when the layers are used
+        for part in parts:
+            program = _compile_part(graph, part, target, schedule, old.get(part.subgraph.name), progress)
+            cycles = timing.timeline(program.instructions, target).cycles
+            result.subgraphs.append(
+                {"name": program.name, "yardstick_cycles": cycles, "estimated_ms": target.milliseconds(cycles)}
             )
-            expected = {port.name: value for port, value in zip(program.outputs, values)}
-            verify(program, inputs, expected, advance)
-            for name, value in (Simulator(old[program.name]).run(inputs) if old else {}).items():
-                if value.tobytes() != expected[name].tobytes():
-                    raise VerificationError(
-                        f"The old program's {name!r} differs from what its operators describe, "
-                        "so it cannot be retargeted "
-                        "exactly. Compile the quantized xmodel that it came from."
-                    )
-        cycles = timing.timeline(program.instructions, target).cycles
-        result.subgraphs.append(
-            {"name": program.name, "yardstick_cycles": cycles, "estimated_ms": target.milliseconds(cycles)}
-        )
-    result.data = xir.serialize(graph)
+        result.data = xir.serialize(graph)
     return result
