@@ -8,8 +8,9 @@ import numpy as np
 
 from vitis_offload.dpu import addressing
 from vitis_offload.dpu.addressing import Operation
-from vitis_offload.dpu.isa import LOAD, LOAD_CONSTANT, SAVE, Instruction
+from vitis_offload.dpu.isa import LOAD, LOAD_CONSTANT, MAX_REGION_BYTES, SAVE, Instruction
 from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.errors import OffloadError
 
 
 class _Tracker:
@@ -63,7 +64,10 @@ def conflicts(
     for ins in instructions:
         if ins.op in ("LOAD", "SAVE"):
             f = ins.fields
-            end = f["ddr_addr"] + f["length"] * f["jump_read" if ins.op == "LOAD" else "jump_write"] + f["channel"]
+            step = f["jump_read" if ins.op == "LOAD" else "jump_write"]
+            end = f["ddr_addr"] + f["length"] * step + f["channel"]
+            if end - step > MAX_REGION_BYTES:
+                raise OffloadError(f"A {ins.op} reaches byte {end - step:,} of a region, beyond what a DPU addresses.")
             extents[f["reg_id"]] = max(extents.get(f["reg_id"], 0), end)
     written = {ins.fields["reg_id"] for ins in instructions if ins.op == "SAVE"}
     tracker = _Tracker(
