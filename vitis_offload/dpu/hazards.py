@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,15 +14,34 @@ from vitis_offload.dpu.target import BANK_DEPTH, Target
 from vitis_offload.errors import OffloadError
 
 
+class _Region:
+    """Stamps for the stretches of a DDR region that are used, so that one far address costs no memory."""
+
+    def __init__(self, spans: list[tuple[int, int]]) -> None:
+        merged: list[list[int]] = []
+        for start, end in sorted(spans):
+            if merged and start <= merged[-1][1]:
+                merged[-1][1] = max(merged[-1][1], end)
+            else:
+                merged.append([start, end])
+        self._starts = [start for start, _ in merged]
+        self._stamps = [np.zeros((2, end - start), np.int32) for start, end in merged]
+
+    def around(self, address: int) -> tuple[np.ndarray, int]:
+        """The stamps of the stretch that holds the address, and its offset in them."""
+        index = bisect.bisect_right(self._starts, address) - 1
+        return self._stamps[index], address - self._starts[index]
+
+
 class _Tracker:
     """For each bank line and DDR byte, the last instruction of each queue that used it, counted from 1."""
 
-    def __init__(self, target: Target, queues: int, written_regions: dict[int, int], strict: bool) -> None:
+    def __init__(self, target: Target, queues: int, written_regions: dict[int, _Region], strict: bool) -> None:
         self.target, self.strict = target, strict
         self.queues = queues
         self.written = np.zeros((queues, target.bias_bank + 1, BANK_DEPTH), np.int32)
         self.used = np.zeros_like(self.written)
-        self.ddr = {region: np.zeros((2, size), np.int32) for region, size in written_regions.items()}
+        self.ddr = written_regions
 
     def visit(self, operation: Operation, queue: int) -> list[int]:
         stamp = operation.position + 1
@@ -46,7 +66,7 @@ class _Tracker:
             mask = addressing.masked_bytes(operation.fields, self.target) if own == LOAD and not self.strict else None
             head, tail = (0, 0) if mask is None else (int(mask[0].argmin()), int(mask[-1, ::-1].argmin()))
             address, pixels, size = address + head, 1, max(1, (pixels - 1) * step + size - head - tail)
-        stamps = self.ddr[operation.fields["reg_id"]]
+        stamps, address = self.ddr[operation.fields["reg_id"]].around(address)
         found[other] = int(addressing.strided(stamps[other], address, pixels, step, size).max())
         addressing.strided(stamps[own], address, pixels, step, size)[:] = stamp
 
@@ -60,7 +80,7 @@ def conflicts(
     With `strict`, bytes that a LOAD fetches only to mask them count as read.
     """
     queues = [instruction.engine for instruction in instructions] if queues is None else queues
-    extents: dict[int, int] = {}
+    spans: dict[int, list[tuple[int, int]]] = {}
     for ins in instructions:
         if ins.op in ("LOAD", "SAVE"):
             f = ins.fields
@@ -68,10 +88,10 @@ def conflicts(
             end = f["ddr_addr"] + f["length"] * step + f["channel"]
             if end - step > MAX_REGION_BYTES:
                 raise OffloadError(f"A {ins.op} reaches byte {end - step:,} of a region, beyond what a DPU addresses.")
-            extents[f["reg_id"]] = max(extents.get(f["reg_id"], 0), end)
+            spans.setdefault(f["reg_id"], []).append((f["ddr_addr"], end))
     written = {ins.fields["reg_id"] for ins in instructions if ins.op == "SAVE"}
     tracker = _Tracker(
-        target, max(3, max(queues, default=0)) + 1, {region: extents[region] for region in written}, strict
+        target, max(3, max(queues, default=0)) + 1, {region: _Region(spans[region]) for region in written}, strict
     )
     for operation in addressing.resolve(instructions, target):
         yield operation.position, tracker.visit(operation, queues[operation.position])
