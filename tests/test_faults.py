@@ -28,7 +28,11 @@ def contents(folder):
 def start_build(output, points=64):
     words = ["build", f"{PROJECT}/models/pointnet.py:pointnet", "--input-shape", f"1x3x{points}", "-o", str(output)]
     return subprocess.Popen(
-        [sys.executable, "-m", "vitis_offload", *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "vitis_offload", *words],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore Ctrl-C
     )
 
 

@@ -54,7 +54,7 @@ def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict
         name, own = layer.name, float(noise[layer.name].mean())
         caused = (
             float((stats[name].gain / np.maximum(stats[name].active, 1e-9)) @ noise[name])
-            if name in stats
+            if name in stats and np.isfinite(stats[name].gain).all()  # an output that is always 0 gives no gains
             else own / (signal[name] + 1e-30)
         )
         clamps = getattr(layer, "activation", None) == Activation.RELU6

@@ -8,6 +8,7 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import HardSigmoid
+from vitis_offload.ops.movement import Concat, Select
 from vitis_offload.quantize.activations import Batch, float_values
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
@@ -19,6 +20,7 @@ _CENTRES = (
 )
 _VALUES_PER_CALL = 1 << 16
 _FINER_TRIED = 4
+_BITS_WORTH_A_COPY = 2
 _MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close scores are rare
 _TOLERATED_SCORE_NOISE = 10**-3.4  # 34 dB, which is below what the layers before add
 _HEADROOM = 1.15  # new data has larger values than the calibration data had
@@ -109,9 +111,15 @@ def _share(layers: list[Layer]) -> None:
 
 def settle(graph: LayerGraph) -> None:
     """Mending one rule can break another, so repeat. Fix points only ever go down, so this ends."""
-    before = None
+    users, before = graph.users(), None
+
+    def keeps_its_own(source: Layer, layer: Layer) -> bool:
+        """A much finer tensor that has other uses is worth a shifting copy, so that they do not lose its bits."""
+        others = any(user is None or not user.shares_fix for user in users[source])
+        return isinstance(layer, (Concat, Select)) and others and source.fix - layer.fix >= _BITS_WORTH_A_COPY
+
     while before != (before := [layer.fix for layer in graph.layers]):
         for layer in graph.layers:
             if layer.shares_fix:
-                _share([layer, *layer.inputs])
+                _share([layer, *(source for source in layer.inputs if not keeps_its_own(source, layer))])
             layer.settle_fix()
