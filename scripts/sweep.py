@@ -57,7 +57,7 @@ def measure(name: str, build: bool, allow: list[str]) -> dict[str, Any]:
             if not allow:
                 model = HostModel(analysis.partition, names.input_names, Path(folder, "float.so"))
                 report["import_error"] = compare_with_original(
-                    names.output_names, analysis.model.run(*examples), model.bound()(examples)
+                    names.output_names, analysis.model.example_outputs, model.bound()(examples)
                 )
     return {
         "subgraphs": len(report["subgraphs"]),

@@ -19,6 +19,10 @@ def _has_compiler() -> bool:
     return all(map(machine.has_module, ("vitis_offload.pipeline", "torch", "tvm")))
 
 
+def _has_host_part(bundle: Bundle) -> bool:
+    return _has_compiler() and bundle.has(FLOAT_LIBRARY)
+
+
 def device_name(bundle: Bundle, name: str) -> str:
     if name not in NAMES:
         raise OffloadError(f"Unknown device {name!r}. Use one of: {', '.join(NAMES)}.")
@@ -29,7 +33,7 @@ def device_name(bundle: Bundle, name: str) -> str:
         return "dpu"
     if machine.is_zynq() or (machine.is_arm() and not _has_compiler()):
         raise DeviceError(vart_faults.MISSING)
-    return "reference" if _has_compiler() and bundle.has(FLOAT_LIBRARY) else "simulator"
+    return "reference" if _has_host_part(bundle) else "simulator"
 
 
 def open_device(bundle: Bundle, name: str, guarded: bool = False) -> Device:
@@ -39,7 +43,7 @@ def open_device(bundle: Bundle, name: str, guarded: bool = False) -> Device:
         return DpuDevice(bundle, guarded)
     if name == "simulator":
         return SimulatorDevice(bundle)
-    if not (_has_compiler() and bundle.has(FLOAT_LIBRARY)):
+    if not _has_host_part(bundle):
         raise OffloadError(
             "The reference device needs the pip-installed offload and the bundle's host folder. Use --device simulator."
         )
@@ -50,7 +54,7 @@ def open_device(bundle: Bundle, name: str, guarded: bool = False) -> Device:
 
 def float_session(bundle: Bundle) -> Session | None:
     """The float model, where it can be run."""
-    if not (_has_compiler() and bundle.has(FLOAT_LIBRARY)):
+    if not _has_host_part(bundle):
         return None
     from vitis_offload.pipeline.host_devices import FloatSession
 

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vitis_offload.codegen.forms import filters_of
+from vitis_offload.dpu.addressing import TRIP_BASES
 from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE, Activation, field_limit
 from vitis_offload.dpu.target import BANK_DEPTH, Target
 from vitis_offload.graph.kernels import Copy, Elementwise, Kernel, Window
 from vitis_offload.graph.views import View
 
 MAX_LINES = 256  # in one pixel of one instruction
-_MAX_TRIPS = 4
 
 
 class Unfit(Exception):
@@ -181,7 +181,7 @@ class Dataflow:
             for row in range(0, min(banks, step.view.height), lanes):
                 top = row * stride - pad + port.buffer.skew
                 bottom = top + (min(lanes, step.view.height - row) - 1) * stride + size - 1
-                if bottom // (stride * banks) - top // (stride * banks) >= _MAX_TRIPS:
+                if bottom // (stride * banks) - top // (stride * banks) >= len(TRIP_BASES):
                     raise Unfit
 
     def lanes(self, step: Step) -> int:

@@ -12,12 +12,12 @@ from vitis_offload.codegen.ddr import Constants
 from vitis_offload.codegen.parameters import ParameterLoader
 from vitis_offload.codegen.plan import Part, Task
 from vitis_offload.codegen.tiling import Placement, Rounds, Slot, Strips
+from vitis_offload.dpu.addressing import TRIP_BASES
 from vitis_offload.dpu.isa import CONV, LOAD, SAVE, AluMode, Instruction, field_limit
 from vitis_offload.dpu.target import BANK_DEPTH, Target
 from vitis_offload.graph.kernels import Copy, Elementwise, Window
 from vitis_offload.graph.views import View
 
-_TRIP_BASES = ("bank_addr_in", "bank_addr_in_1", "bank_addr_in_2", "bank_addr_in_3")
 _MAX_DDR_STEP = field_limit("LOAD", "jump_read")
 # Filters are taken in batches of this many lines through all of a round's rows, so the next batch loads meanwhile.
 _BATCH_LINES = BANK_DEPTH // 4
@@ -158,7 +158,7 @@ class Emitter:
         assert step.buffer is not None
         (height, width), (stride_h, stride_w) = kernel.size, kernel.stride
         top, left = rows.start * stride_h - kernel.pad[0], columns.start * stride_w - kernel.pad[1]
-        trips = [strip.locate(port.buffer, port.view, top, left, trip) for trip in range(len(_TRIP_BASES))]
+        trips = [strip.locate(port.buffer, port.view, top, left, trip) for trip in range(len(TRIP_BASES))]
         bank_out, line_out, within_out = strip.locate(step.buffer, step.view, rows.start, columns.start)
         init = {
             "kernel_h": height,
@@ -181,7 +181,7 @@ class Emitter:
                 "act_type": int(filters.activation),
             }
         fields = {
-            **{name: line for name, (_, line, _) in zip(_TRIP_BASES, trips)},
+            **{name: line for name, (_, line, _) in zip(TRIP_BASES, trips)},
             "bank_id_in": trips[0][0],
             "bank_id_out": bank_out,
             "bank_addr_out": line_out,
@@ -207,7 +207,7 @@ class Emitter:
                 weights = (
                     self._parameters.block(filters, block, channels) + kernel.first_filter_row * kernel.size[1] * lines
                 )
-                fields = common | {name: (common[name] + first) % BANK_DEPTH for name in _TRIP_BASES}
+                fields = common | {name: (common[name] + first) % BANK_DEPTH for name in TRIP_BASES}
                 fields["bank_addr_out"] = (common["bank_addr_out"] + block) % BANK_DEPTH
                 self._init("CONVINIT", init | {"valid_pixel_parallel": len(part)})
                 self._add(

@@ -17,7 +17,7 @@ from vitis_offload.errors import ProgramError
 
 Fields = dict[str, int]
 Lines = Union[slice, np.ndarray]
-_TRIP_BASES = ("bank_addr_in", "bank_addr_in_1", "bank_addr_in_2", "bank_addr_in_3")
+TRIP_BASES = ("bank_addr_in", "bank_addr_in_1", "bank_addr_in_2", "bank_addr_in_3")
 _WEIGHTED_MODES = (AluMode.DEPTHWISE, AluMode.PRELU, AluMode.DEPTHWISE_NO_BIAS)
 _LARGEST_WINDOW_LINES = 1 << 18  # several times all the banks together
 
@@ -126,8 +126,8 @@ def _window(f: Fields, target: Target, padded: bool = True) -> tuple[Window, lis
         for trip, within, banks, rows in _row_runs(
             top, bottom, f["stride_offset_in"], f["stride_h"], f["bank_id_in"], target
         ):
-            _require(trip < len(_TRIP_BASES), "its window goes round the banks more than four times")
-            start = f[_TRIP_BASES[trip]] + within * f["jump_read_endl"] + left * step
+            _require(trip < len(TRIP_BASES), "its window goes round the banks more than four times")
+            start = f[TRIP_BASES[trip]] + within * f["jump_read_endl"] + left * step
             blocks.append(Block(banks, start, right - left, step, f["channel_group"], rows))
     return Window(height, width, slice(left, right)), blocks
 

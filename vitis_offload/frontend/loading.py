@@ -183,7 +183,7 @@ def load_model(
     """`source` is a checkpoint, "random", or None for the model's own weights, which a named model must download."""
     given = examples is not None and (not isinstance(examples, (list, tuple)) or len(examples) > 0)
     model = _find(spec, _as_arrays(examples) if given else None, source, need_real_weights, download)
-    outputs = _tried(lambda: model.run(*model.examples), model.examples)
+    outputs = _tried(lambda: model.example_outputs, model.examples)
     if any(np.isnan(output).any() for output in outputs):
         raise OffloadError(
             "The model's output holds NaN for an ordinary input. Check its weights and its example inputs."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,3 +31,7 @@ class Model:
     classes: list[str] = field(default_factory=list)
     stand_in_weights: bool = False
     warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def example_outputs(self) -> list[np.ndarray]:
+        return self.run(*self.examples)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,6 +36,15 @@ class Node:
 
     def is_scalar(self, number: float) -> bool:
         return self.value is not None and self.value.size == 1 and bool(np.isclose(self.value.item(), number, 1e-6, 0))
+
+
+def is_heavy(node: Node) -> bool:
+    return node.op.startswith("nn.conv") or node.op == "matmul"
+
+
+def upstream_of(nodes: Iterable[Node]) -> set[Node]:
+    """Every value that one of these depends on."""
+    return set(ancestors([arg for node in nodes for arg in node.args], lambda node: node.args))
 
 
 @dataclass

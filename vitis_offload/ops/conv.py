@@ -65,6 +65,11 @@ class Conv(Sliding):
         return self.weights.shape[1], self.weights.shape[2]
 
     @property
+    def loaded_size(self) -> list[int]:
+        """Of the largest filter that is loaded; a transposed convolution loads one phase at a time."""
+        return [-(-size * math.gcd(u, d) // u) for size, u, d in zip(self.size, self.upsample, self.dilation)]
+
+    @property
     def input_size(self) -> Pair:
         height, width, _ = self.inputs[0].shape
         return (height - 1) * self.upsample[0] + 1, (width - 1) * self.upsample[1] + 1
@@ -239,9 +244,14 @@ class Conv(Sliding):
         """Of the float weights and bias."""
         return widest_fix(float(np.abs(self.weights).max())), widest_fix(float(np.abs(self.bias).max()))
 
-    def settle_fix(self) -> None:
+    @property
+    def finest_fix(self) -> int:
+        """Of its output, so that shift_cut is not below 0."""
         weight_fix, bias_fix = self.finest_parameter_fixes
-        self.cap_fix(min(self.inputs[0].fix + weight_fix, bias_fix + MAX_SHIFT_BIAS))  # so that shift_cut >= 0
+        return min(self.inputs[0].fix + weight_fix, bias_fix + MAX_SHIFT_BIAS)
+
+    def settle_fix(self) -> None:
+        self.cap_fix(self.finest_fix)
 
     @property
     def _hardware_activation(self) -> Activation:
@@ -296,7 +306,7 @@ class Conv(Sliding):
             )
 
     def check_limits(self, target: Target) -> None:
-        taps = [-(-size * math.gcd(u, d) // u) for size, u, d in zip(self.size, self.upsample, self.dilation)]
+        taps = self.loaded_size
         strides = [stride for stride, size in zip(self.stride, self.shape) if size > 1] or [1]
         if self.is_depthwise:
             DEPTHWISE_KERNEL.check(max(taps), target)

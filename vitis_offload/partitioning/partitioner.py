@@ -12,7 +12,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
-from vitis_offload.graph.source import Node, SourceGraph
+from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Constant, Conv, Input
 from vitis_offload.ops.elementwise import Binary
@@ -53,18 +53,10 @@ class Partition:
         return [step for step in self.steps if isinstance(step, Subgraph)]
 
 
-def is_heavy(node: Node) -> bool:
-    return node.op.startswith("nn.conv") or node.op == "matmul"
-
-
 def _decoding(nodes: list[Node]) -> list[Node]:
     """Arithmetic with constants, after the last convolution, whose results would not share an int8 scale well."""
-    before_heavy, before_concat = set(), set()
-    for node in reversed(nodes):
-        if node in before_heavy or is_heavy(node):
-            before_heavy.update(node.args)
-        if node in before_concat or node.op == "concat":
-            before_concat.update(node.args)
+    before_heavy = upstream_of(filter(is_heavy, nodes))
+    before_concat = upstream_of(node for node in nodes if node.op == "concat")
     found = []
     for node in nodes:
         constants = [arg.value for arg in node.args if arg.value is not None]

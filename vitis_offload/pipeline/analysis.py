@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from vitis_offload.codegen import estimate_cycles
@@ -75,10 +76,12 @@ class Analysis:
             for sub in partition.subgraphs
         ]
 
-    def _total_ms(self, partition: Partition) -> float:
-        return facts.total_milliseconds(
-            partition, self.options.target.milliseconds(sum(self.planned_cycles(partition)))
-        )["total_ms"]
+    @cached_property
+    def _own_cycles(self) -> list[int]:
+        return self.planned_cycles(self.partition)
+
+    def _total_ms(self, partition: Partition, cycles: list[int]) -> float:
+        return facts.total_milliseconds(partition, self.options.target.milliseconds(sum(cycles)))["total_ms"]
 
     def suggestions(self) -> list[dict[str, Any]]:
         """The rewrites that are not allowed yet and would help, each alone and then all together."""
@@ -86,11 +89,12 @@ class Analysis:
         names = [
             name for name in APPROXIMATIONS if name not in taken and approximate(self.source, [name]).rewrites[name]
         ]
-        before = self._total_ms(self.partition) if names else 0.0
+        before = self._total_ms(self.partition, self._own_cycles) if names else 0.0
         found = []
         for choice in [[name] for name in names] + [names] * (len(names) > 1):
             partition = self.partitioned([*self.allowed, *choice])
-            fewer, saved = len(self.partition.subgraphs) - len(partition.subgraphs), before - self._total_ms(partition)
+            fewer = len(self.partition.subgraphs) - len(partition.subgraphs)
+            saved = before - self._total_ms(partition, self.planned_cycles(partition))
             if fewer > 0 or saved > _WORTHWHILE * before:
                 found.append(
                     {
@@ -120,7 +124,7 @@ class Analysis:
 
     def planned_subgraphs(self) -> list[dict[str, Any]]:
         with self.progress.step("Planning"):
-            cycles = self.planned_cycles(self.partition)
+            cycles = self._own_cycles
         return [
             {
                 **facts.subgraph_facts(sub.name, sub.graph, quantized=False),

@@ -59,7 +59,7 @@ class _Build:
             partition = analysis.partitioned([]) if analysis.allowed else analysis.partition
             exact = HostModel(partition, self.names, self.folder / bundle.FLOAT_LIBRARY)
             error = compare_with_original(
-                analysis.imported.output_names, analysis.model.run(*examples), exact.bound()(examples)
+                analysis.imported.output_names, analysis.model.example_outputs, exact.bound()(examples)
             )
         for name, graph in exact.graphs.items():
             save_graph(graph, self.folder / bundle.float_graph(name))

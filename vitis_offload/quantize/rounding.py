@@ -49,12 +49,9 @@ def rounded(layer: Layer) -> Layer:
         return replace(layer, data=quantize_weights(layer.data, layer.fix))
     if not isinstance(layer, Conv):
         return layer
-    finest = min(
-        layer.inputs[0].fix + layer.finest_parameter_fixes[0], layer.finest_parameter_fixes[1] + MAX_SHIFT_BIAS
-    )
-    if (
-        layer.fix > finest
-    ):  # ReLU6 holds the fix point at 4, which is too fine for sums this large: clamp in a step of its own
+    finest = layer.finest_fix
+    if layer.fix > finest:
+        # ReLU6 holds the fix point at 4, which is too fine for sums this large: clamp in a step of its own.
         sums = _rounded_conv(replace(layer, name=f"{layer.name}_sums", fix=finest, activation=Activation.RELU))
         layer = replace(
             Conv.affine(sums, activation=layer.activation), name=layer.name, origin=layer.origin, fix=layer.fix

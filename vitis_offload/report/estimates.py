@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from vitis_offload.graph.source import Node
-from vitis_offload.partitioning.partitioner import Partition, is_heavy
+from vitis_offload.graph.source import Node, is_heavy
+from vitis_offload.partitioning.partitioner import Partition
 
 _NS_PER_MULTIPLICATION = 0.7
 _NS_PER_ELEMENT = 2.0

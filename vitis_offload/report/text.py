@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from vitis_offload.runtime.manifest import timing_only_notice
+
 Report = dict[str, Any]
 _LISTED = 8
 _SATURATES = 0.01
@@ -43,9 +45,8 @@ def fidelity(output: Report) -> str:
 
 
 def notices(report: Report) -> list[str]:
-    reasons = report.get("timing_only")
-    trial = [f"This bundle is for timing only, and its outputs mean nothing: {'; '.join(reasons)}."] if reasons else []
-    return trial + report["warnings"]
+    trial = timing_only_notice(report.get("timing_only", []))
+    return [trial, *report["warnings"]] if trial else list(report["warnings"])
 
 
 def layers(report: Report) -> list[Report]:

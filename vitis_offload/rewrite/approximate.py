@@ -10,7 +10,7 @@ from tvm import relax
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import LEAKY_SLOPE
-from vitis_offload.graph.source import Node, SourceGraph
+from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.rewrite.canonical import hard_sigmoid
 
 _DEFAULT_DILATION_CAP = 2
@@ -36,10 +36,8 @@ def _silu(graph: SourceGraph, _: int) -> Rule:
 
 def _sigmoid(graph: SourceGraph, _: int) -> Rule:
     """A sigmoid with no convolution after it gains nothing on the DPU, and stays exact."""
-    nodes, before_conv = graph.nodes(), set()
-    for node in reversed(nodes):
-        if node in before_conv or "conv" in node.op or node.op == "matmul":
-            before_conv.update(node.args)
+    nodes = graph.nodes()
+    before_conv = upstream_of(filter(is_heavy, nodes))
     in_silu = {arg for node in nodes if is_silu(node) for arg in node.args}
     # `rewritten` visits the nodes in this order, as copies.
     wanted = iter([node in before_conv and node not in in_silu for node in nodes if node.op == "sigmoid"])

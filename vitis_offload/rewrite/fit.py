@@ -17,13 +17,8 @@ from vitis_offload.ops.conv import KERNEL, STRIDE
 from vitis_offload.ops.patterns import Unsupported
 
 
-def _taps(conv: Conv) -> int:
-    """In the largest filter that is loaded; a transposed convolution loads one phase at a time."""
-    return math.prod(-(-k * math.gcd(u, d) // u) for k, u, d in zip(conv.size, conv.upsample, conv.dilation))
-
-
 def _most_channels(conv: Conv, target: Target, for_amd_compiler: bool) -> int:
-    most = min(target.max_channels, BANK_DEPTH // _taps(conv) * target.channels)
+    most = min(target.max_channels, BANK_DEPTH // math.prod(conv.loaded_size) * target.channels)
     return min(most, max(1, target.max_channels // max(conv.dilation))) if for_amd_compiler else most
 
 
@@ -109,8 +104,8 @@ def fit_conv(conv: Conv, target: Target, notes: Counter[str], for_amd_compiler: 
         return folded
     if conv.weights.dtype == np.int8:
         raise Unsupported(
-            f"a filter of {_taps(conv)} taps on {conv.weights.shape[3]} channels is over the {most} channels that "
-            f"{target.size} takes, and splitting it would change the result",
+            f"a filter of {math.prod(conv.loaded_size)} taps on {conv.weights.shape[3]} channels is over the {most} "
+            f"channels that {target.size} takes, and splitting it would change the result",
             "Build from the float model with `offload build`, which splits it before quantizing.",
         )
     notes["convolution split by channels"] += 1

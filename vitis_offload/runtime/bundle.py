@@ -99,6 +99,4 @@ class Bundle:
 
     @property
     def notice(self) -> str:
-        """What every command says of a trial build."""
-        reasons = self.manifest.timing_only
-        return f"This bundle is for timing only, and its outputs mean nothing: {'; '.join(reasons)}." if reasons else ""
+        return manifest.timing_only_notice(self.manifest.timing_only)

@@ -25,8 +25,8 @@ class Device(abc.ABC):
         """A handler for one thread."""
 
 
-def call(handler: Handler, subgraph: SubgraphSpec, inputs: list[np.ndarray], fill: int = 0) -> list[np.ndarray]:
-    outputs = [np.full(port.shape, fill, np.int8) for port in subgraph.outputs]
+def call(handler: Handler, subgraph: SubgraphSpec, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    outputs = [np.zeros(port.shape, np.int8) for port in subgraph.outputs]
     handler([*inputs, *outputs])
     return outputs
 

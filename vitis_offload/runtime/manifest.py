@@ -96,6 +96,11 @@ class Manifest:
         return json.dumps({"format": FORMAT, **data}, indent=1)
 
 
+def timing_only_notice(reasons: list[str]) -> str:
+    """What every command says of a trial build; empty for any other."""
+    return f"This bundle is for timing only, and its outputs mean nothing: {'; '.join(reasons)}." if reasons else ""
+
+
 def nested(structure: Any, outputs: Any) -> Any:
     """The flat outputs, as the model returned them."""
     if structure is None or isinstance(structure, int):
