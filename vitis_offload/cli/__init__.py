@@ -6,12 +6,14 @@ import importlib
 import signal
 from collections.abc import Sequence
 
+from vitis_offload.cli import process
 from vitis_offload.cli.arguments import parser
 from vitis_offload.cli.console import Console
 
 
 def main(argv: Sequence[str] | None = None, home: str = ".") -> int:
     """`home` is the bundle that commands use when none is named."""
+    process.tune()
     arguments = parser().parse_args(argv)
     arguments.home = home
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished files are removed
