@@ -8,6 +8,7 @@ from typing import Any
 
 import vitis_offload
 from vitis_offload.api import DEFAULT_TARGET
+from vitis_offload.choices import COMPILERS, EFFORTS, SCHEDULES
 
 _EXAMPLES = """examples:
   offload build deeplabv3 --target DPUCZDX8G-zcu104 -o out
@@ -46,7 +47,7 @@ def _target(command: Any, *flags: str) -> None:
 
 def _schedule(command: Any) -> None:
     command.add_argument(
-        "--schedule", choices=("fast", "safe"), default="fast", help="safe is layer by layer, nearest to AMD's habits"
+        "--schedule", choices=SCHEDULES, default=SCHEDULES[0], help="safe is layer by layer, nearest to AMD's habits"
     )
 
 
@@ -71,7 +72,7 @@ def _model_flags(command: Any) -> None:
         help="modules to keep in float; may hold * and ?",
     )
     _schedule(command)
-    add("--compiler", choices=("native", "vai_c_xir"), default="native", help="who generates the DPU's code")
+    add("--compiler", choices=COMPILERS, default=COMPILERS[0], help="who generates the DPU's code")
 
 
 def _compiler_command(command: Any) -> None:
@@ -105,7 +106,7 @@ def _build(command: Any) -> None:
         metavar="PATH",
         help="a folder of images, or an .npy or .npz; without it the build is for timing only",
     )
-    add("--effort", choices=("full", "fast"), default="full", help="fast skips equalizing and refitting")
+    add("--effort", choices=EFFORTS, default=EFFORTS[0], help="fast skips equalizing and refitting")
     _compiler_command(command)
     add("-o", "--output", metavar="DIR", help="default: build/MODEL")
     add = command.add_argument_group(

@@ -9,6 +9,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from vitis_offload.api import DEFAULT_TARGET
+from vitis_offload.choices import BY_OPTION
 from vitis_offload.cli.console import Console
 from vitis_offload.dpu import xir
 from vitis_offload.dpu.boards import resolve_target
@@ -29,7 +30,7 @@ _REPEATED_IN_COMMAND = (
     *_PREPROCESSING,
     "output",
 )
-_DEFAULTS = {"effort": "full", "schedule": "fast", "compiler": "native"}
+_DEFAULTS = {name: words[0] for name, words in BY_OPTION.items()}
 
 
 def _command(arguments: Namespace) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vitis_offload.choices import SCHEDULES
 from vitis_offload.codegen import ddr
 from vitis_offload.codegen.emit import Emitter
 from vitis_offload.codegen.lowering import Lowering
@@ -21,7 +22,6 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.views import CONSTANTS, INPUTS, OUTPUTS, WORKSPACE, View
 
-SCHEDULES = ("fast", "safe")
 _REGION_NAMES = {WORKSPACE: "workspace", INPUTS: "inputs", OUTPUTS: "outputs"}
 
 

@@ -13,12 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from vitis_offload.choices import BY_OPTION
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.runtime.preprocess import Preprocessing
 from vitis_offload.runtime.samples import check_source
-
-_CHOICES = {"effort": ("full", "fast"), "schedule": ("fast", "safe"), "compiler": ("native", "vai_c_xir")}
 
 
 def default_output(model: Any) -> Path:
@@ -54,7 +53,7 @@ class Options:
     command: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
+        for name, choices in BY_OPTION.items():
             if getattr(self, name) not in choices:
                 raise OffloadError(f"Unknown {name} {getattr(self, name)!r}. Use one of: {', '.join(choices)}.")
         self.allow, self.keep_on_cpu = (
