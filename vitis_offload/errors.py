@@ -29,11 +29,11 @@ def first_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def malformed(what: str) -> Iterator[None]:
+def malformed(what: str, advice: str = "") -> Iterator[None]:
     """Report a missing key or a value of the wrong type, met while walking a file's structure, as damage to it."""
     try:
         yield
     except KeyError as error:
-        raise OffloadError(f"{what} is damaged: it lacks {error}.") from error
+        raise OffloadError(f"{what} is damaged: it lacks {error}. {advice}".strip()) from error
     except (ArithmeticError, AttributeError, IndexError, RecursionError, TypeError, ValueError) as error:
-        raise OffloadError(f"{what} is damaged ({first_line(error)}).") from error
+        raise OffloadError(f"{what} is damaged ({first_line(error)}). {advice}".strip()) from error

@@ -103,7 +103,8 @@ def compile_xmodel(
             )
     if not parts:
         result.warnings.append("Nothing in this xmodel can run on the DPU.")
-    with malformed("The xmodel"):  # shapes that contradict each other show only when the layers are used
+    # Shapes that contradict each other show only when the layers are used, where they look like a fault of ours.
+    with malformed("The xmodel", "If AMD's tools accept this file, the fault is in offload: please report it."):
         for part in parts:
             program = _compile_part(graph, part, target, schedule, old.get(part.subgraph.name), progress)
             cycles = timing.timeline(program.instructions, target).cycles
