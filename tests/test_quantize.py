@@ -15,7 +15,8 @@ from vitis_offload.ops import Add, Conv
 from vitis_offload.pipeline import calibration
 from vitis_offload.quantize import quantizer
 from vitis_offload.quantize.activations import float_outputs
-from vitis_offload.quantize.scales import ScaleClasses
+from vitis_offload.quantize.ranges import Scores
+from vitis_offload.quantize.scales import ScaleClasses, with_whole_biases
 
 SHAPE = (1, 3, 16, 16)
 
@@ -94,6 +95,22 @@ def test_rescaling_keeps_the_float_function():
     scales = np.concatenate([[1], np.random.default_rng(0).uniform(0.1, 10, classes.count - 1)])
     assert classes.count > 1
     assert sqnr(float_outputs(subgraph.graph, x)[0], float_outputs(classes.rescaled(scales), x)[0]) > 100
+
+
+def test_biases_are_moved_onto_their_steps_and_the_function_stays():
+    model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.Conv2d(5, 4, 1))
+    model[0].bias.data = torch.tensor([100.4, -20.3, 7.45, 0.4, 0]) / 128
+    graph, x = analyse(model, SHAPE).partition.subgraphs[0].graph, [noise((2, 16, 16, 3))]
+    moved = with_whole_biases(graph)
+    assert moved.layers[1].bias * 128 == pytest.approx([100, -20, 7, 0.4, 0])  # 0.4 is too far from any step
+    assert sqnr(float_outputs(graph, x)[0], float_outputs(moved, x)[0]) > 100
+
+
+@pytest.mark.parametrize(("runner_up", "fix"), [(9, 3), (16.5, 2)])
+def test_scores_clip_the_winner_but_never_the_runner_up(runner_up, fix):
+    scores = np.full((1, 1, 1, 1000), -8, np.float32)
+    scores[..., :2] = 19, runner_up
+    assert Scores().add(scores).chosen_fix() == fix
 
 
 def test_a_step_that_hurts_is_undone(tmp_path, monkeypatch):

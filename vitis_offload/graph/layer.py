@@ -42,6 +42,7 @@ class Layer(abc.ABC):
     """A layer and the one tensor that it makes. `fix` means something only in a quantized graph."""
 
     kinds: ClassVar[dict[str, type[Layer]]] = {}
+    shifts_by_copying: ClassVar[bool] = False  # a copy can bring an input to its fix point, should the two differ
 
     inputs: list[Layer] = field(default_factory=list)
     shape: Shape

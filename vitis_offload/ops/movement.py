@@ -48,6 +48,8 @@ class Movement(Layer):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Concat(Movement):
+    shifts_by_copying = True
+
     axis: int = 2
 
     @staticmethod
@@ -127,6 +129,8 @@ class Reshape(Movement):
 @dataclass(eq=False, repr=False, kw_only=True)
 class Select(Movement):
     """Output channel c is input channel `channels[c]`: a slice, a shuffle or a repeat."""
+
+    shifts_by_copying = True
 
     channels: np.ndarray
 

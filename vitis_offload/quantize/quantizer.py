@@ -13,6 +13,7 @@ from vitis_offload.quantize.equalize import align, equalize
 from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
+from vitis_offload.quantize.scales import with_whole_biases
 
 _SENSITIVITY_SAMPLES = 24
 _FALLBACK_SAMPLES, _FALLBACK_STEP = 16, 8
@@ -72,6 +73,7 @@ class Quantizer:
         consider("ranges", best.graph, fixed)
         if self._equalized:
             align(self._equalized, self._stats)
+            self._equalized.graph = with_whole_biases(self._equalized.graph)
             equalized = self._equalized.fixed()
             helps_alone = consider("equalize", round_graph(equalized), equalized)
             helps = consider("equalize and refit", refit(equalized, self._batch, self._held_out, progress), equalized)

@@ -8,7 +8,6 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import HardSigmoid
-from vitis_offload.ops.movement import Concat, Select
 from vitis_offload.quantize.activations import Batch, float_values
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
@@ -22,7 +21,7 @@ _VALUES_PER_CALL = 1 << 16
 _FINER_TRIED = 4
 _BITS_WORTH_A_COPY = 2
 _MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close scores are rare
-_TOLERATED_SCORE_NOISE = 10**-3.4  # 34 dB, which is below what the layers before add
+_TOLERATED_SCORE_NOISE = 1e-3  # 30 dB, which is about what the layers before add
 _HEADROOM = 1.15  # new data has larger values than the calibration data had
 _HARD_SIGMOID_INPUT_FIX = 5  # holds -4..4, and the function is flat outside -3..3
 
@@ -62,10 +61,27 @@ class Histogram:
         fixes, errors, _ = self._errors(factor, _HEADROOM)
         return int(fixes[errors.argmin()]), float(errors.min())
 
-    def best_for_scores(self) -> int:
-        """Clipping a rare extreme score seldom changes which class wins. Two close scores that round alike often do."""
+    def chosen_fix(self) -> int:
+        return self.best()[0]
+
+
+class Scores(Histogram):
+    """A classifier's output. Two close scores that round alike change which class wins; clipping the winner or the
+    hopeless does not, so long as the runner-up fits.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.runner_up = 0.0
+
+    def add(self, values: np.ndarray) -> Histogram:
+        self.runner_up = max(self.runner_up, float(np.abs(np.partition(values, -2)[..., -2]).max()))
+        return super().add(values)
+
+    def chosen_fix(self) -> int:
         fixes, errors, power = self._errors(1.0, 1.0)
-        return max([self.best()[0], *fixes[errors < power * _TOLERATED_SCORE_NOISE].tolist()])
+        harmless = (errors < power * _TOLERATED_SCORE_NOISE) & (fixes <= widest_fix(_HEADROOM * self.runner_up))
+        return max([super().chosen_fix(), *fixes[harmless].tolist()])
 
 
 class Ranges:
@@ -74,6 +90,9 @@ class Ranges:
     def __init__(self, graph: LayerGraph) -> None:
         self.graph = graph
         self.histograms = {layer.name: Histogram() for layer in graph.layers}
+        for layer in graph.outputs:
+            if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES:
+                self.histograms[layer.name] = Scores()
 
     def observe(self, batch: Batch) -> Batch:
         """Returns the graph's outputs."""
@@ -92,11 +111,7 @@ class Ranges:
         """A copy of the float graph, with legal fix points on its activations."""
         graph = self.graph.rebuilt()
         for layer, users in graph.users().items():
-            histogram, scores = (
-                self.histograms[layer.name],
-                None in users and layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES,
-            )
-            layer.fix = max(histogram.best_for_scores() if scores else histogram.best()[0], layer.lowest_fix)
+            layer.fix = max(self.histograms[layer.name].chosen_fix(), layer.lowest_fix)
             if all(isinstance(user, HardSigmoid) for user in users):
                 layer.fix = max(layer.fix, _HARD_SIGMOID_INPUT_FIX)
         settle(graph)
@@ -116,7 +131,7 @@ def settle(graph: LayerGraph) -> None:
     def keeps_its_own(source: Layer, layer: Layer) -> bool:
         """A much finer tensor that has other uses is worth a shifting copy, so that they do not lose its bits."""
         others = any(user is None or not user.shares_fix for user in users[source])
-        return isinstance(layer, (Concat, Select)) and others and source.fix - layer.fix >= _BITS_WORTH_A_COPY
+        return layer.shifts_by_copying and others and source.fix - layer.fix >= _BITS_WORTH_A_COPY
 
     while before != (before := [layer.fix for layer in graph.layers]):
         for layer in graph.layers:

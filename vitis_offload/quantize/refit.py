@@ -22,10 +22,12 @@ from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
 from vitis_offload.quantize.rounding import rounded, with_parameters
 
 _LEAST_ROWS, _ROWS_PER_TERM = 6144, 4  # output positions that a layer is fitted on
+_CHEAP_ROWS, _CHEAP_MULTIPLICATIONS = 32768, 1 << 34  # a narrow layer can afford more
 _PATCH_BYTES = 1 << 26  # which also bounds the time for the widest layers
-_WIDEST_BLOCK = 2304  # inputs that are solved for at once; a wider filter goes block by block
+_WIDEST_BLOCK = 4608  # inputs that are solved for at once; a wider filter goes block by block
 _LAZY_COLUMNS = 64
-_DAMPING = 0.5
+# Neighbouring rows are alike, so there is less evidence than there seems. Refitting needs more caution than rounding.
+_REFIT_DAMPING, _ROUNDING_DAMPING = 3.0, 0.75
 _BIAS_PRIOR_ROWS = 8
 
 
@@ -40,6 +42,13 @@ class _Rows(NamedTuple):
 
     patches: Any  # int8 [group, row, term]
     targets: Any  # [group, row, filter], before the activation
+
+
+def _row_count(conv: Conv) -> int:
+    terms = conv.weights[0].size
+    multiplications = terms * (terms * conv.groups + 8 * conv.shape[2])  # roughly, for each row
+    cheap = min(_CHEAP_ROWS, _CHEAP_MULTIPLICATIONS // multiplications)
+    return min(max(_LEAST_ROWS, _ROWS_PER_TERM * terms, cheap), _PATCH_BYTES // (terms * conv.groups))
 
 
 def _sample(
@@ -78,19 +87,22 @@ def _round_in_turn(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
     return result
 
 
+def _damped_factor(hessian: Any, rows: int, damping: float) -> Any:
+    """The fewer rows there are for each input, the more it trusts the original weights."""
+    damped = hessian.clone()
+    diagonal = damped.diagonal(dim1=1, dim2=2)
+    diagonal += max(0.01, damping * math.sqrt(hessian.shape[1] / rows)) * diagonal.mean(1, keepdim=True) + 1e-3
+    return torch.linalg.cholesky(damped)
+
+
 def _solve_block(x: Any, residual: Any, weights: Any, steps: Any) -> Any:
     """The new weights, as whole multiples of each filter's step."""
-    rows, terms = x.shape[1:]
-    order = (
-        x.square().sum((0, 1)).argsort()
-    )  # the strongest inputs are rounded first, with the most left to make up for them
+    # The strongest inputs are rounded first, with the most left to make up for them.
+    order, rows = x.square().sum((0, 1)).argsort(), x.shape[1]
     x, weights = x[:, :, order], weights[:, order]
     hessian = torch.from_numpy(x.numpy().swapaxes(1, 2) @ x.numpy())  # NumPy sees the symmetry, and does half the work
-    diagonal = hessian.diagonal(dim1=1, dim2=2)
-    # The fewer rows there are for each input, the more it trusts the original weights.
-    diagonal += min(1.0, max(0.01, _DAMPING * math.sqrt(terms / rows))) * diagonal.mean(1, keepdim=True) + 1e-3
-    factor = torch.linalg.cholesky(hessian)
-    refitted = weights + torch.cholesky_solve(x.mT @ residual, factor)
+    refitted = weights + torch.cholesky_solve(x.mT @ residual, _damped_factor(hessian, rows, _REFIT_DAMPING))
+    factor = _damped_factor(hessian, rows, _ROUNDING_DAMPING)
     return torch.from_numpy(_round_in_turn((refitted / steps).numpy(), factor.numpy()))[:, order.argsort()] * steps
 
 
@@ -148,8 +160,7 @@ def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[fl
             before = layer.linear(sources[0].exact)
             if quantized.inputs == layer.inputs:
                 x, y = sources[0].int8, np.broadcast_to(to_numpy(before), (count, *layer.shape))
-                terms = layer.weights[0].size
-                rows = min(max(_LEAST_ROWS, _ROWS_PER_TERM * terms), _PATCH_BYTES // (terms * layer.groups))
+                rows = _row_count(layer)
                 fit = _sample(layer, x[:-held_out], y[:-held_out], rows, generator)
                 quantized = _refitted(
                     layer, quantized, fit, _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator)
