@@ -30,13 +30,18 @@ MODELS = {
 }
 
 
-def row(name: str, effort: str, folder: Path) -> str:
-    (data, model), bundle, start = MODELS[name], folder / f"{name}-{effort}", time.monotonic()
-    flags = ["--calib", str(DATA / data / "calib"), "--effort", effort, "-o", str(bundle)]
-    _, status, usage = os.wait4(subprocess.Popen([*OFFLOAD, "build", *model, *flags], stdout=sys.stderr).pid, 0)
+def measured_build(arguments: list[str]) -> str:
+    """Builds, and gives the time and the peak memory."""
+    start = time.monotonic()
+    _, status, usage = os.wait4(subprocess.Popen([*OFFLOAD, "build", *arguments], stdout=sys.stderr).pid, 0)
     if status:
-        raise SystemExit(f"building {name} failed")
-    seconds = time.monotonic() - start
+        raise SystemExit(f"building {arguments[0]} failed")
+    return f"{time.monotonic() - start:.0f} s, {usage.ru_maxrss / 2**20:.1f} GB"
+
+
+def row(name: str, effort: str, folder: Path) -> str:
+    (data, model), bundle = MODELS[name], folder / f"{name}-{effort}"
+    cost = measured_build([*model, "--calib", str(DATA / data / "calib"), "--effort", effort, "-o", str(bundle)])
     result = json.loads(
         subprocess.check_output([*OFFLOAD, "eval", str(bundle), "--data", str(DATA / data / "val"), "--json"])
     )
@@ -45,7 +50,7 @@ def row(name: str, effort: str, folder: Path) -> str:
         f"{result['float'][metric]:.2f} | {result['int8'][metric]:.2f} | {output['agreement']:.1f}% | "
         f"{output['sqnr_db']:.1f} dB"
     )
-    return f"| {name} | {effort} | {scores} | {seconds:.0f} s, {usage.ru_maxrss / 2**20:.1f} GB |"
+    return f"| {name} | {effort} | {scores} | {cost} |"
 
 
 if __name__ == "__main__":

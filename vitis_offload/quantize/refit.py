@@ -28,6 +28,7 @@ _WIDEST_BLOCK = 4608  # inputs that are solved for at once; a wider filter goes 
 _LAZY_COLUMNS = 64
 # Neighbouring rows are alike, so there is less evidence than there seems. Refitting needs more caution than rounding.
 _REFIT_DAMPING, _ROUNDING_DAMPING = 3.0, 0.75
+_LEAST_DAMPING = 0.003  # which keeps the factorisation sound in float32
 _BIAS_PRIOR_ROWS = 8
 
 
@@ -91,7 +92,9 @@ def _damped_factor(hessian: Any, rows: int, damping: float) -> Any:
     """The fewer rows there are for each input, the more it trusts the original weights."""
     damped = hessian.clone()
     diagonal = damped.diagonal(dim1=1, dim2=2)
-    diagonal += max(0.01, damping * math.sqrt(hessian.shape[1] / rows)) * diagonal.mean(1, keepdim=True) + 1e-3
+    scarcity = hessian.shape[1] / rows
+    share = max(_LEAST_DAMPING, damping * min(1.5 * scarcity, math.sqrt(scarcity)))
+    diagonal += share * diagonal.mean(1, keepdim=True) + 1e-3
     return torch.linalg.cholesky(damped)
 
 
