@@ -97,7 +97,7 @@ def load(bundle: str | os.PathLike[str], device: str = "auto") -> Session:
     """
     import warnings
 
-    from vitis_offload.devices import open_device
+    from vitis_offload.device_choice import open_device
     from vitis_offload.runtime.bundle import Bundle
     from vitis_offload.runtime.session import Session
 

@@ -104,9 +104,9 @@ def compile_xmodel(arguments: Namespace, console: Console) -> None:
     graph, output_ops = xir.read(source), _output_ops(arguments, console)
     if output.exists() and output.samefile(source):
         raise OffloadError(f"{output} is the input. Give -o another name, so that it is not lost.")
-    from vitis_offload.xmodels import compiler
+    from vitis_offload.xmodels import compile_file
 
-    result = compiler.compile_xmodel(graph, target, output_ops, arguments.schedule, console)
+    result = compile_file.compile_xmodel(graph, target, output_ops, arguments.schedule, console)
     write_file(output, result.data)
     if into_folder:
         meta = {

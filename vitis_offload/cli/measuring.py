@@ -9,7 +9,7 @@ from typing import Any
 from vitis_offload.api import DEFAULT_TARGET
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.on_device import on_device
-from vitis_offload.devices import device_name, float_session, open_device
+from vitis_offload.device_choice import device_name, float_session, open_device
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.errors import OffloadError
 from vitis_offload.report import text
@@ -19,7 +19,7 @@ from vitis_offload.runtime import evaluate as evaluating
 from vitis_offload.runtime import remote
 from vitis_offload.runtime.bundle import Bundle
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.selftest import run_selftest
+from vitis_offload.runtime.selftest_runner import run_selftest
 from vitis_offload.runtime.session import Session
 
 _DPU_RUNS, _HOST_RUNS = 5, 2
@@ -80,7 +80,7 @@ def evaluate(arguments: Namespace, console: Console) -> int:
 def selftest(arguments: Namespace, console: Console) -> int:
     if arguments.output:
         target = resolve_target(arguments.target or DEFAULT_TARGET)
-        from vitis_offload.pipeline.selftest import write_selftest
+        from vitis_offload.pipeline.selftest_programs import write_selftest
 
         result = write_selftest(Path(arguments.output), target, console)
         advice = (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vitis_offload.cli.console import Console
-from vitis_offload.devices import device_name, open_device
+from vitis_offload.device_choice import device_name, open_device
 from vitis_offload.runtime.bundle import Bundle
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.guard import guarded

@@ -33,14 +33,14 @@ class Buffer:
     stack: int = 1
     skew: int = 0  # rows left empty at the top, so that the padded window starts in the first bank
     writers: list[Step] = field(default_factory=list)
-    readers: list[tuple[Step, Port]] = field(default_factory=list)
+    readers: list[tuple[Step, BufferUse]] = field(default_factory=list)
 
     @property
     def is_fetched(self) -> bool:
         return all(writer.engine == LOAD for writer in self.writers)
 
 
-class Port(NamedTuple):
+class BufferUse(NamedTuple):
     """A step's use of a buffer, and the steps that wrote what it uses."""
 
     buffer: Buffer
@@ -63,10 +63,10 @@ class Step:
     engine: int
     kernel: Kernel
     view: View  # what it makes
-    reads: list[Port] = field(default_factory=list)
+    reads: list[BufferUse] = field(default_factory=list)
     buffer: Buffer | None = None  # where it writes, unless it is a store
 
-    def geometry(self, port: Port, axis: int) -> Geometry:
+    def geometry(self, port: BufferUse, axis: int) -> Geometry:
         kernel = self.kernel
         if self.engine != SAVE and isinstance(kernel, Window):
             return Geometry(kernel.size[axis], kernel.stride[axis], kernel.pad[axis])
@@ -105,7 +105,7 @@ class Dataflow:
             step.reads = [self._port(kernel, view) for view in kernel.inputs]
             self._add(step)
             if step.engine != SAVE and position in stored:
-                self._add(Step(SAVE, kernel, kernel.output, [Port(step.buffer, kernel.output, (step,))]))  # type: ignore[arg-type]
+                self._add(Step(SAVE, kernel, kernel.output, [BufferUse(step.buffer, kernel.output, (step,))]))  # type: ignore[arg-type]
         self.buffers = list(dict.fromkeys(step.buffer for step in self.steps if step.buffer))
         for step in self.steps:
             # Buffers have been merged since the ports were made.
@@ -124,7 +124,7 @@ class Dataflow:
         self.steps.append(step)
         return step
 
-    def _port(self, kernel: Kernel, view: View) -> Port:
+    def _port(self, kernel: Kernel, view: View) -> BufferUse:
         def made_here(step: Step) -> bool:
             return step.engine in (CONV, MISC) or (step.engine == SAVE and isinstance(step.kernel, Copy))
 
@@ -133,7 +133,7 @@ class Dataflow:
             key = (view, kernel.stride[0] if isinstance(kernel, Window) else 1)
             if key not in self._fetches:
                 self._fetches[key] = self._add(Step(LOAD, kernel, view))
-            return Port(self._fetches[key].buffer, view, (self._fetches[key],))  # type: ignore[arg-type]
+            return BufferUse(self._fetches[key].buffer, view, (self._fetches[key],))  # type: ignore[arg-type]
         if any(step.engine == SAVE or not step.view.same_pixels(view) for step in makers):
             raise Unfit
         # The parts of a concat share one buffer; those made earlier are fetched into it.
@@ -143,7 +143,7 @@ class Dataflow:
             writer.buffer = buffer
         for gap in _gaps(view.channels, [w.view.channels for w in buffer.writers if w.view.may_overlap(view)]):
             self._add(Step(LOAD, kernel, replace(view, channels=gap), buffer=buffer))
-        return Port(buffer, view, tuple(writer for writer in buffer.writers if writer.view.may_overlap(view)))
+        return BufferUse(buffer, view, tuple(writer for writer in buffer.writers if writer.view.may_overlap(view)))
 
     def _lay_out(self, buffer: Buffer) -> None:
         spans = [writer.view.channels for writer in buffer.writers]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from vitis_offload.codegen import forms
 from vitis_offload.codegen.banks import FeatureBanks
-from vitis_offload.codegen.dataflow import Buffer, Dataflow, Port, Step, block_reaches
+from vitis_offload.codegen.dataflow import Buffer, BufferUse, Dataflow, Step, block_reaches
 from vitis_offload.codegen.ddr import Constants
 from vitis_offload.codegen.parameters import ParameterLoader
 from vitis_offload.codegen.plan import Part, Task
@@ -154,7 +154,7 @@ class Emitter:
         self, strip: _Strip, step: Step, kernel: Window, rows: range, columns: range
     ) -> tuple[dict[str, int], dict[str, int]]:
         """The fields that CONV and ALU have in common: those of the INIT, and those of the instruction."""
-        port: Port = step.reads[0]
+        port: BufferUse = step.reads[0]
         assert step.buffer is not None
         (height, width), (stride_h, stride_w) = kernel.size, kernel.stride
         top, left = rows.start * stride_h - kernel.pad[0], columns.start * stride_w - kernel.pad[1]

@@ -13,7 +13,7 @@ import tvm
 from tvm import relax, s_tir, tirx
 from tvm.relax.backend.cpu_generic import pipeline
 
-from vitis_offload.cpu.kernels import LEGALIZERS, SCHEDULED
+from vitis_offload.cpu.schedules import LEGALIZERS, SCHEDULED
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.runtime.machine import has_avx2
 

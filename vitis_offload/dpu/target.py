@@ -108,6 +108,11 @@ class Target:
         return self.alu_weight_bank + 1
 
     @property
+    def bank_depth(self) -> int:
+        """Lines in a bank."""
+        return BANK_DEPTH
+
+    @property
     def max_channels(self) -> int:
         return 256 * self.channels
 

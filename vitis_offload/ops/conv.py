@@ -14,7 +14,7 @@ from torch.nn import functional
 from tvm import relax
 
 from vitis_offload.dpu.isa import Activation
-from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, dequantize, widest_fix
 from vitis_offload.graph.kernels import Filters, Pair, Window
@@ -29,7 +29,7 @@ STRIDE = Limit("conv", "stride", lambda _: 8, "Use two strided layers, and fine-
 TRANSPOSED_KERNEL = Limit("transposed conv", "kernel size over stride", lambda _: 16, "Use a smaller kernel.")
 DEPTHWISE_KERNEL = Limit("depthwise conv", "kernel size", lambda _: 256, "Use a smaller kernel.")
 DEPTHWISE_STRIDE = Limit("depthwise conv", "stride", lambda _: 256, "Use a smaller stride.")
-DEPTHWISE_TAPS = Limit("depthwise conv", "kernel area", lambda _: BANK_DEPTH // 2, "Use a smaller kernel.")
+DEPTHWISE_TAPS = Limit("depthwise conv", "kernel area", lambda target: target.bank_depth // 2, "Use a smaller kernel.")
 DEPTHWISE_PAD = Limit("depthwise conv", "padding", lambda _: 15, "Pad with F.pad before the convolution.")
 # What all of AMD's quantizers keep to, and so what hardware has been seen to run.
 MAX_SHIFT_CUT, MAX_SHIFT_BIAS = 16, 15

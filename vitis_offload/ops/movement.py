@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from tvm import relax
 
-from vitis_offload.dpu.target import BANK_DEPTH
 from vitis_offload.fixedpoint import shift_round
 from vitis_offload.graph.kernels import Filters, Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer
@@ -163,7 +162,7 @@ class Select(Movement):
             source = rescaled
         if (
             np.ptp(self.channels) >= builder.target.max_channels
-            or source.shape[2] > BANK_DEPTH * builder.target.channels // 4
+            or source.shape[2] > builder.target.bank_depth * builder.target.channels // 4
         ):
             for index, channel in enumerate(self.channels.tolist()):  # too far apart for one filter to reach
                 builder.copy(

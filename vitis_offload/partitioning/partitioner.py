@@ -18,7 +18,7 @@ from vitis_offload.ops import Constant, Conv, Input
 from vitis_offload.ops.elementwise import Binary
 from vitis_offload.ops.patterns import Layout, Unsupported
 from vitis_offload.partitioning import reasons
-from vitis_offload.partitioning.lowering import LayerCheck, Lowering
+from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.approximate import is_silu
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
@@ -77,12 +77,12 @@ def _decoding(nodes: list[Node]) -> list[Node]:
 
 
 class _Attempt:
-    def __init__(self, source: SourceGraph, lowering: Lowering) -> None:
-        self.source, self.lowering = source, lowering
+    def __init__(self, source: SourceGraph, matcher: Matcher) -> None:
+        self.source, self.matcher = source, matcher
         self.stage: dict[Item, int] = stages(list[Item](source.outputs), self.sources, self.on_dpu)
 
     def download(self, node: Node) -> tuple[Layer, tuple[int, ...]] | None:
-        held = self.lowering.held.get(node)
+        held = self.matcher.held.get(node)
         return (held.layer, held.order) if held and held.order is not None else None
 
     def sources(self, item: Item) -> Sequence[Item]:
@@ -90,14 +90,14 @@ class _Attempt:
             download = self.download(item)
             return download[:1] if download else item.args
         if isinstance(item, Input):
-            return self.lowering.imports[item][:1]
+            return self.matcher.imports[item][:1]
         return [source for source in item.inputs if not isinstance(source, Constant)]
 
     def on_dpu(self, item: Item) -> bool:
         return isinstance(item, Layer) and not isinstance(item, Input)
 
     def better_on_cpu(self) -> dict[Node, Unsupported]:
-        owners = self.lowering.owners
+        owners = self.matcher.owners
         layers = {item: stage for item, stage in self.stage.items() if isinstance(item, Layer) and stage % 2}
         found: dict[Node, Unsupported] = {}
         for part in components(layers, lambda layer: layer.inputs):
@@ -127,12 +127,12 @@ class _Attempt:
             copies[layer] = replace(layer, inputs=[copies[source] for source in layer.inputs])
         outputs = [layer for layer in own if layer in exported]
         graph = LayerGraph([copies[layer] for layer in inputs], [copies[layer] for layer in outputs])
-        return Subgraph(name, graph, [self.lowering.imports.get(layer, layer) for layer in inputs], outputs)
+        return Subgraph(name, graph, [self.matcher.imports.get(layer, layer) for layer in inputs], outputs)
 
     def _impossible_moves(self) -> list[Node]:
         """Where a value leaves the DPU only to come back in another layout: the rearrangement that is to blame."""
-        held, found = self.lowering.held, []
-        for layer, (node, _) in self.lowering.imports.items():
+        held, found = self.matcher.held, []
+        for layer, (node, _) in self.matcher.imports.items():
             if layer in self.stage and node in held:
                 chain = ancestors([node], lambda n: [] if n.move else [arg for arg in n.args if arg in held][:1])
                 found.append(chain[0] if chain[0].move else node)
@@ -141,7 +141,7 @@ class _Attempt:
     def cpu_ops(self) -> dict[Node, Unsupported]:
         steps = [item for item in self.stage if isinstance(item, Node)]
         nodes = [node for node in steps if node.args and node.op != "item" and not self.download(node)]
-        found = {node: self.lowering.reasons.get(node, reasons.ONLY_MOVES) for node in nodes}
+        found = {node: self.matcher.reasons.get(node, reasons.ONLY_MOVES) for node in nodes}
         for node in filter(is_silu, nodes):
             parts = [part for part in (node, *node.args) if part is node or part.op == "sigmoid"]
             found |= {part: reasons.no_engine("silu") for part in parts if "keep-on-cpu" not in found[part].reason}
@@ -170,12 +170,12 @@ def partition_graph(
     nodes = source.nodes()
     barred = _barred(nodes, keep_on_cpu)
     while True:
-        attempt = _Attempt(source, Lowering(nodes, source.outputs, target, barred, check))
+        attempt = _Attempt(source, Matcher(nodes, source.outputs, target, barred, check))
         more = attempt.better_on_cpu()
         if not more:
             break
         barred |= more
-    stage, rewrites = attempt.stage, source.rewrites + attempt.lowering.notes
+    stage, rewrites = attempt.stage, source.rewrites + attempt.matcher.notes
     exported = {s for item in stage for s in attempt.sources(item) if isinstance(s, Layer) and stage[s] < stage[item]}
     steps: list[Node | Subgraph] = []
     for number in sorted(set(stage.values())):

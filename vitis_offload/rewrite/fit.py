@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from vitis_offload.dpu.isa import Activation
-from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Add, Concat, Conv, Reshape, Select
 from vitis_offload.ops.conv import KERNEL, STRIDE
@@ -18,7 +18,7 @@ from vitis_offload.ops.patterns import Unsupported
 
 
 def _most_channels(conv: Conv, target: Target, for_amd_compiler: bool) -> int:
-    most = min(target.max_channels, BANK_DEPTH // math.prod(conv.loaded_size) * target.channels)
+    most = min(target.max_channels, target.bank_depth // math.prod(conv.loaded_size) * target.channels)
     return min(most, max(1, target.max_channels // max(conv.dilation))) if for_amd_compiler else most
 
 
@@ -40,7 +40,7 @@ def _folded(conv: Conv, target: Target) -> Conv | None:
         itertools.product(range(1, most + 1 if height == width == 1 else 2), range(1, most + 1)), key=math.prod
     ):
         narrow = channels // (rows * columns)
-        fits = narrow <= target.max_channels and rows * columns * target.lines(narrow) <= BANK_DEPTH
+        fits = narrow <= target.max_channels and rows * columns * target.lines(narrow) <= target.bank_depth
         if fits and narrow * rows * columns == channels:
             source = Reshape(inputs=conv.inputs, shape=(height * rows, width * columns, narrow), origin=conv.origin)
             source.name, source.fix = f"{conv.name}_input", conv.inputs[0].fix

@@ -13,7 +13,7 @@ from vitis_offload.dpu.program import Port
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.graph.views import CONSTANTS, WORKSPACE
-from vitis_offload.xmodels.forms import add_op, ddr_tap_order, fix_attributes
+from vitis_offload.xmodels.conventions import add_op, ddr_tap_order, fix_attributes
 from vitis_offload.xmodels.write_layers import SubgraphWriter
 
 _IN_DDR, _ON_CHIP = 1, 0

@@ -16,7 +16,7 @@ from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Input
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.xmodels.attach import add_fix2float, add_input, add_subgraph
-from vitis_offload.xmodels.forms import add_op, fix_attributes, map_shape
+from vitis_offload.xmodels.conventions import add_op, fix_attributes, map_shape
 from vitis_offload.xmodels.quantized import QuantizedGraph
 from vitis_offload.xmodels.write_layers import SubgraphWriter
 
@@ -41,7 +41,7 @@ def _outputs(graph: xir.Graph, extra: list[str]) -> list[str]:
     return list(dict.fromkeys([*tails, *returned, *(by_tensor[name] for name in extra)]))
 
 
-class Partition:
+class XmodelSplit:
     """`graph` is the new xmodel, whose DPU subgraphs, `parts`, have no code yet."""
 
     def __init__(self, quantized: xir.Graph, target: Target, output_ops: list[str]) -> None:

@@ -18,7 +18,7 @@ from vitis_offload.ops.elementwise import Binary
 from vitis_offload.ops.movement import Movement
 from vitis_offload.ops.patterns import Unsupported, require
 from vitis_offload.rewrite.fit import fit_conv
-from vitis_offload.xmodels.forms import ACTIVATION_OPS, map_shape
+from vitis_offload.xmodels.conventions import ACTIVATION_OPS, map_shape
 from vitis_offload.xmodels.read_layers import KEEP, READERS, Site, read_layer
 
 _RESHAPES = ("reshape", "flatten", "squeeze", "identity", "transpose")

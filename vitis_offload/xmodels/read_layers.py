@@ -34,7 +34,7 @@ from vitis_offload.ops import (
 from vitis_offload.ops import pool as pools
 from vitis_offload.ops.patterns import BATCH, Unsupported, require
 from vitis_offload.ops.resize import BILINEAR_FACTORS, bilinear
-from vitis_offload.xmodels.forms import OWN_OP, height_first, map_shape
+from vitis_offload.xmodels.conventions import OWN_OP, height_first, map_shape
 
 KEEP = "It runs on the CPU, as with AMD's compiler."
 _UNIT_FIX = 6  # of weights that are exactly 1, or a bilinear filter's

@@ -16,7 +16,7 @@ from vitis_offload.graph.names import name_layers
 from vitis_offload.ops import Constant, Input
 from vitis_offload.ops.patterns import Unsupported
 from vitis_offload.rewrite.fit import fit_to_banks
-from vitis_offload.xmodels.forms import NONLINEAR, ddr_tap_order, map_shape
+from vitis_offload.xmodels.conventions import NONLINEAR, ddr_tap_order, map_shape
 from vitis_offload.xmodels.read_layers import Site, read_layer
 
 

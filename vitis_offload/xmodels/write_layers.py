@@ -11,7 +11,7 @@ from vitis_offload.dpu import xir
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Add, Concat, Constant, Conv, HardSigmoid, Pool, Reshape
 from vitis_offload.ops.elementwise import Binary
-from vitis_offload.xmodels.forms import NONLINEAR, OWN_OP, add_op, conv_form, window_attributes
+from vitis_offload.xmodels.conventions import NONLINEAR, OWN_OP, add_op, conv_form, window_attributes
 
 _COMMON_FIELDS = {field.name for field in dataclasses.fields(Layer)}
 

@@ -13,7 +13,7 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Add, Concat, Constant, Conv, HardSigmoid, Input, Pool, Remap, Reshape, Select
 from vitis_offload.ops.elementwise import Binary
 from vitis_offload.xmodels.amd_limits import remap_form
-from vitis_offload.xmodels.forms import (
+from vitis_offload.xmodels.conventions import (
     ACTIVATION_OPS,
     HARD_SIGMOID_GAIN,
     add_op,

@@ -11,7 +11,7 @@ import numpy as np
 from vitis_offload.choices import SCHEDULES
 from vitis_offload.codegen import ddr
 from vitis_offload.codegen.emit import Emitter
-from vitis_offload.codegen.lowering import Lowering
+from vitis_offload.codegen.homes import KernelBuilder
 from vitis_offload.codegen.plan import Task
 from vitis_offload.codegen.planner import Planner
 from vitis_offload.codegen.synchronize import synchronize
@@ -38,7 +38,7 @@ def _quiet(_: float) -> None:
     pass
 
 
-def _plan(lowering: Lowering, schedule: str, progress: Callable[[float], None]) -> list[Task]:
+def _plan(lowering: KernelBuilder, schedule: str, progress: Callable[[float], None]) -> list[Task]:
     if schedule not in SCHEDULES:
         raise OffloadError(f"Unknown schedule {schedule!r}. Use one of: {', '.join(SCHEDULES)}.")
     return Planner(lowering.kernels, lowering.target, fast=schedule == "fast").plan(progress)
@@ -46,7 +46,7 @@ def _plan(lowering: Lowering, schedule: str, progress: Callable[[float], None]) 
 
 def estimate_cycles(graph: LayerGraph, target: Target, schedule: str = "fast") -> int:
     """The planner's own figure, which needs no machine code. It is rougher than the yardstick."""
-    return round(sum(task.cycles for task in _plan(Lowering(graph, target), schedule, _quiet)))
+    return round(sum(task.cycles for task in _plan(KernelBuilder(graph, target), schedule, _quiet)))
 
 
 def _ports(layers: list[Layer], views: list[View]) -> list[Port]:
@@ -68,7 +68,7 @@ def compile_graph(
     # Refuse what can never fit before spending time on a plan. Inner maps may stay on chip, so they are judged later.
     for region, layers in ((INPUTS, graph.inputs), (OUTPUTS, graph.outputs)):
         ddr.check_region(_REGION_NAMES[region], sum(math.prod(layer.shape) for layer in layers))
-    lowering = Lowering(graph, target)
+    lowering = KernelBuilder(graph, target)
     plan = _plan(lowering, schedule, lambda done: progress(0.4 * done))
     sizes = ddr.assign_addresses(plan, [view.storage for view in lowering.inputs + lowering.outputs], constants)
     for region, size in sizes.items():

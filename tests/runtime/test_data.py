@@ -12,7 +12,7 @@ from PIL import Image
 from support import PROJECT, command, noise, shared, write_photos
 
 import vitis_offload
-from vitis_offload.devices import float_session
+from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend import zoo
 from vitis_offload.progress import Progress

@@ -12,7 +12,7 @@ from vitis_offload.dpu import xir
 from vitis_offload.runtime.bundle import Bundle
 from vitis_offload.xmodels.attach import standalone_xmodel
 
-SOURCES = Path(__file__).parent / "vart_plugin"
+SOURCES = Path(__file__).parents[1] / "vart_plugin"
 
 
 @pytest.fixture(scope="module")

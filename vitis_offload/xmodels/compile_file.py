@@ -15,7 +15,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, VerificationError, malformed
 from vitis_offload.progress import Progress
 from vitis_offload.xmodels.attach import attach
-from vitis_offload.xmodels.partition import DpuPart, Partition
+from vitis_offload.xmodels.partition import DpuPart, XmodelSplit
 from vitis_offload.xmodels.retarget import read_back
 
 
@@ -90,7 +90,7 @@ def compile_xmodel(
                 {"op": op.type, "name": op.name, "reason": "it was on the CPU in the compiled xmodel"} for op in listed
             ]
         elif any(op.type == "fix" for op in graph.ops.values()):
-            partition = Partition(graph, target, output_ops or [])
+            partition = XmodelSplit(graph, target, output_ops or [])
             graph, parts, result.cpu_ops, result.warnings = (
                 partition.graph,
                 partition.parts,

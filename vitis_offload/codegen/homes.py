@@ -8,7 +8,7 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.views import INPUTS, OUTPUTS, View, fresh
 
 
-class Lowering:
+class KernelBuilder:
     """The `Builder` that layers lower themselves into."""
 
     def __init__(self, graph: LayerGraph, target: Target) -> None:

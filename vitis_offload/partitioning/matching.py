@@ -17,7 +17,7 @@ from vitis_offload.partitioning import rearrange, reasons
 LayerCheck = Callable[[Layer, Target], None]
 
 
-class Lowering:
+class Matcher:
     """The `Context` that patterns see. `barred` are the nodes that must stay on the CPU, with the reasons."""
 
     def __init__(

@@ -29,7 +29,7 @@ if arguments.mode in FAILURES:
 
 from vitis_offload.dpu import xir  # noqa: E402
 from vitis_offload.dpu.boards import resolve_target  # noqa: E402
-from vitis_offload.xmodels.compiler import compile_xmodel  # noqa: E402
+from vitis_offload.xmodels.compile_file import compile_xmodel  # noqa: E402
 
 graph = xir.read(arguments.x)
 if arguments.mode == "wrong":

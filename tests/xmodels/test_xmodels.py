@@ -17,7 +17,7 @@ from vitis_offload.errors import OffloadError, VerificationError
 from vitis_offload.ops import Input
 from vitis_offload.ops.synthetic import random_conv
 from vitis_offload.xmodels.attach import standalone_xmodel
-from vitis_offload.xmodels.compiler import compile_xmodel
+from vitis_offload.xmodels.compile_file import compile_xmodel
 from vitis_offload.xmodels.write_quantized import quantized_xmodel
 
 SMALL = ["mnist_cnn_a", "pynq_mnist", "tf2_mnist_hsigmoid_v30", "gan_b1600", "zerodce"]
