@@ -89,4 +89,4 @@ class Window(Kernel):
     first_filter_row: int = 0  # the window may use only some rows of the loaded filters
     mode: AluMode = AluMode.DEPTHWISE
     shift: int = 0
-    operand: int = 0  # the average's multiplier, or the hard sigmoid's input fix point
+    operand: int = 0  # the mode's own constant, such as the average's multiplier

@@ -5,10 +5,11 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import LOWEST_FIX
 from vitis_offload.graph.kernels import Kernel
@@ -17,6 +18,16 @@ from vitis_offload.graph.views import Shape, View
 Value = TypeVar("Value")
 # Channel a[i] of the input is channel b[i] of the output, but for the layer's own arithmetic.
 ChannelLink = tuple["Layer", np.ndarray, np.ndarray]
+
+
+class XirForm(NamedTuple):
+    """A layer as an XIR operator. Only a quantized xmodel spells out the activation and the gain after it."""
+
+    type: str
+    attrs: dict[str, object]
+    parameters: tuple[tuple[str, np.ndarray, int], ...] = ()  # argument, int8 values, fix point
+    activation: Activation | None = None
+    gain: float | None = None
 
 
 class Builder(Protocol):
@@ -43,6 +54,8 @@ class Layer(abc.ABC):
 
     kinds: ClassVar[dict[str, type[Layer]]] = {}
     shifts_by_copying: ClassVar[bool] = False  # a copy can bring an input to its fix point, should the two differ
+    absorbs_scales: ClassVar[bool] = False  # its own parameters can undo a scale on each channel of its input
+    coarsest_input: ClassVar[int] = 2 * LOWEST_FIX  # this fix point already holds all inputs that it can tell apart
 
     inputs: list[Layer] = field(default_factory=list)
     shape: Shape
@@ -83,8 +96,30 @@ class Layer(abc.ABC):
     def place_inputs(self, builder: Builder) -> None:  # noqa: B027
         """Called from the outputs backwards, before `lower`: ask for the inputs to be written where they are needed."""
 
+    def compiled_form(self) -> XirForm | None:
+        """Its operator in a compiled xmodel, if XIR has one."""
+        return None
+
+    def quantized_form(self) -> XirForm:
+        """Its operator in a quantized xmodel, for AMD's compiler."""
+        raise NotImplementedError(f"AMD's quantizer has no {self.kind}")
+
+    @classmethod
+    def probes(cls, x: Layer) -> Iterator[tuple[str, str, Layer]]:
+        """Self-test programs of its own on the int8 map `x`: (name, what it tests, last layer)."""
+        return iter(())
+
+    def check_limits(self, target: Target) -> None:  # noqa: B027
+        """Raise Unsupported if this DPU cannot run it."""
+
     def channel_links(self) -> list[ChannelLink] | None:
-        """How a positive scale on each channel passes through the layer; None if its tensors cannot be rescaled."""
+        """How a positive scale on each channel passes through the layer. None, which is always safe, says that its
+        tensors cannot be rescaled.
+        """
+        return None
+
+    def straight_links(self) -> list[ChannelLink]:
+        """Each channel of each input passes to the same channel of the output."""
         channels = np.arange(self.shape[2])
         return [(source, channels, channels) for source in self.inputs]
 

@@ -37,6 +37,14 @@ class Node:
     def is_scalar(self, number: float) -> bool:
         return self.value is not None and self.value.size == 1 and bool(np.isclose(self.value.item(), number, 1e-6, 0))
 
+    def operand_of(self, op: str, number: float) -> Node | None:
+        """If the node is `x op number`, then x."""
+        if self.op != op:
+            return None
+        left, right = self.args
+        found = left if right.is_scalar(number) else right if left.is_scalar(number) and op != "divide" else None
+        return found if found and found.shape == self.shape else None
+
 
 def is_heavy(node: Node) -> bool:
     return node.op.startswith("nn.conv") or node.op == "matmul"

@@ -1,72 +1,17 @@
-"""Activations and batch norm. All but the hard sigmoid are a per-channel convolution, which then folds away."""
+"""Activations and batch norm, as a per-channel convolution that then folds away."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-from torch.nn import functional
-from tvm import relax
-
-from vitis_offload.dpu.isa import Activation, AluMode
-from vitis_offload.fixedpoint import HARD_SIGMOID_FACTOR, HARD_SIGMOID_FIX, LEAKY_SLOPE, shift_round
-from vitis_offload.graph.kernels import Window
-from vitis_offload.graph.layer import Builder, Layer
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.fixedpoint import LEAKY_SLOPE
+from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
-from vitis_offload.graph.views import fresh
-from vitis_offload.ops.conv import Conv
+from vitis_offload.ops.conv import Conv, site_conv, unit_conv
+from vitis_offload.ops.elementwise import Add
 from vitis_offload.ops.patterns import Context, Layout, Placed, Unsupported, lowers, require
-
-_FINEST_INPUT = 15
-
-
-def hard_sigmoid_expression(x: Any) -> Any:
-    return relax.op.divide(relax.op.clip(relax.op.add(x, relax.const(3.0)), 0.0, 6.0), relax.const(6.0))
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class HardSigmoid(Layer):
-    """The hardware has no upper clamp but int8 saturation, so the output's fix point is at least 7."""
-
-    @property
-    def kind(self) -> str:
-        return "hard sigmoid"
-
-    def forward(self, *x: Any) -> Any:
-        return functional.hardsigmoid(x[0])
-
-    def reference(self, *x: np.ndarray) -> np.ndarray:
-        source = self.inputs[0].fix
-        whole = max(source, 0)
-        values = shift_round(x[0], source - whole).astype(np.int64)
-        return shift_round(np.maximum(0, HARD_SIGMOID_FACTOR * (values + (3 << whole))), 14 + whole - self.fix)
-
-    def to_relax(self, *x: Any) -> Any:
-        return hard_sigmoid_expression(x[0])
-
-    def lower(self, builder: Builder) -> None:
-        source, fix = builder.home(self.inputs[0]), self.inputs[0].fix
-        if fix < 0:  # the field is unsigned; saturating on the way loses nothing, since the function is flat there
-            rescaled = fresh(self.shape)
-            builder.copy(source, rescaled, fix)
-            source, fix = rescaled, 0
-        shift = 14 + fix - self.fix
-        builder.emit(
-            Window(inputs=[source], output=builder.home(self), mode=AluMode.HARD_SIGMOID, operand=fix, shift=shift)
-        )
-
-    def channel_links(self) -> None:
-        return None
-
-    @property
-    def lowest_fix(self) -> int:
-        return HARD_SIGMOID_FIX
-
-    def settle_fix(self) -> None:
-        self.inputs[0].cap_fix(_FINEST_INPUT)
-        self.cap_fix(14 + max(self.inputs[0].fix, 0))
+from vitis_offload.ops.xir_reading import KEEP, Site, reads
 
 
 def _activated(node: Node, context: Context, activation: Activation) -> Placed:
@@ -99,16 +44,24 @@ def leaky_relu(node: Node, context: Context) -> Placed:
     return _activated(node, context, Activation.LEAKY)
 
 
-@lowers("hard_sigmoid")
-def hard_sigmoid(node: Node, context: Context) -> Placed:
-    """On the ALU. Hard-swish is this and a multiplication."""
-    layout = context.layout(node.args[0])
-    return Placed(HardSigmoid(inputs=[context.take(node.args[0], layout)], shape=layout.shape), layout.order)
-
-
 @lowers("batch_norm")
 def batch_norm(node: Node, context: Context) -> Placed:
     """Folded into a neighbouring convolution, or run alone as a per-channel scale."""
     layout = Layout.channels_at(node.attrs["axis"], node.shape)
     source = context.take(node.args[0], layout)
     return Placed(Conv.affine(source, node.attrs["scale"], node.attrs["shift"]), layout.order)
+
+
+@reads("scale")
+def _read_scale(site: Site) -> Layer:
+    rank = len(site.input_dims)
+    require(site.attrs.get("axis", -1) % rank == rank - 1, "it does not scale the channels", KEEP)
+    weights, fix = site.required_parameter(site.op.args["scale"][0])
+    return site_conv(site, site.source, weights.reshape(-1, 1, 1, 1), fix, groups=weights.size)
+
+
+@reads("relu", "relu6", "leaky-relu")
+def _read_activation(site: Site) -> Layer:
+    if site.activation == Activation.RELU:
+        return Add(inputs=[site.source], shape=site.shape, relu=True)
+    return unit_conv(Conv.affine(site.source, activation=site.activation))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,13 +16,14 @@ from tvm import relax
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
-from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, dequantize, widest_fix
+from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, dequantize, quantize_weights, widest_fix
 from vitis_offload.graph.kernels import Filters, Pair, Window
-from vitis_offload.graph.layer import Builder, ChannelLink, Layer
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
 from vitis_offload.ops.patterns import Context, Limit, Placed, constant, image, lowers, map_shape, pair, require
 from vitis_offload.ops.sliding import Sliding
+from vitis_offload.ops.xir_reading import KEEP, Site, height_first, reads
 
 KERNEL = Limit("conv", "kernel size", lambda _: 16, "Stack two smaller convolutions, and fine-tune.")
 STRIDE = Limit("conv", "stride", lambda _: 8, "Use two strided layers, and fine-tune.")
@@ -35,12 +36,15 @@ DEPTHWISE_PAD = Limit("depthwise conv", "padding", lambda _: 15, "Pad with F.pad
 MAX_SHIFT_CUT, MAX_SHIFT_BIAS = 16, 15
 _MAX_SHIFT_BIAS_FIELD = 20
 _EXACT_IN_FLOAT32 = 1 << 24
+_UNIT_FIX = 6  # of weights that are exactly 1, or a bilinear filter's
 _PATCH_ELEMENTS = 1 << 22
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Conv(Sliding):
     """A transposed convolution is one whose input is first spread `upsample` apart, with zeros between."""
+
+    absorbs_scales = True
 
     weights: np.ndarray  # [filter, row, column, channel in the group]; int8 once quantized
     bias: np.ndarray
@@ -232,6 +236,23 @@ class Conv(Sliding):
         y = relax.op.nn.conv2d(x, kernel, 1, (*self.pad, *self.far_pad), self.dilation, self.groups, "NHWC", "OHWI")
         return relax.op.strided_slice(y, [1, 2], [0, 0], list(self.shape[:2]))
 
+    def _xir_form(self, suffix: str, **extra: object) -> XirForm:
+        attrs: dict[str, Any] = self.window_attributes() | {"dilation": list(self.dilation[::-1]), "group": self.groups}
+        if self.is_transposed:  # XIR counts what is cropped, not what is padded
+            height, width = ((size - 1) * step for size, step in zip(self.size, self.dilation))
+            attrs["pad"] = [reach - pad for reach, pad in zip((width, width, height, height), attrs["pad"])]
+            attrs["stride"] = list(self.upsample[::-1])
+        kind = "transposed-" * self.is_transposed + "depthwise-" * self.is_depthwise + "conv2d" + suffix
+        weights = self.weights.swapaxes(0, 3) if self.is_depthwise else self.weights
+        parameters = ("weights", weights, self.weight_fix), ("bias", self.bias, self.bias_fix)
+        return XirForm(kind, attrs | extra, parameters, self.activation)
+
+    def compiled_form(self) -> XirForm:
+        return self._xir_form("-fix")
+
+    def quantized_form(self) -> XirForm:
+        return self._xir_form("", bias_term=True, in_dim=self.inputs[0].shape[2], out_dim=self.shape[2])
+
     def channel_links(self) -> list[ChannelLink]:
         return []  # the weights absorb any scale
 
@@ -372,3 +393,47 @@ def transposed_convolution(node: Node, context: Context) -> Placed:
     pad = tuple((size - 1) * d - cut for size, d, cut in zip((height, width), pair(node.attrs["dilation"], 1), crop))
     require(min(pad) >= 0, f"padding {max(crop)} is not below its kernel size", "Crop with a slice after it instead.")
     return _conv(node, context, weights, upsample=pair(node.attrs["strides"], 1), pad=pad)
+
+
+def unit_conv(conv: Conv) -> Conv:
+    """Quantize a convolution whose float weights are exact in int8."""
+    weights, bias = quantize_weights(conv.weights, _UNIT_FIX), np.zeros(conv.shape[2], np.int8)
+    return replace(conv, weights=weights, bias=bias, weight_fix=_UNIT_FIX, bias_fix=conv.inputs[0].fix + _UNIT_FIX)
+
+
+def site_conv(site: Site, source: Layer, weights: np.ndarray, weight_fix: int, **geometry: Any) -> Conv:
+    bias, bias_fix = site.bias(len(weights), source.fix + weight_fix)
+    parameters: dict[str, Any] = {
+        "weights": np.ascontiguousarray(weights),
+        "weight_fix": weight_fix,
+        "bias": bias,
+        "bias_fix": bias_fix,
+    }
+    conv = Conv(inputs=[source], shape=site.shape, activation=site.activation, **parameters, **geometry)
+    if len(weights) != site.shape[2] or weights.shape[3] * conv.groups != source.shape[2] or len(weights) % conv.groups:
+        raise ValueError(f"the weights of {site.op.name!r} do not match its tensors")
+    if (
+        min(*conv.stride, *conv.dilation, *conv.upsample) < 1
+        or max(map(abs, conv.pad + conv.overhang + conv.dilation)) > 4096
+    ):
+        raise ValueError(f"the window of {site.op.name!r} does not match its tensors")
+    require(min(conv.pad) >= 0, "its padding is not below its kernel size", KEEP)
+    conv.check_limits(site.target)
+    return conv
+
+
+@reads("conv2d", "depthwise-conv2d", "transposed-conv2d", "transposed-depthwise-conv2d")
+def _read_conv(site: Site) -> Layer:
+    source, (weights, fix) = site.image, site.required_parameter(site.op.args["weights"][0])
+    if "depthwise" in site.op.type:  # [multiplier, row, column, channel]
+        weights = weights.transpose(3, 0, 1, 2).reshape(-1, *weights.shape[1:3], 1)
+    stride, dilation = height_first(site.attrs["stride"]), height_first(site.attrs.get("dilation", (1, 1)))
+    reach = [(size - 1) * step for size, step in zip(weights.shape[1:3], dilation)]
+    geometry: dict[str, Any] = {"groups": source.shape[2] // weights.shape[3], "dilation": dilation}
+    if site.op.type.startswith("transposed"):
+        crop = site.near_pad(site.shape[:2], reach, stride, source.shape)
+        return site_conv(
+            site, source, weights, fix, upsample=stride, pad=(reach[0] - crop[0], reach[1] - crop[1]), **geometry
+        )
+    pad = site.near_pad(source.shape[:2], reach, stride, site.shape)
+    return site_conv(site, source, weights, fix, stride=stride, pad=pad, **geometry)

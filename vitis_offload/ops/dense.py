@@ -8,9 +8,10 @@ import numpy as np
 
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
-from vitis_offload.ops.conv import Conv
+from vitis_offload.ops.conv import Conv, site_conv
 from vitis_offload.ops.movement import Reshape
 from vitis_offload.ops.patterns import Context, Layout, Placed, constant, lowers, require
+from vitis_offload.ops.xir_reading import KEEP, Site, reads
 
 
 @lowers("matmul")
@@ -37,3 +38,10 @@ def _as_conv(source: Layer, weights: np.ndarray, layout: Layout) -> Placed:
     shape = (*source.shape[:2], len(weights))
     layer = Conv(inputs=[source], shape=shape, weights=weights[:, None, None], bias=np.zeros(len(weights), np.float32))
     return Placed(layer, layout.order)
+
+
+@reads("matmul")
+def _read_dense(site: Site) -> Layer:
+    weights, fix = site.required_parameter(site.op.args["input"][1])
+    require(weights.ndim == 2 and not site.attrs.get("transpose_a"), "its weights are not one matrix", KEEP)
+    return site_conv(site, site.source, (weights if site.attrs.get("transpose_b") else weights.T)[:, None, None], fix)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from vitis_offload.dpu.isa import Activation
 from vitis_offload.graph.kernels import Elementwise
-from vitis_offload.graph.layer import Builder, ChannelLink, Layer
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.conv import Conv
 from vitis_offload.ops.leaves import Constant
 from vitis_offload.ops.movement import Select
 from vitis_offload.ops.patterns import Context, Layout, Placed, Unsupported, constant, lowers, require
+from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix, xir_map_shape
 
 # What all of AMD's quantizers keep to.
 _MAX_READ_SHIFT, _MIN_ADD_SHIFT, _MAX_SHIFT = 7, -7, 15
@@ -33,6 +35,12 @@ class Binary(Layer):
 
     def check_shifts(self) -> None:
         require(abs(self.shift) <= _MAX_SHIFT, f"its shift {self.shift} is outside -15..15", "Quantize it again.")
+
+    def compiled_form(self) -> XirForm:
+        return self.quantized_form()._replace(type="eltwise-fix", attrs={"type": self.kind.upper()})
+
+    def quantized_form(self) -> XirForm:
+        return XirForm(self.kind, {}, activation=Activation.RELU if self.relu else Activation.NONE)
 
     def _emit(self, builder: Builder, read_shifts: tuple[int, ...], multiply: bool) -> None:
         views = [builder.home(source) for source in self.inputs]
@@ -80,6 +88,9 @@ class Add(Binary):
         read_shifts = tuple(source.fix - self._coarsest for source in self.inputs)
         self._emit(builder, read_shifts, multiply=False)
 
+    def channel_links(self) -> list[ChannelLink]:
+        return self.straight_links()
+
     def settle_fix(self) -> None:
         self.cap_fix(self._coarsest - _MIN_ADD_SHIFT)
         for source in self.inputs:
@@ -108,8 +119,7 @@ class Mul(Binary):
         self._emit(builder, (0, 0), multiply=True)
 
     def channel_links(self) -> list[ChannelLink]:
-        channels = np.arange(self.shape[2])
-        return [(self.inputs[0], channels, channels)]
+        return self.straight_links()[:1]
 
     def settle_fix(self) -> None:
         self.cap_fix(self.fix + self.shift)
@@ -168,7 +178,7 @@ def arithmetic(node: Node, context: Context) -> Placed:
     layout = context.layout(*whole)
     first, second = (_operand(node, arg, layout, context) for arg in node.args)
     if node.op == "multiply":
-        swap = left not in whole or left.op == "hard_sigmoid"
+        swap = left not in whole or "gate" in left.attrs
         return Placed(Mul(inputs=[second, first] if swap else [first, second], shape=layout.shape), layout.order)
     second = Conv.affine(second, -1.0) if node.op == "subtract" else second
     return Placed(Add(inputs=[first, second], shape=layout.shape), layout.order)
@@ -179,3 +189,29 @@ def negative(node: Node, context: Context) -> Placed:
     """As a scale by -1."""
     layout = context.layout(node.args[0])
     return Placed(Conv.affine(context.take(node.args[0], layout), -1.0), layout.order)
+
+
+def _site_operand(site: Site, name: str) -> Layer:
+    constant = site.parameter(name)
+    if constant:
+        data = constant[0].reshape(xir_map_shape(constant[0].shape))
+        data = np.ascontiguousarray(np.broadcast_to(data, (*data.shape[:2], site.shape[2])))
+        layer: Layer = Constant(shape=(*data.shape[:2], site.shape[2]), data=data, fix=constant[1])
+    else:
+        layer = site.layer(name)
+    require(
+        all(size in (1, whole) for size, whole in zip(layer.shape, site.shape)),
+        "it broadcasts along part of an axis",
+        KEEP,
+    )
+    return layer if layer.shape[2] == site.shape[2] else same_fix(Select.of(layer, np.zeros(site.shape[2], int)), layer)
+
+
+@reads("add", "mul", "eltwise", "depthwise")
+def _read_elementwise(site: Site) -> Layer:
+    kind = site.attrs.get("type", site.op.type if site.op.type in ("add", "mul") else "add").lower()
+    operands = [_site_operand(site, name) for name in site.op.args["input"]]
+    relu = site.activation == Activation.RELU
+    require(kind == "add" or (kind == "mul" and len(operands) == 2), f"the DPU has no elementwise {kind}", KEEP)
+    require(len(operands) <= 4, f"{len(operands)} operands is over 4", KEEP)
+    return (Add if kind == "add" else Mul)(inputs=operands, shape=site.shape, relu=relu)

@@ -10,7 +10,7 @@ import torch
 from tvm import relax
 
 from vitis_offload.fixedpoint import dequantize
-from vitis_offload.graph.layer import Builder, Layer
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.views import View
 
 
@@ -26,8 +26,8 @@ class Input(Layer):
     def lower(self, builder: Builder) -> None:
         pass
 
-    def channel_links(self) -> None:
-        return None
+    def quantized_form(self) -> XirForm:
+        return XirForm("data", {"shape": [1, *self.shape], "data_type": "FLOAT32"})
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -48,3 +48,9 @@ class Constant(Layer):
 
     def lower(self, builder: Builder) -> None:
         builder.alias(self, View.constant(self.data.tobytes(), self.shape))
+
+    def quantized_form(self) -> XirForm:
+        return XirForm("const", {"shape": [1, *self.shape], "data_type": "FLOAT32", "data": self._real().tobytes()})
+
+    def channel_links(self) -> list[ChannelLink]:
+        return self.straight_links()

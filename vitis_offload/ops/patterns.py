@@ -40,6 +40,7 @@ class Limit:
             raise Unsupported(f"{self.quantity} {value} is over {self.bound(target)}", self.way_out)
 
 
+USE_NATIVE = "Use --compiler native, which has no such limit."
 LIMITS: list[Limit] = []
 BATCH = Limit(
     "any image operator", "batch size", lambda _: 1, "Build with a batch of 1, and use threads for throughput."
@@ -109,6 +110,7 @@ class Context(Protocol):
 
 Pattern = Callable[[Node, Context], Placed]
 PATTERNS: dict[str, Pattern] = {}
+RECOGNISERS: list[Callable[[Node], Node | None]] = []
 
 
 def lowers(*ops: str) -> Callable[[Pattern], Pattern]:
@@ -119,6 +121,12 @@ def lowers(*ops: str) -> Callable[[Pattern], Pattern]:
         return pattern
 
     return register
+
+
+def recognises(rule: Callable[[Node], Node | None]) -> Callable[[Node], Node | None]:
+    """Register a rule that puts an operator together again after an importer took it apart."""
+    RECOGNISERS.append(rule)
+    return rule
 
 
 def image(node: Node, context: Context) -> tuple[Layer, tuple[int, ...]]:

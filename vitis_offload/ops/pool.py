@@ -13,14 +13,17 @@ from tvm import relax
 from vitis_offload.dpu.isa import AluMode
 from vitis_offload.fixedpoint import shift_round
 from vitis_offload.graph.kernels import Pair, Window
-from vitis_offload.graph.layer import Builder, Layer
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
+from vitis_offload.graph.views import Shape
 from vitis_offload.ops.elementwise import Mul
 from vitis_offload.ops.leaves import Constant
-from vitis_offload.ops.movement import ZERO, Remap
+from vitis_offload.ops.movement import Reshape
 from vitis_offload.ops.patterns import Context, Layout, Limit, Placed, image, lowers, map_shape, pair, require
-from vitis_offload.ops.reduce import channel_max
+from vitis_offload.ops.reduce import ChannelMax, channel_max
+from vitis_offload.ops.remap import ZERO, Remap
 from vitis_offload.ops.sliding import Sliding
+from vitis_offload.ops.xir_reading import KEEP, Site, height_first, reads
 
 _MAX_SIDE = 256
 # With more, AMD's simulator (which sums in float32) would no longer be exact, and a window could outgrow the banks.
@@ -99,6 +102,20 @@ class Pool(Sliding):
                 operand=self.factor[0] if self.divisor else 0,
             )
         )
+
+    def compiled_form(self) -> XirForm | None:
+        average = {"type": "AVG", "offload_factor": list(self.factor)} if self.divisor else {"type": "MAX"}
+        return XirForm("pool-fix", self.window_attributes() | average) if self.dilation == (1, 1) else None
+
+    def quantized_form(self) -> XirForm:
+        attrs = self.window_attributes() | {"global": False}
+        if not self.divisor:
+            return XirForm("maxpool2d", attrs)
+        gain = math.prod(self.window) * self.factor[0] / 2 ** self.factor[1]
+        return XirForm("avgpool2d", attrs | {"count_include_pad": True}, gain=gain)
+
+    def channel_links(self) -> list[ChannelLink]:
+        return self.straight_links()
 
     @property
     def shares_fix(self) -> bool:
@@ -260,3 +277,51 @@ def reduction(node: Node, context: Context) -> Placed:
         layer = _fitted(Pool(inputs=[layer], shape=shape, window=window, stride=window, divisor=divisor), context)
     kept = [axis for axis in range(rank) if node.attrs["keepdims"] or axis not in axes]
     return Placed(layer, tuple(kept.index(axis) for axis in layout.order if axis in kept))
+
+
+def _site_pool(
+    site: Site, window: tuple[int, int], stride: tuple[int, int], pad: tuple[int, int], average: bool, shape: Shape
+) -> Pool:
+    source = site.image
+    OVERLAPPING_KERNEL.check(max(window), site.target)
+    STRIDE.check(max(stride), site.target)
+    PAD.check(max(pad), site.target)
+    layer = Pool(inputs=[source], shape=shape, window=window, stride=stride, pad=pad)
+    if min(*window, *stride) < 1 or min(pad) < 0 or shape[2] != source.shape[2] or max(layer.overhang) > 256:
+        raise ValueError(f"the window of {site.op.name!r} does not match its tensors")
+    if average:
+        multiplier, shift = site.attrs.get("offload_factor") or amd_reciprocal(window)
+        layer.divisor, layer.factor = math.prod(window), (multiplier, shift)
+    return layer
+
+
+@reads("maxpool2d", "pool")
+@reads("avgpool2d", takes_gain=True)
+def _read_pool(site: Site) -> Layer:
+    size = site.image.shape[:2]
+    window = size if site.attrs.get("global") else height_first(site.attrs["kernel"])
+    stride, average = height_first(site.attrs["stride"]), site.op.type == "avgpool2d" or site.attrs.get("type") == "AVG"
+    pad = site.near_pad(size, [k - 1 for k in window], stride, site.shape)
+    layer = _site_pool(site, window, stride, pad, average, site.shape)
+    if average and any(layer.pad + layer.far_pad) and not site.attrs.get("count_include_pad", True):
+        site.warn("the DPU counts padding in an average, as with AMD's compiler")
+    return layer
+
+
+@reads("reduction_max", "argmax")
+@reads("reduction_mean", takes_gain=True)
+def _read_reduction(site: Site) -> Layer:
+    source, axes = site.image, {axis % 4 for axis in np.ravel(site.attrs["axis"]).tolist()}
+    height, width, channels = source.shape
+    layer: Layer
+    if axes == {3} and "mean" not in site.op.type:
+        layer = ChannelMax(inputs=[source], shape=(height, width, 1), index="argmax" in site.op.type)
+        layer.check_limits(site.target)
+    else:
+        require(axes <= {1, 2} and "argmax" not in site.op.type, f"axes {sorted(axes)} are not rows and columns", KEEP)
+        window = (height if 1 in axes else 1, width if 2 in axes else 1)
+        layer = _site_pool(
+            site, window, (1, 1), (0, 0), "mean" in site.op.type, (height // window[0], width // window[1], channels)
+        )
+    layer.fix = site.fix
+    return Reshape.of(layer, site.shape)

@@ -9,6 +9,7 @@ import numpy as np
 from tvm import relax
 
 from vitis_offload.dpu.isa import SAVE_ARGMAX, SAVE_MAX
+from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import shift_round
 from vitis_offload.graph.kernels import Copy
 from vitis_offload.graph.layer import Builder, Layer
@@ -17,6 +18,11 @@ from vitis_offload.graph.views import fresh
 from vitis_offload.ops.patterns import Context, Layout, Limit, Placed, lowers, require
 
 CHANNELS = Limit("argmax, max over channels", "channel count", lambda _: 128, "It is cheap on the CPU.")
+
+
+def _require_argmax(target: Target) -> None:
+    way_out = "It is cheap on the CPU; or use a Vitis AI 3.0 image."
+    require(target.argmax, f"fingerprint {target.fingerprint:#x} lacks argmax on save", way_out)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -48,8 +54,9 @@ class ChannelMax(Layer):
         )
         builder.copy(output, builder.home(self), shift)
 
-    def channel_links(self) -> None:
-        return None
+    def check_limits(self, target: Target) -> None:
+        _require_argmax(target)
+        CHANNELS.check(self.inputs[0].shape[2], target)
 
     @property
     def shares_fix(self) -> bool:
@@ -64,8 +71,7 @@ class ChannelMax(Layer):
 def channel_max(node: Node, context: Context) -> Placed:
     """Over channels, where the fingerprint has it (Vitis AI 3.0 images do, 2.5 images do not)."""
     x, axis = node.args[0], node.attrs["axis"]
-    way_out = "It is cheap on the CPU; or use a Vitis AI 3.0 image."
-    require(context.target.argmax, f"fingerprint {context.target.fingerprint:#x} lacks argmax on save", way_out)
+    _require_argmax(context.target)
     require(axis is not None, "it spans the whole tensor, not the channels", "Name the channel axis.")
     axis = (axis[0] if isinstance(axis, tuple) else axis) % len(x.shape)
     held = context.layout(x).order[-1]

@@ -6,9 +6,10 @@ import numpy as np
 
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
-from vitis_offload.ops.conv import Conv
-from vitis_offload.ops.movement import Remap
+from vitis_offload.ops.conv import Conv, unit_conv
 from vitis_offload.ops.patterns import Context, Placed, image, lowers, require
+from vitis_offload.ops.remap import Remap
+from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix
 
 BILINEAR_FACTORS = (2, 4)  # the weights of larger ones do not fit in 8 bits
 
@@ -52,3 +53,26 @@ def resize(node: Node, context: Context) -> Placed:
     )
     require(centred, f"bilinear from {change} aligns the corners, not the pixel centres", way_out)
     return Placed(bilinear(source, factor), order)
+
+
+@reads("resize", "upsample", "downsample")
+def _read_resize(site: Site) -> Layer:
+    source, mode = site.image, site.attrs["mode"]
+    before, after = source.shape[:2], site.shape[:2]
+    change = f"{mode.lower()} from {before[0]}x{before[1]} to {after[0]}x{after[1]}"
+    require(not site.attrs.get("align_corners") or before == (1, 1), f"{change} has align_corners", KEEP)
+    shrinks = all(b % a == 0 for a, b in zip(after, before))
+    require(shrinks or all(a % b == 0 for a, b in zip(after, before)), f"{change} is not by a whole factor", KEEP)
+    if shrinks and before != after and (mode != "NEAREST" or site.attrs.get("half_pixel_centers")):
+        site.warn(
+            f"{change} becomes plain sub-sampling, as with AMD's compiler; the quantized graph computes otherwise"
+        )
+    if shrinks or mode == "NEAREST" or before == (1, 1):
+        return Remap.of(source, *(np.arange(a) * b // a for a, b in zip(after, before)))
+    factor = after[0] // before[0]
+    centred = bool(site.attrs.get("half_pixel_centers"))
+    factors = BILINEAR_FACTORS if centred else (*BILINEAR_FACTORS, 8)
+    require(factor in factors and after[1] == factor * before[1], f"{change} is not by one of {factors}", KEEP)
+    conv = bilinear(source, factor, centred)
+    same_fix(conv.inputs[0], source)
+    return unit_conv(conv)

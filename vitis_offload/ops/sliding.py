@@ -46,6 +46,14 @@ class Sliding(Layer):
         bottom, right = self.overhang
         return max(0, bottom), max(0, right)
 
+    def window_attributes(self) -> dict[str, Any]:
+        """As XIR has them. It works the output's size out from the padding, so a window that stops a whole stride
+        short needs a negative one.
+        """
+        far = [over if over <= -step else max(0, over) for over, step in zip(self.overhang, self.stride)]
+        pad = [self.pad[1], far[1], self.pad[0], far[0]]
+        return {"kernel": list(self.size[::-1]), "stride": list(self.stride[::-1]), "pad": pad, "pad_mode": "FLOOR"}
+
     def padded(self, x: Any, value: float = 0.0) -> Any:
         (top, left), (bottom, right) = self.pad, self.far_pad
         return functional.pad(x, (left, right, top, bottom), value=value) if top or left or bottom or right else x

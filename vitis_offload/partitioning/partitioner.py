@@ -96,21 +96,20 @@ class _Attempt:
     def on_dpu(self, item: Item) -> bool:
         return isinstance(item, Layer) and not isinstance(item, Input)
 
+    def _joins_other_stages(self, layer: Layer) -> bool:
+        """An add or multiplication of values that all come from earlier stages, and not just from the model's input."""
+        earlier = all(self.stage.get(source, self.stage[layer]) < self.stage[layer] for source in layer.inputs)
+        return isinstance(layer, Binary) and earlier and any(self.stage[source] for source in layer.inputs)
+
     def better_on_cpu(self) -> dict[Node, Unsupported]:
         owners = self.matcher.owners
         layers = {item: stage for item, stage in self.stage.items() if isinstance(item, Layer) and stage % 2}
         found: dict[Node, Unsupported] = {}
         for part in components(layers, lambda layer: layer.inputs):
-            feeds_on_input = all(
-                self.stage.get(source, 0) in (0, layers[part[0]]) for layer in part for source in layer.inputs
-            )
-            if not any(isinstance(layer, Conv) and is_heavy(owners[layer]) for layer in part):
+            if any(isinstance(layer, Conv) and is_heavy(owners[layer]) for layer in part):
+                found |= {owners[layer]: reasons.INPUTS_ELSEWHERE for layer in filter(self._joins_other_stages, part)}
+            else:
                 found |= {owners[layer]: reasons.NO_CONVOLUTION for layer in part}
-            elif not feeds_on_input:
-                for layer in part:
-                    apart = all(self.stage.get(source, layers[layer]) < layers[layer] for source in layer.inputs)
-                    if isinstance(layer, Binary) and apart and any(self.stage[source] for source in layer.inputs):
-                        found[owners[layer]] = reasons.INPUTS_ELSEWHERE
         return found
 
     def subgraph(self, name: str, stage: int, exported: set[Layer]) -> Subgraph:

@@ -6,13 +6,13 @@ import fnmatch
 
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.rewrite.approximate import WAYS_OUT
 
 _SMOOTH = "Use ReLU, ReLU6 or hard-swish, and fine-tune."
 _NORM = "Use batch norm, which folds away, and fine-tune."
 _AT_THE_END = "It costs little at the end of a model; elsewhere, replace it or move it there."
 _WAYS_OUT = {
-    "sigmoid": "Before a convolution, pass --allow sigmoid-to-hardsigmoid. At the end of a model it costs little.",
-    "silu": "Pass --allow silu-to-hardswish, ideally after fine-tuning with hard-swish.",
+    **WAYS_OUT,
     **dict.fromkeys(
         ("tanh", "nn.gelu", "nn.gelu_tanh", "erf", "nn.softplus", "nn.selu", "nn.prelu", "nn.silu"), _SMOOTH
     ),

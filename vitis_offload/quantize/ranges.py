@@ -7,7 +7,6 @@ import numpy as np
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import HardSigmoid
 from vitis_offload.quantize.activations import Batch, float_values
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
@@ -23,7 +22,6 @@ _BITS_WORTH_A_COPY = 2
 _MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close scores are rare
 _TOLERATED_SCORE_NOISE = 1e-3  # 30 dB, which is about what the layers before add
 _HEADROOM = 1.15  # new data has larger values than the calibration data had
-_HARD_SIGMOID_INPUT_FIX = 5  # holds -4..4, and the function is flat outside -3..3
 
 
 class Histogram:
@@ -112,8 +110,8 @@ class Ranges:
         graph = self.graph.rebuilt()
         for layer, users in graph.users().items():
             layer.fix = max(self.histograms[layer.name].chosen_fix(), layer.lowest_fix)
-            if all(isinstance(user, HardSigmoid) for user in users):
-                layer.fix = max(layer.fix, _HARD_SIGMOID_INPUT_FIX)
+            if None not in users:
+                layer.fix = max(layer.fix, min((user.coarsest_input for user in users if user), default=layer.fix))
         settle(graph)
         return graph
 

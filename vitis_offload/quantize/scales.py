@@ -13,7 +13,7 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.fixedpoint import widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Constant, Conv, Mul
+from vitis_offload.ops import Constant, Conv
 
 _LARGEST_NUDGE = 0.2  # beyond this, a channel would clip or lose more than its bias gains
 
@@ -42,11 +42,9 @@ class ScaleClasses:
         for layer in graph.layers:
             links = layer.channel_links()
             pairs += [(own[source][theirs], own[layer][ours]) for source, theirs, ours in links or []]
-            if links is None:
-                pinned += [layer, *layer.inputs]
-            elif isinstance(layer, Mul):
-                pinned.append(layer.inputs[1])
-            elif isinstance(layer, Conv) and layer.activation == Activation.RELU6:
+            if not layer.absorbs_scales:  # links are in the order of the inputs; one without, such as a gate, is pinned
+                pinned += layer.inputs[len(links or []) :]
+            if links is None or (isinstance(layer, Conv) and layer.activation == Activation.RELU6):
                 pinned.append(layer)
         pairs += [(own[layer], 0 * own[layer]) for layer in pinned]
         left, right = (np.concatenate(side) for side in zip(*pairs))

@@ -11,7 +11,7 @@ from tvm import relax
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import LEAKY_SLOPE
 from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
-from vitis_offload.rewrite.canonical import hard_sigmoid
+from vitis_offload.ops.hard_sigmoid import hard_sigmoid_node
 
 _DEFAULT_DILATION_CAP = 2
 Rule = Callable[[Node], "Node | None"]
@@ -29,7 +29,7 @@ def _silu(graph: SourceGraph, _: int) -> Rule:
         x = next(
             arg for arg in node.args if any(other.args[:1] == [arg] and other.op == "sigmoid" for other in node.args)
         )
-        return replace(node, args=[x, hard_sigmoid(x, node.origin)], build=relax.op.multiply)
+        return replace(node, args=[x, hard_sigmoid_node(x, node.origin)], build=relax.op.multiply)
 
     return rule
 
@@ -41,7 +41,7 @@ def _sigmoid(graph: SourceGraph, _: int) -> Rule:
     in_silu = {arg for node in nodes if is_silu(node) for arg in node.args}
     # `rewritten` visits the nodes in this order, as copies.
     wanted = iter([node in before_conv and node not in in_silu for node in nodes if node.op == "sigmoid"])
-    return lambda node: hard_sigmoid(node.args[0], node.origin) if node.op == "sigmoid" and next(wanted) else None
+    return lambda node: hard_sigmoid_node(node.args[0], node.origin) if node.op == "sigmoid" and next(wanted) else None
 
 
 def _leaky(graph: SourceGraph, _: int) -> Rule:
@@ -88,6 +88,11 @@ APPROXIMATIONS = {
         "A sigmoid that comes before a convolution becomes a hard sigmoid.", _sigmoid
     ),
     "leaky-slope": Approximation("The slope of every leaky ReLU becomes 26/256.", _leaky),
+}
+# For the operators that the DPU lacks.
+WAYS_OUT = {
+    "sigmoid": "Before a convolution, pass --allow sigmoid-to-hardsigmoid. At the end of a model it costs little.",
+    "silu": "Pass --allow silu-to-hardswish, ideally after fine-tuning with hard-swish.",
 }
 
 

@@ -14,9 +14,10 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Input
+from vitis_offload.ops.xir_reading import xir_map_shape
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.xmodels.attach import add_fix2float, add_input, add_subgraph
-from vitis_offload.xmodels.conventions import add_op, fix_attributes, map_shape
+from vitis_offload.xmodels.conventions import add_op, fix_attributes
 from vitis_offload.xmodels.quantized import QuantizedGraph
 from vitis_offload.xmodels.write_layers import SubgraphWriter
 
@@ -130,7 +131,7 @@ class XmodelSplit:
             for source in group.sources.values():
                 if source not in layers:
                     layers[source] = inputs[source] = Input(
-                        shape=map_shape(self._ops[source].tensor.shape), fix=self._found.fixes[source]
+                        shape=xir_map_shape(self._ops[source].tensor.shape), fix=self._found.fixes[source]
                     )
             for layer in ancestors([group.layer], lambda layer: layer.inputs):
                 layer.inputs = [layers[group.sources[s]] if s in group.sources else s for s in layer.inputs]

@@ -17,9 +17,10 @@ from vitis_offload.ops import Add, Constant, Conv, Input, Reshape
 from vitis_offload.ops.elementwise import Binary
 from vitis_offload.ops.movement import Movement
 from vitis_offload.ops.patterns import Unsupported, require
+from vitis_offload.ops.xir_reading import KEEP, READERS, TAKE_GAIN, Site, xir_map_shape
 from vitis_offload.rewrite.fit import fit_conv
-from vitis_offload.xmodels.conventions import ACTIVATION_OPS, map_shape
-from vitis_offload.xmodels.read_layers import KEEP, READERS, Site, read_layer
+from vitis_offload.xmodels.conventions import ACTIVATION_OPS
+from vitis_offload.xmodels.read_layers import read_layer
 
 _RESHAPES = ("reshape", "flatten", "squeeze", "identity", "transpose")
 # Rounding before one of these gives the same as rounding after it.
@@ -32,7 +33,6 @@ _TAKE_ACTIVATIONS = (
     "matmul",
     "scale",
 )
-_TAKE_GAIN = ("avgpool2d", "reduction_mean", "hard-sigmoid")
 
 
 @dataclass
@@ -124,7 +124,7 @@ class QuantizedGraph:
         """The operator, and the gain, activation and fix that belong to it."""
         chain, activation = [op.name], self._activation(op) if op.type in ACTIVATION_OPS else Activation.NONE
         user = self._only_user(op.name)
-        if user and user.type == "mul" and op.type in _TAKE_GAIN and self.ops[user.sources[-1]].type == "const":
+        if user and user.type == "mul" and op.type in TAKE_GAIN and self.ops[user.sources[-1]].type == "const":
             chain.append(user.name)
         elif (
             user
@@ -174,14 +174,14 @@ class QuantizedGraph:
             constant = self.parameter(name)
             if constant:
                 return Constant(
-                    shape=map_shape(constant[0].shape),
-                    data=constant[0].reshape(map_shape(constant[0].shape)),
+                    shape=xir_map_shape(constant[0].shape),
+                    data=constant[0].reshape(xir_map_shape(constant[0].shape)),
                     fix=constant[1],
                 )
             name = flattened[0] if flattened else name
             require(name in self.fixes, "its input is not quantized to 8 bits", KEEP)
             source = placeholders.setdefault(
-                name, Input(shape=map_shape(self.ops[name].tensor.shape), fix=self.fixes[name])
+                name, Input(shape=xir_map_shape(self.ops[name].tensor.shape), fix=self.fixes[name])
             )
             return (
                 Reshape(inputs=[source], shape=(1, 1, math.prod(source.shape)), fix=source.fix) if flattened else source

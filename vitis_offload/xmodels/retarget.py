@@ -15,9 +15,10 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.names import name_layers
 from vitis_offload.ops import Constant, Input
 from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.ops.xir_reading import Site, xir_map_shape
 from vitis_offload.rewrite.fit import fit_to_banks
-from vitis_offload.xmodels.conventions import NONLINEAR, ddr_tap_order, map_shape
-from vitis_offload.xmodels.read_layers import Site, read_layer
+from vitis_offload.xmodels.conventions import NONLINEAR, ddr_tap_order
+from vitis_offload.xmodels.read_layers import read_layer
 
 
 def _constants(ops: list[xir.Op], program: Program) -> dict[str, np.ndarray]:
@@ -54,7 +55,7 @@ def read_back(
         return (arrays[name], graph.ops[name].tensor.attrs["fix_point"]) if name in arrays else None
 
     for op in (op for op in graph.ops.values() if op.name in members and op.type != "download"):
-        fix, shape = op.tensor.attrs.get("fix_point", 0), map_shape(op.tensor.shape)
+        fix, shape = op.tensor.attrs.get("fix_point", 0), xir_map_shape(op.tensor.shape)
         nonlinear = op.attrs.get("nonlinear") or "NONE"
         if op.type == "upload":
             layers[op.name] = Input(shape=shape, fix=fix)

@@ -8,12 +8,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from vitis_offload.dpu import xir
-from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Add, Concat, Constant, Conv, HardSigmoid, Pool, Reshape
+from vitis_offload.graph.layer import Layer, LayerGraph, XirForm
+from vitis_offload.ops import Constant
 from vitis_offload.ops.elementwise import Binary
-from vitis_offload.xmodels.conventions import NONLINEAR, OWN_OP, add_op, conv_form, window_attributes
+from vitis_offload.xmodels.conventions import NONLINEAR, OWN_OP, add_op
 
 _COMMON_FIELDS = {field.name for field in dataclasses.fields(Layer)}
+
+
+def _own_form(layer: Layer) -> XirForm:
+    attrs: dict[str, object] = {"layer": type(layer).__name__, "shape": [1, *layer.shape], "data_type": "XINT8"}
+    for name in (field.name for field in dataclasses.fields(layer) if field.name not in _COMMON_FIELDS):
+        value = getattr(layer, name)
+        attrs[f"offload_{name}"] = value.tolist() if isinstance(value, np.ndarray) else value
+    return XirForm(OWN_OP, attrs)
 
 
 class SubgraphWriter:
@@ -47,39 +55,12 @@ class SubgraphWriter:
         return self._add(f"{name}_reshaped", "reshape-fix", {"input": [name]}, dims, fix, shape=list(dims))
 
     def _form(self, layer: Layer, name: str) -> tuple[str, dict[str, list[str]], dict[str, object]]:
-        if isinstance(layer, Conv):
-            kind, weights, attrs = conv_form(layer)
-            args = {
-                "weights": [self._constant(f"{name}_weights", weights, layer.weight_fix)],
-                "bias": [self._constant(f"{name}_bias", layer.bias, layer.bias_fix)],
-            }
-            nonlinear = next(key for key, value in NONLINEAR.items() if value == layer.activation)
-            return f"{kind}-fix", args, attrs | {"nonlinear": nonlinear}
-        if isinstance(layer, Pool) and layer.dilation == (1, 1):
-            average = {"type": "AVG", "offload_factor": list(layer.factor)} if layer.divisor else {"type": "MAX"}
-            return "pool-fix", {}, window_attributes(layer) | average
-        if isinstance(layer, Binary):
-            return (
-                "eltwise-fix",
-                {},
-                {"type": "ADD" if isinstance(layer, Add) else "MUL", "nonlinear": "RELU" if layer.relu else "NONE"},
-            )
-        if isinstance(layer, HardSigmoid):
-            return "hard-sigmoid-fix", {}, {}
-        if isinstance(layer, Concat):
-            return "concat-fix", {}, {"axis": layer.axis + 1}
-        if isinstance(layer, Reshape):
-            return "reshape-fix", {}, {"shape": [1, *layer.shape]}
-        values = {
-            field.name: getattr(layer, field.name)
-            for field in dataclasses.fields(layer)
-            if field.name not in _COMMON_FIELDS
-        }
-        own = {
-            f"offload_{key}": value.tolist() if isinstance(value, np.ndarray) else value
-            for key, value in values.items()
-        }
-        return OWN_OP, {}, {"layer": type(layer).__name__, "shape": [1, *layer.shape], "data_type": "XINT8", **own}
+        form = layer.compiled_form() or _own_form(layer)
+        args = {key: [self._constant(f"{name}_{key}", values, fix)] for key, values, fix in form.parameters}
+        if form.activation is None:
+            return form.type, args, form.attrs
+        nonlinear = next(key for key, activation in NONLINEAR.items() if activation == form.activation)
+        return form.type, args, form.attrs | {"nonlinear": nonlinear}
 
     def write(
         self, layers: LayerGraph, sources: Sequence[str], results: Sequence[tuple[str, Sequence[int]]]
