@@ -1,0 +1,43 @@
+"""Convolutions that are too large for the banks."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from graphs import assert_same_function, conv, graph_of, kinds_of
+from support import ZCU104
+
+from vitis_offload.dpu.isa import Activation
+from vitis_offload.ops import Input
+from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.rewrite.fit import fit_to_banks
+
+
+def fitted(layer):
+    graph = fit_to_banks(graph_of(layer), ZCU104, Counter())
+    assert_same_function(graph_of(layer), graph)
+    return [kind for kind in kinds_of(graph) if kind != "select"]
+
+
+def test_a_filter_that_fills_a_bank_is_left_alone():
+    assert fitted(conv(Input(shape=(4, 4, 2048)), 2, (4, 4))) == ["conv"]
+
+
+def test_a_wide_pointwise_convolution_becomes_a_larger_kernel():
+    assert fitted(conv(Input(shape=(2, 3, 8192)), 2)) == ["reshape", "conv"]
+
+
+@pytest.mark.parametrize(("activation", "after"), [(Activation.RELU, []), (Activation.RELU6, ["scale"])])
+def test_channels_are_split_and_activated_after_the_sum(activation, after):
+    assert fitted(conv(Input(shape=(5, 5, 2064)), 2, (4, 4), activation=activation)) == ["conv", "conv", "add", *after]
+
+
+def test_wide_groups_are_taken_apart():
+    assert fitted(conv(Input(shape=(4, 4, 4096)), 4, (4, 4), groups=2)) == ["conv", "conv", "concat"]
+
+
+def test_a_quantized_filter_is_never_split():
+    layer = conv(Input(shape=(4, 4, 2064)), 2, (4, 4))
+    with pytest.raises(Unsupported, match="splitting it would change the result"):
+        fit_to_banks(graph_of(replace(layer, weights=layer.weights.astype(np.int8))), ZCU104, Counter())
