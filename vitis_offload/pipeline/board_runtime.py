@@ -36,7 +36,7 @@ _ON_THE_BOARD = (
     "*.py",
     "cli/*.py",
     "dpu/*.py",
-    "runtime/*.py",
+    "runtime/**/*.py",
     "report/__init__.py",
     "report/text.py",
     "report/page.*",
