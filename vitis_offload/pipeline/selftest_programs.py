@@ -18,7 +18,7 @@ from vitis_offload.dpu.precedent import PRECEDENTS
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
-from vitis_offload.ops import Add, ChannelMax, Concat, HardSigmoid, Input, Mul
+from vitis_offload.ops import Add, ChannelMax, Concat, Input, Mul
 from vitis_offload.ops.synthetic import FIX, plain_pool, random_conv
 from vitis_offload.pipeline import board_runtime
 from vitis_offload.pipeline.folder import seal, staged
@@ -50,7 +50,8 @@ def _features(target: Target, conv: Any) -> Iterator[Case]:
     yield "depthwise", "depthwise on the ALU", "safe", conv(x, 20, (3, 3), groups=20)
     yield "max_pool", "max pool with padding", "safe", plain_pool(x, (3, 3), (2, 2), (1, 1))
     yield "average_pool", "average pool", "safe", plain_pool(x, (3, 3), (1, 1), (1, 1), average=True)
-    yield "hard_sigmoid", "hard sigmoid", "safe", HardSigmoid(inputs=[x], shape=x.shape, fix=7)
+    for kind in Layer.kinds.values():
+        yield from ((name, description, "safe", last) for name, description, last in kind.probes(x))
     yield (
         "add",
         "elementwise add with ReLU",
