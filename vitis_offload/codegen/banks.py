@@ -3,62 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
 from vitis_offload.codegen.dataflow import Dataflow
 from vitis_offload.codegen.tiling import Placement, Slot
 from vitis_offload.dpu.isa import LOAD
-from vitis_offload.dpu.target import BANK_DEPTH
 
 _CELL = 32  # lines
-_CELLS = BANK_DEPTH // _CELL
 _MEMORY_CYCLES = 20_000  # how long it takes for a use of a line to stop mattering
 
 
 class ParameterRing:
     """A parameter bank, filled round and round. That reuses each line as late as possible, so loads can run ahead."""
 
-    def __init__(self) -> None:
-        self._filled = 0
+    def __init__(self, depth: int) -> None:
+        self._depth, self._filled = depth, 0
         self._starts: dict[Hashable, int] = {}
 
     def find(self, key: Hashable, lines: int) -> tuple[int, bool]:
         """The line at which these parameters lie, and whether they have yet to be loaded there."""
-        missing = key not in self._starts or self._filled - self._starts[key] > BANK_DEPTH
+        missing = key not in self._starts or self._filled - self._starts[key] > self._depth
         if missing:
             self._starts[key] = self._filled
             self._filled += lines
-        return self._starts[key] % BANK_DEPTH, missing
+        return self._starts[key] % self._depth, missing
 
 
 class FeatureBanks:
     """Remembers when each part of the two groups was last used, to put the next task's rings where they wait least."""
 
-    def __init__(self) -> None:
-        self.clock = 0.0
-        self._used = np.full((2, 2 * _CELLS), -np.inf)
+    def __init__(self, depth: int) -> None:
+        self._depth, self._cells, self.clock = depth, depth // _CELL, 0.0
+        self._used = np.full((2, 2 * self._cells), -np.inf)
 
     def touch(self, slot: Slot, lines: int) -> None:
         self._used[slot.group, slot.line // _CELL : -(-(slot.line + lines) // _CELL)] = self.clock
 
     def turned(self, flow: Dataflow, placements: list[Placement]) -> list[Placement]:
         """The same placements, with the groups perhaps swapped and each turned by some lines."""
-        used = np.maximum(self._used[:, :_CELLS], self._used[:, _CELLS:])
+        used = np.maximum(self._used[:, : self._cells], self._used[:, self._cells :])
         recency = np.tile(np.exp((used - self.clock) / _MEMORY_CYCLES), 3)
-        waits = np.zeros((2, 2, _CELLS))  # [planned group, real group, turn]
+        waits = np.zeros((2, 2, self._cells))  # [planned group, real group, turn]
         for rank, (buffer, placement) in enumerate(zip(flow.buffers, placements)):
             cells = -(-placement.row_lines * buffer.stack // _CELL)
             worst = np.lib.stride_tricks.sliding_window_view(recency, cells, axis=1).max(2)
             urgency = (4 if buffer.writers[0].engine == LOAD else 1) / (1 + rank)
             for band, slot in enumerate(placement.slots):
-                waits[slot.group] += urgency / 2**band * worst[:, slot.line // _CELL :][:, :_CELLS]
+                waits[slot.group] += urgency / 2**band * worst[:, slot.line // _CELL :][:, : self._cells]
         least = waits.min(2)
         swap = int(least[0, 1] + least[1, 0] < least[0, 0] + least[1, 1])
         turns = [int(waits[group, group ^ swap].argmin()) * _CELL for group in range(2)]
         return [
-            Placement(
-                p.row_lines, [Slot(s.group ^ swap, (s.line + turns[s.group]) % BANK_DEPTH) for s in p.slots], p.kept
-            )
+            replace(p, slots=[Slot(s.group ^ swap, (s.line + turns[s.group]) % self._depth) for s in p.slots])
             for p in placements
         ]

@@ -16,15 +16,18 @@ import numpy as np
 from vitis_offload.codegen.forms import filters_of
 from vitis_offload.dpu.addressing import TRIP_BASES
 from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE, Activation, field_limit
-from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Copy, Elementwise, Kernel, Window
 from vitis_offload.graph.views import View
 
-MAX_LINES = 256  # in one pixel of one instruction
-
 
 class Unfit(Exception):
-    """These kernels cannot run together, or not in this form."""
+    """These kernels cannot run together, or not in this form. The message says which limit they hit."""
+
+
+def _at_most(limit: int, value: int, what: str) -> None:
+    if value > limit:
+        raise Unfit(f"it needs {value} {what}, and the limit is {limit}")
 
 
 @dataclass(eq=False)
@@ -78,10 +81,11 @@ def _engine(kernel: Kernel, target: Target, depthwise_on_conv: bool) -> int:
     if not isinstance(kernel, Window) or filters is None:
         return SAVE if isinstance(kernel, Copy) else MISC
     leaky = filters.activation == Activation.LEAKY
-    on_conv = max(kernel.size) <= 16 and max(kernel.stride) <= 8 and (target.conv_leaky or not leaky)
+    small = max(kernel.size) <= target.max_conv_kernel and max(kernel.stride) <= target.max_conv_stride
+    on_conv = small and (target.conv_leaky or not leaky)
     on_alu = filters.is_depthwise and (target.alu_leaky or not leaky)
     if not on_conv and not on_alu:
-        raise Unfit
+        raise Unfit("no engine has its leaky ReLU" if small else "its kernel or stride is too large for a CONV")
     return CONV if on_conv and (depthwise_on_conv or not on_alu) else MISC
 
 
@@ -135,7 +139,7 @@ class Dataflow:
                 self._fetches[key] = self._add(Step(LOAD, kernel, view))
             return BufferUse(self._fetches[key].buffer, view, (self._fetches[key],))  # type: ignore[arg-type]
         if any(step.engine == SAVE or not step.view.same_pixels(view) for step in makers):
-            raise Unfit
+            raise Unfit("it reads a map in another order than it is made in")
         # The parts of a concat share one buffer; those made earlier are fetched into it.
         buffer = Buffer(view)
         buffer.writers = list(dict.fromkeys(w for step in makers if step.buffer for w in step.buffer.writers))
@@ -152,10 +156,10 @@ class Dataflow:
         spans += [port.view.channels for _, port in buffer.readers]
         windows = [step.geometry(port, 0) for step, port in buffer.readers if step.engine != SAVE]
         stacks = {window.stride for window in windows} or {1}
-        if len(stacks) > 1 or any((span.start - first) % self.target.channels for span in spans):
-            raise Unfit
-        if self.pitch(buffer) > field_limit("LOAD", "jump_write"):
-            raise Unfit
+        _at_most(1, len(stacks), "vertical strides on one buffer")
+        if any((span.start - first) % self.target.channels for span in spans):
+            raise Unfit("a part of a buffer starts in the middle of a line")
+        _at_most(field_limit("LOAD", "jump_write"), self.pitch(buffer), "lines between pixels")
         (buffer.stack,) = stacks
         # An ELEW has one base address, so its rows must not cross from one band to the next.
         if buffer.is_fetched and not any(isinstance(step.kernel, Elementwise) for step, _ in buffer.readers):
@@ -164,15 +168,16 @@ class Dataflow:
             most = 1 if isinstance(writer.kernel, Elementwise) else self.target.max_output_stride(writer.engine == CONV)
             # A stack that does not divide a pass would make its output wrap round the banks, which AMD never does.
             if writer.engine != LOAD and (buffer.stack > most or self.target.rows % buffer.stack):
-                raise Unfit
+                raise Unfit(f"its engine cannot write {buffer.stack} rows to a bank")
 
     def _check(self, step: Step) -> None:
         lines = self.target.lines(step.reads[0].view.shape[2] if step.engine == SAVE else step.view.shape[2])
         if step.engine == LOAD:
             return
         filters = filters_of(step.kernel)
-        if lines > MAX_LINES or (step.engine == MISC and filters and filters.weights[0].size * lines > BANK_DEPTH):
-            raise Unfit
+        _at_most(self.target.max_lines, lines, "lines in a pixel")
+        if step.engine == MISC and filters:
+            _at_most(self.target.bank_depth, filters.weights[0].size * lines, "lines of depthwise weights")
         if step.engine == SAVE:
             return
         lanes, banks = self.lanes(step), self.target.rows
@@ -181,8 +186,8 @@ class Dataflow:
             for row in range(0, min(banks, step.view.height), lanes):
                 top = row * stride - pad + port.buffer.skew
                 bottom = top + (min(lanes, step.view.height - row) - 1) * stride + size - 1
-                if bottom // (stride * banks) - top // (stride * banks) >= len(TRIP_BASES):
-                    raise Unfit
+                trips = bottom // (stride * banks) - top // (stride * banks) + 1
+                _at_most(len(TRIP_BASES), trips, "trips round the banks")
 
     def lanes(self, step: Step) -> int:
         """Rows that one of its instructions makes."""

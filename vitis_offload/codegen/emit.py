@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 
 from vitis_offload.codegen import forms
@@ -13,14 +14,14 @@ from vitis_offload.codegen.parameters import ParameterLoader
 from vitis_offload.codegen.plan import Part, Task
 from vitis_offload.codegen.tiling import Placement, Rounds, Slot, Strips
 from vitis_offload.dpu.addressing import TRIP_BASES
-from vitis_offload.dpu.isa import CONV, LOAD, SAVE, AluMode, Instruction, field_limit
-from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.dpu.isa import CONV, CONV_LIKE_MODES, LOAD, SAVE, Instruction, field_limit
+from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Copy, Elementwise, Window
 from vitis_offload.graph.views import View
 
 _MAX_DDR_STEP = field_limit("LOAD", "jump_read")
-# Filters are taken in batches of this many lines through all of a round's rows, so the next batch loads meanwhile.
-_BATCH_LINES = BANK_DEPTH // 4
+# Filters are taken in batches of this share of a bank through all of a round's rows, so the next batch loads meanwhile.
+_BATCH_SHARE = 1 / 4
 
 
 def _shift_code(shift: int, zero: int) -> int:
@@ -49,7 +50,7 @@ class _Strip:
         if not trip:
             self.banks.touch(slot, placement.row_lines * buffer.stack)
         line = slot.line + (column - origin) * self.flow.pitch(buffer) + self.flow.first_line(buffer, view)
-        return slot.group * self.flow.target.rows + bank, line % BANK_DEPTH, within
+        return slot.group * self.flow.target.rows + bank, line % self.flow.target.bank_depth, within
 
     def row_step(self, buffer: Buffer) -> int:
         return self.placement(buffer).row_lines if buffer.stack > 1 else 1
@@ -57,12 +58,12 @@ class _Strip:
 
 class Emitter:
     def __init__(self, target: Target, constants: Constants) -> None:
-        self.target = target
+        self.target, self._depth = target, target.bank_depth
         self.instructions: list[Instruction] = []
         self.layers: list[str] = []  # whose work each instruction is
         self._layer = ""
         self._inits: dict[str, dict[str, int]] = {}
-        self._banks = FeatureBanks()
+        self._banks = FeatureBanks(target.bank_depth)
         self._parameters = ParameterLoader(target, constants, self._add)
 
     def _add(self, instruction: Instruction) -> None:
@@ -138,7 +139,7 @@ class Emitter:
         for row in rows:
             bank, line, within = strip.locate(buffer, held, row, columns.start)
             for x, length in runs:
-                bank_addr = (line + within * row_lines + x * pitch) % BANK_DEPTH
+                bank_addr = (line + within * row_lines + x * pitch) % self._depth
                 ddr_addr = view.address(row, columns) + x * view.step * view.pitch
                 self._add(
                     Instruction(op, bank_id=bank, bank_addr=bank_addr, length=length, ddr_addr=ddr_addr, **fields)
@@ -197,7 +198,7 @@ class Emitter:
         filters, width = kernel.filters, self.target.channels
         assert filters is not None
         firsts, counts = (values.tolist() for values in block_reaches(kernel, self.target))
-        batch = max(1, _BATCH_LINES // (filters.weights.shape[1] * filters.weights.shape[2] * max(counts)))
+        batch = max(1, int(_BATCH_SHARE * self._depth) // (math.prod(filters.weights.shape[1:3]) * max(counts)))
         bias = self._parameters.bias(filters)
         for start, part in itertools.product(range(0, len(counts), batch), self._passes(strip, step, rows)):
             init, common = self._window(strip, step, kernel, part, columns)
@@ -207,8 +208,8 @@ class Emitter:
                 weights = (
                     self._parameters.block(filters, block, channels) + kernel.first_filter_row * kernel.size[1] * lines
                 )
-                fields = common | {name: (common[name] + first) % BANK_DEPTH for name in TRIP_BASES}
-                fields["bank_addr_out"] = (common["bank_addr_out"] + block) % BANK_DEPTH
+                fields = common | {name: (common[name] + first) % self._depth for name in TRIP_BASES}
+                fields["bank_addr_out"] = (common["bank_addr_out"] + block) % self._depth
                 self._init("CONVINIT", init | {"valid_pixel_parallel": len(part)})
                 self._add(
                     Instruction(
@@ -216,8 +217,8 @@ class Emitter:
                         length=len(columns),
                         channel_group=lines,
                         channel_offset=lines * width - len(channels),
-                        bank_addr_weights=weights % BANK_DEPTH,
-                        bank_addr_bias=(bias + block) % BANK_DEPTH,
+                        bank_addr_weights=weights % self._depth,
+                        bank_addr_bias=(bias + block) % self._depth,
                         **fields,
                     )
                 )
@@ -231,11 +232,11 @@ class Emitter:
         if kernel.filters:
             weights = self._parameters.depthwise(kernel.filters) + kernel.first_filter_row * kernel.size[1] * lines
             parameters = {
-                "bank_addr_weights": weights % BANK_DEPTH,
+                "bank_addr_weights": weights % self._depth,
                 "bank_addr_bias": self._parameters.bias(kernel.filters),
             }
             arithmetic = {"jump_read_weights": lines}
-        elif kernel.mode == AluMode.HARD_SIGMOID:
+        elif kernel.mode in CONV_LIKE_MODES:
             arithmetic = {"shift_bias": kernel.operand, "shift_cut": kernel.shift}
         else:
             arithmetic = {"multi_factor": kernel.operand, "shift_cut": _shift_code(kernel.shift, 8)}

@@ -19,7 +19,7 @@ class ParameterLoader:
 
     def __init__(self, target: Target, constants: Constants, add: Callable[[Instruction], None]) -> None:
         self.target, self.constants, self.add = target, constants, add
-        self._conv, self._alu, self._bias = ParameterRing(), ParameterRing(), ParameterRing()
+        self._conv, self._alu, self._bias = (ParameterRing(target.bank_depth) for _ in range(3))
 
     def _load(self, bank: int, line: int, address: int, length: int, channels: int) -> None:
         self.add(

@@ -15,7 +15,6 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Kernel, Window
 from vitis_offload.graph.views import View
 
-_MAX_STRIDE = 8
 # Kernels of one geometry, which differ only in their addresses. Each inner list runs together.
 Instances = list[list[Kernel]]
 
@@ -113,7 +112,7 @@ def row_by_row(pieces: list[Window], target: Target) -> list[Window]:
     return rows
 
 
-def packed(phases: list[Window]) -> Instances | None:
+def packed(phases: list[Window], target: Target) -> Instances | None:
     """Short phases leave most rows of a pass idle. This gives each bank a whole phase instead.
 
     The phases are stacked into one tall map, and the stride is their height. One kernel makes row j of every phase,
@@ -121,7 +120,7 @@ def packed(phases: list[Window]) -> Instances | None:
     """
     first = phases[0]
     height = first.inputs[0].height
-    if len(phases) < 2 or height > _MAX_STRIDE:
+    if len(phases) < 2 or height > target.max_conv_stride:
         return None
     stacked = replace(first.inputs[0], rows=tuple(row for phase in phases for row in phase.inputs[0].rows))
     kernels: list[Kernel] = []

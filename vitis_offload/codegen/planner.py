@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from vitis_offload.codegen import forms, phases
 from vitis_offload.codegen.phases import Instances
 from vitis_offload.codegen.plan import Task
-from vitis_offload.codegen.search import best_task
+from vitis_offload.codegen.search import TaskSearch
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.graph.kernels import Kernel, Window
@@ -51,11 +51,11 @@ class Planner:
 
     def __init__(self, kernels: list[Kernel], target: Target, fast: bool) -> None:
         self.target, self.fast = target, fast
-        self.jobs = _jobs(kernels, target)
+        self.jobs, self._search = _jobs(kernels, target), TaskSearch(target)
 
     def _best(self, parts: list[Instances], stored: frozenset[int] | None = None) -> Task | None:
         depthwise = any(f and f.is_depthwise for f in map(forms.filters_of, parts[0][0]))
-        return best_task(parts, stored, self.target, [False, True] if depthwise and self.fast else [False])
+        return self._search.best(parts, stored, [False, True] if depthwise and self.fast else [False])
 
     def _phased(self, pieces: list[Window], pack: bool) -> list[Task] | None:
         """Phases that use the same taps share a task, so that they share the loading of its weights."""
@@ -65,7 +65,7 @@ class Planner:
         tasks = []
         for family in families.values():
             plain: list[Instances] = [[[piece] for piece in alike] for alike in family]
-            stacked = [phases.packed(alike) or instances for alike, instances in zip(family, plain)] if pack else plain
+            stacked = [(pack and phases.packed(alike, self.target)) or own for alike, own in zip(family, plain)]
             options = [self._best(parts) for parts in ([plain, stacked] if stacked != plain else [plain])]
             if not any(options):
                 return None
@@ -90,7 +90,7 @@ class Planner:
         if tasks is None and isinstance(job.kernel, Window):
             tasks = self._phased(phases.row_by_row(job.pieces, self.target), pack=False)
         if tasks is None:
-            raise OffloadError(f"Layer {job.kernel.layer!r} does not fit the banks or limits of {self.target}.")
+            raise OffloadError(f"Layer {job.kernel.layer!r} does not fit {self.target}: {self._search.refusal}.")
         return tasks
 
     def plan(self, progress: Callable[[float], None]) -> list[Task]:

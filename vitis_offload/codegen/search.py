@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from vitis_offload.codegen import forms
-from vitis_offload.codegen.cost import CostModel, Load
+from vitis_offload.codegen.cost import CostModel, Load, Repeats
 from vitis_offload.codegen.dataflow import Dataflow, Unfit
 from vitis_offload.codegen.phases import Instances
 from vitis_offload.codegen.plan import Part, Task, Tiling
@@ -20,8 +20,6 @@ from vitis_offload.graph.kernels import Filters, Kernel, Window
 
 _GOOD_ENOUGH = 1.04  # times the engines' own work: no other chunk size is tried after that
 _HOPELESS = 1.15  # times the best so far: smaller chunks are not tried after two of these
-_MOST_REMEMBERED = 20_000
-_found: dict[tuple, Task | None] = {}
 
 
 class _PartSearch:
@@ -51,9 +49,9 @@ class _PartSearch:
         # Taller rounds load the weights fewer times.
         return [0] * (passes <= 32) + sorted({-(-passes // parts) for parts in (2, 3, 4, 8)} & set(range(2, 17)) | {1})
 
-    def tilings(self, instances: int, chunks: int, share: float, may_keep: bool) -> Iterator[tuple[Load, Tiling, int]]:
+    def tilings(self, repeats: Repeats, may_keep: bool) -> Iterator[tuple[Load, Tiling, int]]:
         """Each worthwhile tiling with its load, and how many rounds one chunk takes."""
-        flow = self.flow
+        flow, (instances, chunks, _) = self.flow, repeats
         # Every chunk of a dense convolution reads all of its input, which can then stay on chip.
         dense = [step for step in flow.steps if step.engine == LOAD and step.buffer]
         shared = [
@@ -70,7 +68,7 @@ class _PartSearch:
                 while found:
                     strips, placements = found
                     turns = instances * strips.count * rounds.count
-                    load = self.model.load(strips, rounds, overlap, kept, instances, chunks, share)
+                    load = self.model.load(strips, rounds, overlap, kept, repeats)
                     yield load, Tiling(strips.count, bands, placements), turns
                     # A few more strips than must be let the first start sooner and the last end sooner.
                     finer = overlap and not kept and turns < 8 and 2 * strips.count <= self.most_strips
@@ -93,7 +91,7 @@ def _widest_chunk(kernels: list[Kernel], spans: list[range]) -> range:
         return spans[0]
     whole = max((span for span in spans if len(span) == len(spans[0])), key=lambda span: len(grouped[0].reach(span)))
     if len(grouped[0].reach(spans[-1])) > len(grouped[0].reach(whole)):
-        raise Unfit
+        raise Unfit("its last chunk of filters reads more channels than the whole ones")
     return whole
 
 
@@ -114,10 +112,10 @@ def _task(
         search = _PartSearch(kernels, saved, target, on_conv)
         options = [
             (own, search.model.resident_weights(share, own.chain / share / turns), tiling)
-            for own, tiling, turns in search.tilings(len(instances), count, share, may_keep)
+            for own, tiling, turns in search.tilings(Repeats(len(instances), count, share), may_keep)
         ]
         if not options:
-            raise Unfit
+            raise Unfit(f"even its narrowest strip overflows banks of {target.bank_depth} lines")
         own, weights, tiling = min(options, key=lambda option: (option[0] + option[1]).cycles)
         load += own
         planned.append(Part(instances, saved, tiling))
@@ -134,14 +132,16 @@ def _chunk_sizes(kernels: list[Kernel], target: Target) -> list[int]:
     return [0] + [size * target.channels for size in sorted(sizes, reverse=True)]
 
 
-def _search(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | None:
-    tasks = []
+def _search(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | str:
+    """The best task, or why even the smallest chunk does not fit."""
+    tasks, reason = [], ""
     for on_conv in engines:
         best, worse = math.inf, 0
         for chunk in _chunk_sizes(parts[0][0], target):
             try:
                 task, load = _task(parts, stored, chunk, on_conv, target)
-            except Unfit:
+            except Unfit as refusal:
+                reason = str(refusal)
                 continue
             tasks.append(task)
             best = min(best, task.cycles)
@@ -149,7 +149,7 @@ def _search(parts: list[Instances], stored: frozenset[int] | None, target: Targe
             worse = worse + 1 if task.cycles > _HOPELESS * best and not load.streamed else 0
             if worse == 2 or task.cycles < _GOOD_ENOUGH * max(load.chain, load.misc):
                 break
-    return min(tasks, key=lambda task: task.cycles, default=None)
+    return min(tasks, key=lambda task: task.cycles, default=reason)
 
 
 def _signature(parts: list[Instances]) -> tuple:
@@ -180,19 +180,21 @@ def _signature(parts: list[Instances]) -> tuple:
     return tuple((len(instances), *map(described, instances[0])) for instances in parts)
 
 
-def best_task(
-    parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]
-) -> Task | None:
-    """`stored` is None if every kernel's output goes to DDR. `engines` are the values of `depthwise_on_conv` to try."""
-    key = (_signature(parts), stored, target.fingerprint, *engines)
-    if len(_found) > _MOST_REMEMBERED:
-        _found.clear()
-    if key not in _found:
-        _found[key] = _with_instances(_search(parts, stored, target, engines), [[]] * len(parts))
-    return _with_instances(_found[key], parts)
+class TaskSearch:
+    """Remembers each answer for as long as its planner lives."""
 
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.refusal = ""  # the limit that the last failed search hit
+        self._found: dict[tuple, Task | str] = {}
 
-def _with_instances(task: Task | None, parts: list[Instances]) -> Task | None:
-    return task and replace(
-        task, parts=[replace(part, instances=instances) for part, instances in zip(task.parts, parts)]
-    )
+    def best(self, parts: list[Instances], stored: frozenset[int] | None, engines: list[bool]) -> Task | None:
+        """`stored` is None if every output goes to DDR. `engines` are the values of `depthwise_on_conv` to try."""
+        key = (_signature(parts), stored, *engines)
+        if key not in self._found:
+            self._found[key] = _search(parts, stored, self.target, engines)
+        task = self._found[key]
+        if isinstance(task, str):
+            self.refusal = task
+            return None
+        return replace(task, parts=[replace(part, instances=own) for part, own in zip(task.parts, parts)])

@@ -20,13 +20,13 @@ _PARAMETERS = 4
 def _start_order(
     instructions: list[Instruction], queue_of: list[int], waits: dict[int, list[int]], target: Target
 ) -> list[int]:
-    """Replay the yardstick, always starting the instruction that can start first; on a tie, the one emitted first."""
+    """Replay the ruler, always starting the instruction that can start first; on a tie, the one emitted first."""
     costs = timing.costs(instructions, target)
     queues = [deque(i for i, queue in enumerate(queue_of) if queue == wanted) for wanted in range(_PARAMETERS + 1)]
     ends = [math.inf] * len(instructions)
     ready = [math.inf] * len(queues)  # when what each queue's head waits for has ended
-    free, channel_free = [0.0] * 4, 0.0
-    held: list[list[int]] = [[] for _ in free]  # INITs go into the file just before the instruction that they set up
+    engines = timing.Engines(target.ruler)
+    held: list[list[int]] = [[] for _ in engines.free]  # INITs are written just before what they set up
     order: list[int] = []
     for _ in instructions:
         first = (math.inf, 0, 0)
@@ -34,16 +34,11 @@ def _start_order(
             if queue:
                 if ready[index] == math.inf:
                     ready[index] = max([ends[other] for other in waits.get(queue[0], ())], default=0.0)
-                first = min(first, (max(ready[index], free[index % _PARAMETERS]), queue[0], index))
+                first = min(first, (max(ready[index], engines.free[index % _PARAMETERS]), queue[0], index))
         start, position, index = first
         queues[index].popleft()
-        work, transfer = costs[position]
-        end = start + timing.ISSUE_CYCLES + work
-        if transfer:
-            channel_free = max(channel_free, start + timing.ISSUE_CYCLES) + transfer
-            end = max(end, channel_free)
         engine = index % _PARAMETERS
-        ends[position], free[engine], ready[index] = end, end, math.inf
+        ends[position], ready[index] = engines.run(engine, start, *costs[position]), math.inf
         held[engine].append(position)
         if position in waits:
             order += held[engine]

@@ -13,7 +13,6 @@ import numpy as np
 
 from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step
 from vitis_offload.dpu.isa import LOAD, SAVE
-from vitis_offload.dpu.target import BANK_DEPTH
 
 MAX_LENGTH = 512  # the longest row that AMD's programs use in a CONV or SAVE
 _FAR = 1 << 40
@@ -51,6 +50,35 @@ class Ring(NamedTuple):
     carries: bool  # whether it holds rows from one round to the next
 
 
+def _store_schedule(flow: Dataflow, bands: int) -> dict[Step, np.ndarray]:
+    """The rows that each store wants by the end of each round."""
+    if not bands:
+        return {store: np.array([store.view.height]) for store in flow.stores}
+    rows, shortest = flow.target.rows, min(store.view.height for store in flow.stores)
+    pace = {store: bands * rows * round(store.view.height / shortest) for store in flow.stores}
+    # The rounds before 1 let early steps get ahead of those that need their next rows, a pass at a time.
+    lead = sum(-(-step.geometry(port, 0).size // rows) for step in flow.steps for port in step.reads)
+    times = np.arange(-lead, max(-(-store.view.height // pace[store]) for store in flow.stores) + 1)
+    return {store: times * pace[store] for store in flow.stores}
+
+
+def _rows_needed(flow: Dataflow, bands: int) -> dict[Step, np.ndarray]:
+    """The same for every step, worked back from the stores. Arithmetic comes in whole passes."""
+    need = _store_schedule(flow, bands)
+    for step in reversed(flow.steps):
+        if step.engine not in (LOAD, SAVE):
+            need[step] = -(-need[step] // flow.target.rows) * flow.target.rows
+        need[step] = np.minimum(need[step], step.view.height)
+        for port in step.reads:
+            size, stride, pad = step.geometry(port, 0)
+            wanted = (need[step] - 1) * stride - pad + size
+            for producer in port.producers:
+                need[producer] = np.maximum(need.get(producer, wanted), wanted)
+    for store in flow.stores:  # save rows as soon as they exist
+        need[store] = np.minimum.reduce([need[producer] for producer in store.reads[0].producers])
+    return need
+
+
 class Rounds:
     """In each round every step runs once, in order. After round t it has made `done[step][t + 1]` rows.
 
@@ -58,29 +86,9 @@ class Rounds:
     """
 
     def __init__(self, flow: Dataflow, bands: int) -> None:
-        rows = flow.target.rows
-        shortest = min(store.view.height for store in flow.stores)
-        pace = {store: bands * rows * round(store.view.height / shortest) for store in flow.stores}
-        if bands:
-            # The rounds before 1 let early steps get ahead of those that need their next rows, a pass at a time.
-            lead = sum(-(-step.geometry(port, 0).size // rows) for step in flow.steps for port in step.reads)
-            times = np.arange(-lead, max(-(-store.view.height // pace[store]) for store in flow.stores) + 1)
-        need: dict[Step, np.ndarray] = {}
-        for step in reversed(flow.steps):
-            if step.engine == SAVE:
-                need[step] = times * pace[step] if bands else np.array([step.view.height])
-            elif step.engine != LOAD:
-                need[step] = -(-need[step] // rows) * rows
-            need[step] = np.minimum(need[step], step.view.height)
-            for port in step.reads:
-                size, stride, pad = step.geometry(port, 0)
-                wanted = (need[step] - 1) * stride - pad + size
-                for producer in port.producers:
-                    need[producer] = np.maximum(need.get(producer, wanted), wanted)
-        for store in flow.stores:  # save rows as soon as they exist
-            need[store] = np.minimum.reduce([need[producer] for producer in store.reads[0].producers])
+        need = _rows_needed(flow, bands)
         table = np.maximum(np.array([np.concatenate(([0], need[step])) for step in flow.steps]), 0)
-        table = table[:, np.concatenate(([True], (np.diff(table) > 0).any(0)))]
+        table = table[:, np.concatenate(([True], (np.diff(table) > 0).any(0)))]  # without the idle rounds
         self.count = table.shape[1] - 1
         self.done = dict(zip(flow.steps, table))
         self.rings = {buffer: self._ring(flow, buffer) for buffer in flow.buffers}
@@ -126,17 +134,17 @@ class _Piece(NamedTuple):
     bands: int
 
 
-def _pack_apart(pieces: list[_Piece]) -> list[tuple[_Piece, Slot]] | None:
+def _pack_apart(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]] | None:
     """Largest first, each on top of the emptier group."""
     placed, tops = [], [0, 0]
     for piece in sorted(pieces, key=lambda piece: -piece.size):
         group = int(tops[1] < tops[0])
         placed.append((piece, Slot(group, tops[group])))
         tops[group] += piece.size
-    return placed if max(tops) <= BANK_DEPTH else None
+    return placed if max(tops) <= depth else None
 
 
-def _pack_sharing(pieces: list[_Piece]) -> list[tuple[_Piece, Slot]] | None:
+def _pack_sharing(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]] | None:
     """Largest first, each at the lowest line that is free in either group."""
     placed: list[tuple[_Piece, Slot]] = []
     for piece in sorted(pieces, key=lambda piece: -piece.size):
@@ -146,7 +154,7 @@ def _pack_sharing(pieces: list[_Piece]) -> list[tuple[_Piece, Slot]] | None:
             if together and slot.line < lowest[slot.group] + piece.size:
                 lowest[slot.group] = max(lowest[slot.group], slot.line + other.size)
         group = lowest.index(min(lowest))
-        if lowest[group] + piece.size > BANK_DEPTH:
+        if lowest[group] + piece.size > depth:
             return None
         placed.append((piece, Slot(group, lowest[group])))
     return placed
@@ -187,7 +195,8 @@ class Demand:
             for index in range(first, last + 1):
                 alive[index] += total
         largest = max(total if joined else size for total, size, joined in zip(totals, sizes, self.joined))
-        return max(max(alive) / (2 * BANK_DEPTH), largest / BANK_DEPTH, max(strips.widths.values()) / MAX_LENGTH)
+        depth = self.flow.target.bank_depth
+        return max(max(alive) / (2 * depth), largest / depth, max(strips.widths.values()) / MAX_LENGTH)
 
     def place(self, strips: Strips) -> list[Placement] | None:
         sizes = self._band_lines(strips)
@@ -196,7 +205,7 @@ class Demand:
             piece = _Piece(size * bands if joined else size, *self.lifetimes[index], index, bands if joined else 1)
             pieces += [piece] * (1 if joined else bands)
         # Buffers that share lines make their engines wait for each other, so share only if need be.
-        placed = _pack_apart(pieces) or _pack_sharing(pieces)
+        placed = _pack_apart(pieces, self.flow.target.bank_depth) or _pack_sharing(pieces, self.flow.target.bank_depth)
         if not placed:
             return None
         placements = [Placement(size // b.stack, [], b in self.kept) for size, b in zip(sizes, self.flow.buffers)]

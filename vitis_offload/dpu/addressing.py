@@ -11,14 +11,21 @@ from typing import NamedTuple, Union
 
 import numpy as np
 
-from vitis_offload.dpu.isa import LOAD_CONSTANT, Activation, AluMode, Instruction
-from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.dpu.isa import (
+    CONV_LIKE_MODES,
+    LOAD_CONSTANT,
+    POINTWISE_MODES,
+    WEIGHTED_MODES,
+    Activation,
+    AluMode,
+    Instruction,
+)
+from vitis_offload.dpu.target import Target
 from vitis_offload.errors import ProgramError
 
 Fields = dict[str, int]
 Lines = Union[slice, np.ndarray]
 TRIP_BASES = ("bank_addr_in", "bank_addr_in_1", "bank_addr_in_2", "bank_addr_in_3")
-_WEIGHTED_MODES = (AluMode.DEPTHWISE, AluMode.PRELU, AluMode.DEPTHWISE_NO_BIAS)
 _LARGEST_WINDOW_LINES = 1 << 18  # several times all the banks together
 
 
@@ -32,9 +39,8 @@ class Block(NamedTuple):
     width: int
     rows: slice = slice(None)
 
-    @property
-    def lines(self) -> Lines:
-        return _lines(self.start % BANK_DEPTH, self.pixels, self.step, self.width)
+    def lines(self, depth: int) -> Lines:
+        return _lines(self.start % depth, self.pixels, self.step, self.width, depth)
 
     @property
     def span(self) -> int:
@@ -42,13 +48,13 @@ class Block(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _lines(start: int, pixels: int, step: int, width: int) -> Lines:
+def _lines(start: int, pixels: int, step: int, width: int, depth: int) -> Lines:
     end = start + (pixels - 1) * step + width
-    if end <= BANK_DEPTH and (step == width or pixels == 1):
+    if end <= depth and (step == width or pixels == 1):
         return slice(start, end)
-    if end <= BANK_DEPTH and width == 1 and step:
+    if end <= depth and width == 1 and step:
         return slice(start, end, step)
-    return (start + np.arange(pixels)[:, None] * step + np.arange(width)).ravel() % BANK_DEPTH
+    return (start + np.arange(pixels)[:, None] * step + np.arange(width)).ravel() % depth
 
 
 class Window(NamedTuple):
@@ -105,7 +111,7 @@ def _outputs(f: Fields, width: int, target: Target) -> list[Block]:
     for trip, within, banks, run in _row_runs(0, rows, f.get("stride_offset_out", 0), stride, f["bank_id_out"], target):
         start = f["bank_addr_out"] + (trip * stride + within) * f["jump_write_endl"]
         blocks.append(Block(banks, start, f["length"], f["jump_write"], width, run))
-    _require(blocks[0].span <= BANK_DEPTH, f"an output row of {blocks[0].span} lines wraps onto itself")
+    _require(blocks[0].span <= target.bank_depth, f"an output row of {blocks[0].span} lines wraps onto itself")
     return blocks
 
 
@@ -132,14 +138,18 @@ def _window(f: Fields, target: Target, padded: bool = True) -> tuple[Window, lis
     return Window(height, width, slice(left, right)), blocks
 
 
-def _overlap(a: Block, b: Block) -> bool:
+def _overlap(a: Block, b: Block, depth: int) -> bool:
     if a.banks.start >= b.banks.stop or b.banks.start >= a.banks.stop:
         return False
-    if (b.start - a.start) % BANK_DEPTH >= a.span and (a.start - b.start) % BANK_DEPTH >= b.span:
+    if (b.start - a.start) % depth >= a.span and (a.start - b.start) % depth >= b.span:
         return False
-    marked = np.zeros(BANK_DEPTH, bool)
-    marked[a.lines] = True
-    return bool(marked[b.lines].any())
+    marked = np.zeros(depth, bool)
+    marked[a.lines(depth)] = True
+    return bool(marked[b.lines(depth)].any())
+
+
+def _check_apart(inputs: list[Block], outputs: list[Block], depth: int) -> None:
+    _require(not any(_overlap(a, b, depth) for a in inputs for b in outputs), "its output overwrites its own input")
 
 
 def _check_arithmetic(f: Fields, leaky: bool) -> None:
@@ -155,16 +165,15 @@ def _bank(bank: int, count: int = 1) -> slice:
 
 def _conv(position: int, f: Fields, target: Target) -> Operation:
     filter_lines = f["kernel_h"] * f["kernel_w"] * f["channel_group"]
-    _require(
-        filter_lines <= BANK_DEPTH, f"a filter of {filter_lines} lines wraps onto itself in a bank of {BANK_DEPTH}"
-    )
-    _require(max(f["stride_h"], f["stride_w"]) <= 8, f"stride {max(f['stride_h'], f['stride_w'])} is over 8")
+    depth, stride = target.bank_depth, max(f["stride_h"], f["stride_w"])
+    _require(filter_lines <= depth, f"a filter of {filter_lines} lines wraps onto itself in a bank of {depth}")
+    _require(stride <= target.max_conv_stride, f"stride {stride} is over {target.max_conv_stride}")
     _require(f["valid_pixel_parallel"] <= target.rows, f"it makes more than {target.rows} rows")
     _require(f["stride_out"] <= target.max_output_stride(True), f"stride_out {f['stride_out']} is too large")
     _check_arithmetic(f, target.conv_leaky)
     window, inputs = _window(f, target)
     outputs = _outputs(f, 1, target)
-    _require(not any(_overlap(a, b) for a in inputs for b in outputs), "its output overwrites its own input")
+    _check_apart(inputs, outputs, target.bank_depth)
     weights = Block(_bank(target.weight_bank, target.channels), f["bank_addr_weights"], 1, 1, filter_lines)
     bias = Block(_bank(target.bias_bank), f["bank_addr_bias"], 1, 1, 1)
     return Operation(position, "CONV", f, inputs, outputs, weights, bias, window)
@@ -172,21 +181,22 @@ def _conv(position: int, f: Fields, target: Target) -> Operation:
 
 def _alu(position: int, f: Fields, target: Target) -> Operation:
     mode, lines, taps = f["exec_mode"], f["channel_group"], f["kernel_h"] * f["kernel_w"]
-    _require(mode <= AluMode.HARD_SIGMOID and f["kernel_d"] == 1, f"ALU mode {mode} or kernel_d is not supported")
+    _require(mode < len(AluMode) and f["kernel_d"] == 1, f"ALU mode {mode} or kernel_d is not supported")
     _require(f["valid_pixel_parallel"] <= target.alu_rows, f"it makes more than {target.alu_rows} rows")
     _require(f["stride_out"] <= target.max_output_stride(False), f"stride_out {f['stride_out']} is too large")
-    if mode in (AluMode.PRELU, AluMode.LEAKY, AluMode.HARD_SIGMOID):
+    if mode in POINTWISE_MODES:
         _require(taps == f["stride_h"] == f["stride_w"] == 1, f"ALU mode {mode} needs kernel and stride 1")
-    if mode in (AluMode.DEPTHWISE, AluMode.DEPTHWISE_NO_BIAS, AluMode.HARD_SIGMOID):
+    if mode in CONV_LIKE_MODES:
         _check_arithmetic(f, target.alu_leaky)
     window, inputs = _window(f, target, padded=mode != AluMode.MAX_REDUCE)
     outputs = _outputs(f, lines, target)
     if taps > 1:
-        _require(not any(_overlap(a, b) for a in inputs for b in outputs), "its output overwrites its own input")
+        _check_apart(inputs, outputs, target.bank_depth)
     weights = bias = None
-    if mode in _WEIGHTED_MODES:
+    if mode in WEIGHTED_MODES:
         weights = Block(_bank(target.alu_weight_bank), f["bank_addr_weights"], taps, f["jump_read_weights"], lines)
-        _require(max(weights.span, taps * lines) <= BANK_DEPTH, f"a filter of {weights.span} lines wraps onto itself")
+        span = max(weights.span, taps * lines)
+        _require(span <= target.bank_depth, f"a filter of {span} lines wraps onto itself")
     if mode == AluMode.DEPTHWISE:
         bias = Block(_bank(target.bias_bank), f["bank_addr_bias"], 1, 1, lines)
     return Operation(position, "ALU", f, inputs, outputs, weights, bias, window)
@@ -224,7 +234,7 @@ def _load(position: int, f: Fields, target: Target) -> Operation:
     block = Block(_bank(f["bank_id"]), f["bank_addr"], f["length"], f["jump_write"], target.lines(f["channel"]))
     if f["bank_id"] > target.bias_bank or f["mode_avg"] or f["broadcast"] not in (0, LOAD_CONSTANT):
         raise ProgramError("it uses a bank or a mode that this DPU lacks")
-    if block.span > BANK_DEPTH or (block.pixels > 1 and block.step < block.width):
+    if block.span > target.bank_depth or (block.pixels > 1 and block.step < block.width):
         raise ProgramError(f"its {block.span} lines wrap onto themselves, or its pixels overlap")
     if not target.augments_channels and masked_bytes(f, target) is not None:
         raise ProgramError("this DPU lacks channel augmentation")

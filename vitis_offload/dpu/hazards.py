@@ -10,7 +10,7 @@ import numpy as np
 from vitis_offload.dpu import addressing
 from vitis_offload.dpu.addressing import Operation
 from vitis_offload.dpu.isa import LOAD, LOAD_CONSTANT, MAX_REGION_BYTES, SAVE, Instruction
-from vitis_offload.dpu.target import BANK_DEPTH, Target
+from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 
 
@@ -39,7 +39,7 @@ class _Tracker:
     def __init__(self, target: Target, queues: int, written_regions: dict[int, _Region], strict: bool) -> None:
         self.target, self.strict = target, strict
         self.queues = queues
-        self.written = np.zeros((queues, target.bias_bank + 1, BANK_DEPTH), np.int32)
+        self.written = np.zeros((queues, target.bias_bank + 1, target.bank_depth), np.int32)
         self.used = np.zeros_like(self.written)
         self.ddr = written_regions
 
@@ -48,11 +48,11 @@ class _Tracker:
         found = [[0] * self.queues]
         for block in (*operation.inputs, operation.weights, operation.bias):
             if block is not None:
-                banks, lines = block.banks, block.lines
+                banks, lines = block.banks, block.lines(self.target.bank_depth)
                 found.append(self.written[:, banks, lines].max(axis=(1, 2)).tolist())
                 self.used[queue, banks, lines] = stamp
         for block in operation.outputs:
-            banks, lines = block.banks, block.lines
+            banks, lines = block.banks, block.lines(self.target.bank_depth)
             found.append(self.used[:, banks, lines].max(axis=(1, 2)).tolist())
             self.used[queue, banks, lines] = self.written[queue, banks, lines] = stamp
         if operation.fields.get("reg_id") in self.ddr and operation.fields.get("broadcast") != LOAD_CONSTANT:

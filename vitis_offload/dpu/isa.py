@@ -34,6 +34,11 @@ class AluMode(enum.IntEnum):
     HARD_SIGMOID = 7
 
 
+HARD_SIGMOID_FACTOR = 2731  # 2**14 / 6
+WEIGHTED_MODES = (AluMode.DEPTHWISE, AluMode.PRELU, AluMode.DEPTHWISE_NO_BIAS)
+POINTWISE_MODES = (AluMode.PRELU, AluMode.LEAKY, AluMode.HARD_SIGMOID)
+# These use shift_cut, shift_bias and act_type as a CONV does. The others hold their shifts in codes.
+CONV_LIKE_MODES = (AluMode.DEPTHWISE, AluMode.DEPTHWISE_NO_BIAS, AluMode.HARD_SIGMOID)
 SAVE_ARGMAX, SAVE_MAX = 2, 3
 LOAD_CONSTANT = 7  # in `broadcast`
 

@@ -8,11 +8,10 @@ import numpy as np
 
 from vitis_offload.dpu import addressing, tokens
 from vitis_offload.dpu.addressing import Block, Operation
-from vitis_offload.dpu.isa import LOAD_CONSTANT, SAVE_ARGMAX, Activation, AluMode
+from vitis_offload.dpu.isa import HARD_SIGMOID_FACTOR, LOAD_CONSTANT, SAVE_ARGMAX, Activation, AluMode
 from vitis_offload.dpu.program import Port, Program
-from vitis_offload.dpu.target import BANK_DEPTH
 from vitis_offload.errors import OffloadError, ProgramError
-from vitis_offload.fixedpoint import HARD_SIGMOID_FACTOR, shift_round
+from vitis_offload.fixedpoint import shift_round
 
 _PAGE = 4096
 _EXACT_TERMS = 1024  # this many int8 products always sum exactly in float32
@@ -42,11 +41,10 @@ class Simulator:
 
     def __init__(self, program: Program, seed: int = 0) -> None:
         self.program = program
-        self.target = program.target
+        self.target, self._depth = program.target, program.target.bank_depth
         generator = np.random.default_rng(seed)
-        self.banks = generator.integers(
-            -128, 128, (self.target.bias_bank + 1, BANK_DEPTH, self.target.channels), np.int8
-        )
+        shape = (self.target.bias_bank + 1, self._depth, self.target.channels)
+        self.banks = generator.integers(-128, 128, shape, np.int8)
         noise = generator.integers(-128, 128, 65521, np.int8)
         self.regions = {key: np.resize(noise, -(-size // _PAGE) * _PAGE) for key, size in program.region_sizes.items()}
         for region, data in program.constants.items():
@@ -90,12 +88,13 @@ class Simulator:
 
     def _read(self, block: Block) -> np.ndarray:
         """[bank, pixel, byte]"""
-        return self.banks[block.banks, block.lines].reshape(-1, block.pixels, block.width * self.target.channels)
+        lines = block.lines(self._depth)
+        return self.banks[block.banks, lines].reshape(-1, block.pixels, block.width * self.target.channels)
 
     def _write(self, blocks: list[Block], rows: np.ndarray) -> None:
         for block in blocks:
             data = rows[block.rows]
-            self.banks[block.banks, block.lines] = data.reshape(len(data), -1, self.target.channels)
+            self.banks[block.banks, block.lines(self._depth)] = data.reshape(len(data), -1, self.target.channels)
 
     def _load(self, operation: Operation) -> None:
         f, (block,) = operation.fields, operation.outputs

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
+from vitis_offload.dpu.isa import field_limit
+from vitis_offload.dpu.ruler import YARDSTICK, Ruler
 from vitis_offload.errors import OffloadError
 
-BANK_DEPTH = 2048
 # The fingerprint's low nibble indexes this: (rows, channels) in parallel.
 SIZES = ((4, 8), (4, 10), (8, 8), (4, 12), (8, 10), (8, 12), (8, 14), (8, 16))
 # (name, lowest bit, width)
@@ -55,6 +57,12 @@ def differences(ours: int, theirs: int) -> list[str]:
 @dataclass(frozen=True)
 class Target:
     """One DPU configuration. Clock and cores only turn cycles into estimates; they never change the code."""
+
+    bank_depth: ClassVar[int] = 2048  # lines
+    max_lines: ClassVar[int] = field_limit("CONV", "channel_group")  # in one pixel of one instruction
+    max_conv_kernel: ClassVar[int] = field_limit("CONVINIT", "kernel_h")
+    max_conv_stride: ClassVar[int] = 8  # though the field holds more
+    ruler: ClassVar[Ruler] = YARDSTICK
 
     fingerprint: int
     label: str = ""
@@ -108,13 +116,8 @@ class Target:
         return self.alu_weight_bank + 1
 
     @property
-    def bank_depth(self) -> int:
-        """Lines in a bank."""
-        return BANK_DEPTH
-
-    @property
     def max_channels(self) -> int:
-        return 256 * self.channels
+        return self.max_lines * self.channels
 
     @property
     def augments_channels(self) -> bool:
