@@ -5,4 +5,5 @@ EFFORTS = ("full", "fast")
 SCHEDULES = ("fast", "safe")
 COMPILERS = ("native", "vai_c_xir")
 ALLOWED_REWRITES = ("cap-dilation", "silu-to-hardswish", "sigmoid-to-hardsigmoid", "leaky-slope")
+TASKS = ("classify", "segment", "image", "raw")
 BY_OPTION = {"effort": EFFORTS, "schedule": SCHEDULES, "compiler": COMPILERS}

@@ -8,7 +8,6 @@ import numpy as np
 
 LEAKY_SLOPE = 26 / 256
 RELU6_FIX = 4  # the hardware clamps at the integer 96, which is 6.0 only here
-HARD_SIGMOID_FACTOR = 2731  # 2**14 / 6
 LOWEST_FIX, HIGHEST_FIX = -40, 40
 
 

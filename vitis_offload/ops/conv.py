@@ -25,9 +25,11 @@ from vitis_offload.ops.patterns import Context, Limit, Placed, constant, image, 
 from vitis_offload.ops.sliding import Sliding
 from vitis_offload.ops.xir_reading import KEEP, Site, height_first, reads
 
-KERNEL = Limit("conv", "kernel size", lambda _: 16, "Stack two smaller convolutions, and fine-tune.")
-STRIDE = Limit("conv", "stride", lambda _: 8, "Use two strided layers, and fine-tune.")
-TRANSPOSED_KERNEL = Limit("transposed conv", "kernel size over stride", lambda _: 16, "Use a smaller kernel.")
+KERNEL = Limit(
+    "conv", "kernel size", lambda target: target.max_conv_kernel, "Stack two smaller convolutions, and fine-tune."
+)
+STRIDE = Limit("conv", "stride", lambda target: target.max_conv_stride, "Use two strided layers, and fine-tune.")
+TRANSPOSED_KERNEL = Limit("transposed conv", "kernel size over stride", KERNEL.bound, "Use a smaller kernel.")
 DEPTHWISE_KERNEL = Limit("depthwise conv", "kernel size", lambda _: 256, "Use a smaller kernel.")
 DEPTHWISE_STRIDE = Limit("depthwise conv", "stride", lambda _: 256, "Use a smaller stride.")
 DEPTHWISE_TAPS = Limit("depthwise conv", "kernel area", lambda target: target.bank_depth // 2, "Use a smaller kernel.")

@@ -10,8 +10,8 @@ import numpy as np
 from torch.nn import functional
 from tvm import relax
 
-from vitis_offload.dpu.isa import AluMode
-from vitis_offload.fixedpoint import HARD_SIGMOID_FACTOR, shift_round
+from vitis_offload.dpu.isa import HARD_SIGMOID_FACTOR, AluMode
+from vitis_offload.fixedpoint import shift_round
 from vitis_offload.graph.kernels import Window
 from vitis_offload.graph.layer import Builder, Layer, XirForm
 from vitis_offload.graph.source import Node

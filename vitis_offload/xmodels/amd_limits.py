@@ -38,10 +38,12 @@ def check(layer: Layer, target: Target) -> None:
     if isinstance(layer, Conv):
         _check_conv(layer, target)
     elif isinstance(layer, Remap):
-        form = layer.quantized_form()
+        form, depth = layer.quantized_form(), target.bank_depth
         scale = max(len(layer.rows) // layer.inputs[0].shape[0], len(layer.columns) // layer.inputs[0].shape[1])
         lines = -(-scale // target.rows) * scale * target.lines(layer.shape[2]) if form.type == "resize" else 0
-        require(lines <= 2048, f"AMD's compiler would need {lines} bank lines for this resize, over 2048", USE_NATIVE)
+        require(
+            lines <= depth, f"AMD's compiler would need {lines} bank lines for this resize, over {depth}", USE_NATIVE
+        )
     elif isinstance(layer, Concat):
         require(layer.axis == 2, "AMD's compiler concatenates only channels", USE_NATIVE)
     else:
