@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from vitis_offload.runtime.reports import Report
     from vitis_offload.runtime.session import Session
 
 DEFAULT_TARGET = "DPUCZDX8G-zcu104"
@@ -17,7 +18,7 @@ class BuildResult(NamedTuple):
     """`report` is what `offload inspect --json` prints. It can stand for its path, as in `load(build(...))`."""
 
     path: Path
-    report: dict[str, Any]
+    report: Report
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -38,12 +39,13 @@ def build(
     compiler: str = "native",
     compiler_command: str | None = None,
     preprocessing: Mapping[str, Any] | None = None,
+    task: str | None = None,
 ) -> BuildResult:
     """Build a bundle, as `offload build` does.
 
     `model` is a torch.nn.Module, or anything that the command takes. `example_inputs` are tensors, arrays or shapes.
     `calib` is a path, or an array or tensor of samples (a tuple of them for several inputs). `preprocessing` may set
-    mean, std, crop, interpolation and bgr.
+    mean, std, crop, interpolation and bgr. `task` overrules what the model is taken to be for.
     """
     from vitis_offload.dpu.boards import resolve_target
     from vitis_offload.pipeline.folder import check_output
@@ -52,19 +54,9 @@ def build(
     path = default_output(model) if output is None else Path(output)
     check_output(path)
     with calibration_file(calib) as data:
+        compiling = (effort, schedule, compiler, compiler_command)
         steps = dict(preprocessing or {})
-        options = Options(
-            resolve_target(target),
-            weights,
-            data,
-            allow,
-            keep_on_cpu,
-            effort,
-            schedule,
-            compiler,
-            compiler_command,
-            steps,
-        )
+        options = Options(resolve_target(target), weights, data, allow, keep_on_cpu, *compiling, steps, task)
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress
 

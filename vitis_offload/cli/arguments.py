@@ -8,7 +8,7 @@ from typing import Any
 
 import vitis_offload
 from vitis_offload.api import DEFAULT_TARGET
-from vitis_offload.choices import COMPILERS, EFFORTS, SCHEDULES
+from vitis_offload.choices import ALLOWED_REWRITES, COMPILERS, EFFORTS, SCHEDULES, TASKS
 
 _EXAMPLES = """examples:
   offload build deeplabv3 --target DPUCZDX8G-zcu104 -o out
@@ -56,21 +56,10 @@ def _model_flags(command: Any) -> None:
     add = command.add_argument
     add("--input-shape", type=_shape, action="append", default=[], metavar="1x3x224x224", help="once for each input")
     add("--weights", metavar="FILE|random", help="a checkpoint, or seeded stand-ins")
-    rewrites = "cap-dilation[=N], silu-to-hardswish, sigmoid-to-hardsigmoid or leaky-slope"
-    add(
-        "--allow",
-        action="append",
-        default=[],
-        metavar="REWRITE",
-        help=f"a rewrite that changes the function: {rewrites}",
-    )
-    add(
-        "--keep-on-cpu",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help="modules to keep in float; may hold * and ?",
-    )
+    rewrites = f"a rewrite that changes the function: {', '.join(ALLOWED_REWRITES)}"
+    add("--allow", action="append", default=[], metavar="REWRITE", help=rewrites)
+    kept = "modules to keep in float; may hold * and ?"
+    add("--keep-on-cpu", action="append", default=[], metavar="PATTERN", help=kept)
     _schedule(command)
     add("--compiler", choices=COMPILERS, default=COMPILERS[0], help="who generates the DPU's code")
 
@@ -101,11 +90,9 @@ def _build(command: Any) -> None:
     add = command.add_argument
     add("model", metavar="MODEL", help=_MODEL)
     _model_flags(command)
-    add(
-        "--calib",
-        metavar="PATH",
-        help="a folder of images, or an .npy or .npz; without it the build is for timing only",
-    )
+    calib = "a folder of images, or an .npy or .npz; without it the build is for timing only"
+    add("--calib", metavar="PATH", help=calib)
+    add("--task", choices=TASKS, help="what `run` shows and `eval` scores (default: told from the model's output)")
     add("--effort", choices=EFFORTS, default=EFFORTS[0], help="fast skips equalizing and refitting")
     _compiler_command(command)
     add("-o", "--output", metavar="DIR", help="default: build/MODEL")
@@ -137,7 +124,7 @@ def _run(command: Any) -> None:
     )
     _device(command)
     command.add_argument("--subgraph", metavar="NAME", help="of an xmodel")
-    command.add_argument("-o", "--output", metavar="OUT.npz", help="masks are written beside it")
+    command.add_argument("-o", "--output", metavar="OUT.npz", help="masks and images are written beside it; or OUT.png")
 
 
 def _eval(command: Any) -> None:
@@ -167,24 +154,12 @@ def _compile(command: Any) -> None:
     add("input", nargs="?", metavar="IN.xmodel", help="quantized, or already compiled")
     add("-x", "--xmodel", help="the same, as vai_c_xir names it")
     _target(command, "-a", "--arch")
-    add(
-        "-o",
-        "--output",
-        "--output_dir",
-        default=".",
-        metavar="OUT.xmodel|DIR",
-        help="a folder gets NAME.xmodel, meta.json and md5sum.txt",
-    )
+    written = "a folder gets NAME.xmodel, meta.json and md5sum.txt"
+    add("-o", "--output", "--output_dir", default=".", metavar="OUT.xmodel|DIR", help=written)
     add("-n", "--net_name", default="deploy", metavar="NAME")
     add("-e", "--options", metavar="JSON", help='as in {"output_ops": "a_fix,b_fix"}')
-    add(
-        "--output-ops",
-        "--output_ops",
-        action="append",
-        default=[],
-        metavar="NAMES",
-        help="inner tensors to make outputs",
-    )
+    inner = "inner tensors to make outputs"
+    add("--output-ops", "--output_ops", action="append", default=[], metavar="NAMES", help=inner)
     _schedule(command)
 
 
@@ -201,39 +176,19 @@ def _finish(command: Any) -> None:
     _compiler_command(command)
 
 
-# name: (handler, flags, summary, example)
+# name: (handler, flags, summary, example). An example follows the command's name.
 _COMMANDS = {
-    "build": (
-        "building:build",
-        _build,
-        "compile a model into a bundle",
-        "build timm:resnet18.a1_in1k --calib photos -o out",
-    ),
-    "inspect": ("inspecting:inspect", _inspect, "what runs where, why, and how fast", "inspect efficientnet_b0"),
-    "run": ("running:run", _run, "run a bundle or an xmodel", "run out photo.jpg -o result.npz"),
-    "eval": ("measuring:evaluate", _eval, "accuracy in float and int8", "eval out --data val"),
-    "bench": ("measuring:bench", _bench, "check a bundle, then time it", "bench out --host root@kv260 --threads 2"),
-    "check": (
-        "measuring:check",
-        _check,
-        "compare a device's answers with the golden ones",
-        "check out --device simulator",
-    ),
-    "compile": (
-        "building:compile_xmodel",
-        _compile,
-        "compile or retarget an xmodel",
-        "compile net_int.xmodel --target kv260 -o net.xmodel",
-    ),
-    "selftest": (
-        "measuring:selftest",
-        _selftest,
-        "test each DPU feature that we use",
-        "selftest --target kv260 -o selftest",
-    ),
-    "finish": ("building:finish", _finish, "add what a build had to leave out", "finish out"),
-    "targets": ("listing:targets", lambda _: None, "list the targets", "targets"),
-    "models": ("listing:models", lambda _: None, "list the models that can be built by name", "models"),
+    "build": ("building:build", _build, "compile a model into a bundle", "timm:resnet18.a1_in1k --calib photos -o out"),
+    "inspect": ("inspecting:inspect", _inspect, "what runs where, why, and how fast", "efficientnet_b0"),
+    "run": ("running:run", _run, "run a bundle or an xmodel", "out photo.jpg -o result.npz"),
+    "eval": ("measuring:evaluate", _eval, "accuracy in float and int8", "out --data val"),
+    "bench": ("measuring:bench", _bench, "check a bundle, then time it", "out --host root@kv260 --threads 2"),
+    "check": ("measuring:check", _check, "compare a device's answers with the golden ones", "out --device simulator"),
+    "compile": ("building:compile_xmodel", _compile, "compile or retarget an xmodel", "net.xmodel -a kv260 -o out"),
+    "selftest": ("measuring:selftest", _selftest, "test each DPU feature that we use", "--target kv260 -o selftest"),
+    "finish": ("building:finish", _finish, "add what a build had to leave out", "out"),
+    "targets": ("listing:targets", lambda _: None, "list the targets", ""),
+    "models": ("listing:models", lambda _: None, "list the models that can be built by name", ""),
 }
 
 
@@ -245,16 +200,10 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"offload {vitis_offload.__version__}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     for name, (handler, add_flags, summary, example) in _COMMANDS.items():
-        epilog = f"example:\n  offload {example}"
         # Abbreviations would break as flags are added.
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=epilog,
-            formatter_class=raw,
-            allow_abbrev=False,
-        )
+        command = commands.add_parser(name, help=summary, formatter_class=raw, allow_abbrev=False)
+        command.description = f"{summary[0].upper()}{summary[1:]}."
+        command.epilog = f"example:\n  offload {name} {example}"
         add_flags(command)
         command.add_argument("--json", action="store_true", help="print only JSON on stdout")
         command.set_defaults(handler=handler)

@@ -18,18 +18,11 @@ from vitis_offload.files import write_file
 from vitis_offload.pipeline.folder import check_output
 from vitis_offload.pipeline.options import Options, default_output
 from vitis_offload.report import text
+from vitis_offload.runtime.reports import Report
 
 _PREPROCESSING = ("mean", "std", "crop", "interpolation", "bgr")
-_REPEATED_IN_COMMAND = (
-    "input_shape",
-    "weights",
-    "calib",
-    "allow",
-    "keep_on_cpu",
-    "compiler_command",
-    *_PREPROCESSING,
-    "output",
-)
+_MODEL_OPTIONS = ("weights", "calib", "allow", "keep_on_cpu", "compiler_command", "task")
+_REPEATED_IN_COMMAND = ("input_shape", *_MODEL_OPTIONS, *_PREPROCESSING, "output")
 _DEFAULTS = {name: words[0] for name, words in BY_OPTION.items()}
 
 
@@ -48,12 +41,15 @@ def _command(arguments: Namespace) -> list[str]:
 
 def model_options(arguments: Namespace) -> Options:
     target = resolve_target(arguments.target or DEFAULT_TARGET)
-    given = {
-        name: getattr(arguments, name) for name in ("calib", "effort", "compiler_command") if hasattr(arguments, name)
-    }
+    given = {name: getattr(arguments, name) for name in (*_DEFAULTS, *_MODEL_OPTIONS) if hasattr(arguments, name)}
     steps = {name: getattr(arguments, name) for name in _PREPROCESSING if getattr(arguments, name, None) is not None}
-    common = {name: getattr(arguments, name) for name in ("weights", "allow", "keep_on_cpu", "schedule", "compiler")}
-    return Options(target, preprocessing=steps, **common, **given)
+    return Options(target, preprocessing=steps, **given)
+
+
+def _present(report: Report, bundle: Path | str, closing: str, console: Console) -> None:
+    console.result({**report, "bundle": str(bundle)}, f"{text.summary(report)}\n{closing}")
+    for warning in text.notices(report):
+        console.warn(warning)
 
 
 def build(arguments: Namespace, console: Console) -> None:
@@ -63,21 +59,14 @@ def build(arguments: Namespace, console: Console) -> None:
     from vitis_offload.pipeline.build import build_bundle
 
     report = build_bundle(arguments.model, arguments.input_shape, options, output, console)
-    console.result(
-        {**report, "bundle": str(output)},
-        f"{text.summary(report)}\nWrote {output}. `offload inspect {output}` says more.",
-    )
-    for warning in text.notices(report):
-        console.warn(warning)
+    _present(report, output, f"Wrote {output}. `offload inspect {output}` says more.", console)
 
 
 def finish(arguments: Namespace, console: Console) -> None:
     from vitis_offload.pipeline import finishing
 
     report = finishing.finish(Path(arguments.bundle), arguments.compiler_command, console)
-    console.result({**report, "bundle": arguments.bundle}, f"{text.summary(report)}\n{arguments.bundle} is complete.")
-    for warning in text.notices(report):
-        console.warn(warning)
+    _present(report, arguments.bundle, f"{arguments.bundle} is complete.", console)
 
 
 def _output_ops(arguments: Namespace, console: Console) -> list[str]:

@@ -11,7 +11,7 @@ import tempfile
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
 from vitis_offload.errors import OffloadError
@@ -83,7 +83,7 @@ class Console(Progress):
         if not self.as_json:
             print(text, file=self.out)
 
-    def result(self, data: dict[str, Any], text: str) -> None:
+    def result(self, data: Mapping[str, object], text: str) -> None:
         print(json.dumps(data, indent=1) if self.as_json else text, file=self.out)
 
     def warn(self, message: str) -> None:

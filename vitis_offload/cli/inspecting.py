@@ -13,6 +13,7 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
 from vitis_offload.report import page, text
 from vitis_offload.runtime import bundle, manifest
+from vitis_offload.runtime.reports import Report
 
 
 def chosen(programs: list[Program], name: str | None) -> list[Program]:
@@ -28,7 +29,7 @@ class _Subject:
     def __init__(self, arguments: Namespace, console: Console) -> None:
         self.arguments, self.console = arguments, console
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         raise NotImplementedError
 
     def ir(self) -> str:
@@ -39,7 +40,7 @@ class _Subject:
             "A model has no machine code until it is built. Use --asm and --trace on a bundle or an xmodel."
         )
 
-    def instruction_layers(self) -> dict[str, Any]:
+    def instruction_layers(self) -> dict[str, list[list[Any]]]:
         return {}
 
 
@@ -53,7 +54,7 @@ class _Model(_Subject):
 
         self.analysis = Analysis(arguments.subject, arguments.input_shape, options, console, download=False)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         return self.analysis.report()
 
     def ir(self) -> str:
@@ -67,7 +68,7 @@ class _Bundle(_Subject):
         if self.bundle.notice and (arguments.ir or arguments.asm or arguments.html or arguments.trace):
             console.warn(self.bundle.notice)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         return self.bundle.report()
 
     def ir(self) -> str:
@@ -76,12 +77,9 @@ class _Bundle(_Subject):
     def programs(self) -> list[Program]:
         return [self.bundle.program(subgraph) for subgraph in self.bundle.manifest.subgraphs]
 
-    def instruction_layers(self) -> dict[str, Any]:
-        return (
-            json.loads(self.bundle.file(bundle.INSTRUCTION_LAYERS).read_bytes())
-            if self.bundle.has(bundle.INSTRUCTION_LAYERS)
-            else {}
-        )
+    def instruction_layers(self) -> dict[str, list[list[Any]]]:
+        name = bundle.INSTRUCTION_LAYERS
+        return json.loads(self.bundle.file(name).read_bytes()) if self.bundle.has(name) else {}
 
 
 class _Xmodel(_Subject):
@@ -91,7 +89,7 @@ class _Xmodel(_Subject):
 
         self.graph = xir.read(arguments.subject)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         from vitis_offload.report.xmodel_facts import xmodel_facts
 
         return xmodel_facts(self.graph, Path(self.arguments.subject).name)
@@ -121,23 +119,23 @@ def _subject(arguments: Namespace, console: Console) -> _Subject:
 
 def inspect(arguments: Namespace, console: Console) -> None:
     subject = _subject(arguments, console)
-    data: dict[str, Any] = {}
+    data: dict[str, object] = {}
     parts = []
     if arguments.ir:
-        data["ir"] = subject.ir()
-        parts.append(data["ir"].rstrip())
+        data["ir"] = ir = subject.ir()
+        parts.append(ir.rstrip())
     if arguments.asm:
-        data["asm"] = {p.name: list(map(repr, p.instructions)) for p in chosen(subject.programs(), arguments.subgraph)}
-        parts += ["\n".join([f"# {name}", *lines]) for name, lines in data["asm"].items()]
+        listing = {p.name: list(map(repr, p.instructions)) for p in chosen(subject.programs(), arguments.subgraph)}
+        parts += ["\n".join([f"# {name}", *lines]) for name, lines in listing.items()]
+        data["asm"] = listing
     if arguments.trace:
         from vitis_offload.report.profile import perfetto_trace
 
         trace = perfetto_trace(chosen(subject.programs(), arguments.subgraph), subject.instruction_layers())
         write_file(Path(arguments.trace), json.dumps(trace).encode())
         parts.append(f"Wrote {arguments.trace}, the yardstick's timeline. Open it at ui.perfetto.dev.")
-    if arguments.html or arguments.json or not parts:
-        data |= subject.report()
+    report: Report = subject.report() if arguments.html or arguments.json or not parts else {}
     if arguments.html:
-        write_file(Path(arguments.html), page.render(data).encode())
+        write_file(Path(arguments.html), page.render(report).encode())
         parts.append(f"Wrote {arguments.html}.")
-    console.result(data, "\n".join(parts) or text.details(data, arguments.layers))
+    console.result({**data, **report}, "\n".join(parts) or text.details(report, arguments.layers))

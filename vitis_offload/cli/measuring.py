@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from vitis_offload.api import DEFAULT_TARGET
 from vitis_offload.cli.console import Console
@@ -39,25 +39,23 @@ def _remotely(arguments: Namespace, console: Console, command: str, *flags: str)
 
 
 def check(arguments: Namespace, console: Console) -> int:
-    def work(device: Device) -> tuple[dict[str, Any], str]:
+    def work(device: Device) -> tuple[Mapping[str, object], str]:
         with console.step("Checking"):
             result = checking.check(device, arguments.runs or (_DPU_RUNS if device.name == "dpu" else _HOST_RUNS))
         return result, text.checked(result)
 
-    return (
-        _remotely(arguments, console, "check", "runs")
-        if arguments.host
-        else on_device(_bundle(arguments), arguments.device, console, work)
-    )
+    if arguments.host:
+        return _remotely(arguments, console, "check", "runs")
+    return on_device(_bundle(arguments), arguments.device, console, work)
 
 
 def bench(arguments: Namespace, console: Console) -> int:
-    def work(device: Device) -> tuple[dict[str, Any], str]:
+    def work(device: Device) -> tuple[Mapping[str, object], str]:
         with console.step("Checking"):  # so that no one quotes the speed of a wrong answer
             checked = checking.check(device, _DPU_RUNS if device.name == "dpu" else 1)
         with console.step("Timing"):
-            result = {"check": checked, **benching.bench(device, arguments.number, arguments.repeat, arguments.threads)}
-        return result, f"{text.checked(checked)}\n{text.benched(result, device.stand_in)}"
+            result = benching.bench(device, arguments.number, arguments.repeat, arguments.threads)
+        return {"check": checked, **result}, f"{text.checked(checked)}\n{text.benched(result, device.stand_in)}"
 
     if (arguments.threads or 1) > _MOST_THREADS:
         raise OffloadError(
@@ -69,7 +67,7 @@ def bench(arguments: Namespace, console: Console) -> int:
 
 
 def evaluate(arguments: Namespace, console: Console) -> int:
-    def work(device: Device) -> tuple[dict[str, Any], str]:
+    def work(device: Device) -> tuple[Mapping[str, object], str]:
         exact = None if device.name == "dpu" else float_session(device.bundle)
         result = evaluating.evaluate(Session(device.bundle, device), exact, Path(arguments.data), console)
         return result, text.evaluated(result)
@@ -82,13 +80,13 @@ def selftest(arguments: Namespace, console: Console) -> int:
         target = resolve_target(arguments.target or DEFAULT_TARGET)
         from vitis_offload.pipeline.selftest_programs import write_selftest
 
-        result = write_selftest(Path(arguments.output), target, console)
+        written = write_selftest(Path(arguments.output), target, console)
         advice = (
             "Copy it to the board, and there run: ./offload selftest\nOr from here: "
             f"offload selftest {arguments.output} --host USER@BOARD"
         )
         console.result(
-            result, f"Wrote {len(result['programs'])} programs for {target} to {arguments.output}.\n{advice}"
+            written, f"Wrote {len(written['programs'])} programs for {target} to {arguments.output}.\n{advice}"
         )
         return 0
     if (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import itertools
 import zipfile
 from argparse import Namespace
 from pathlib import Path
@@ -17,10 +18,9 @@ from vitis_offload.cli.on_device import on_device
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.files import write_file
-from vitis_offload.runtime import images, metrics
+from vitis_offload.runtime import images, tasks
 from vitis_offload.runtime.bundle import Bundle
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.manifest import Manifest
 from vitis_offload.runtime.samples import Sample, Samples, saturation_warnings
 from vitis_offload.runtime.session import Session
 
@@ -36,47 +36,22 @@ def _save(path: str, arrays: dict[str, np.ndarray]) -> str:
     return f"Wrote {path}."
 
 
-def _write_mask(sample: Sample, output: np.ndarray, manifest: Manifest, folder: Path, taken: set[Path]) -> Path:
-    assert sample.image_size is not None
-    path, count = folder / f"{Path(sample.name).stem}_mask.png", 1
-    while path.resolve() in taken:
-        count += 1
-        path = folder / f"{Path(sample.name).stem}_mask{count}.png"
+def _picture_path(sample: Sample, kind: str, output: str | None, taken: set[Path]) -> Path:
+    """-o itself for the first picture, if it names a PNG; otherwise a name beside it that nothing else has."""
+    named, stem = Path(output or ""), f"{Path(sample.name).stem}_{kind}"
+    numbered = (named.parent / f"{stem}{count if count > 1 else ''}.png" for count in itertools.count(1))
+    path = next(p for p in itertools.chain([named] * (named.suffix == ".png"), numbered) if p.resolve() not in taken)
     taken.add(path.resolve())
-    size = sample.image_size if manifest.preprocessing.crop is None else output.shape[-2:]
-    write_file(path, images.png(images.coloured(images.stretched(metrics.predicted_mask(output), size))))
     return path
 
 
-def _describe(sample: Sample, outputs: list[np.ndarray], manifest: Manifest) -> tuple[dict[str, Any], list[str]]:
-    described = [
-        {
-            "name": spec.name,
-            "shape": list(y.shape),
-            "dtype": str(y.dtype),
-            "min": float(np.nan_to_num(y.min())),
-            "max": float(np.nan_to_num(y.max())),
-        }
-        for spec, y in zip(manifest.outputs, outputs)
-    ]
-    entry: dict[str, Any] = {"input": sample.name, "outputs": described}
-    lines = [
-        f"{sample.name}:",
-        *(f"  {d['name']}: {d['dtype']} {d['shape']}, from {d['min']:.4g} to {d['max']:.4g}" for d in described),
-    ]
-    if metrics.class_count(manifest.outputs[0]):
-        scores, names = outputs[0].ravel(), dict(enumerate(manifest.classes))
-        entry["top5"] = [
-            {"class": int(i), "name": names.get(i), "score": float(scores[i])}
-            for i in np.argsort(-scores, kind="stable")[:5]
-        ]
-        lines += [
-            f"  class {top['class']:>4}  {top['score']:8.3f}  {top['name'] or ''}".rstrip() for top in entry["top5"]
-        ]
-    return entry, lines
+def _describe(name: str, y: np.ndarray) -> tuple[dict[str, object], str]:
+    low, high = float(np.nan_to_num(y.min())), float(np.nan_to_num(y.max()))
+    facts = {"name": name, "shape": list(y.shape), "dtype": str(y.dtype), "min": low, "max": high}
+    return facts, f"  {name}: {y.dtype} {list(y.shape)}, from {low:.4g} to {high:.4g}"
 
 
-def _run_bundle(device: Device, paths: list[str], output: str | None, console: Console) -> tuple[dict[str, Any], str]:
+def _run_bundle(device: Device, paths: list[str], output: str | None, console: Console) -> tuple[dict[str, list], str]:
     manifest, session = device.bundle.manifest, Session(device.bundle, device)
     if len(paths) == len(manifest.inputs) > 1 and all(path.endswith(".npy") for path in paths):  # a file for each input
         parts = [Samples(path, [spec], manifest.preprocessing) for path, spec in zip(paths, manifest.inputs)]
@@ -90,21 +65,25 @@ def _run_bundle(device: Device, paths: list[str], output: str | None, console: C
         ]
         streams = [part.read() for part in parts]
     taken = {image.resolve() for part in parts for image in part.images}
-    results, lines, kept = [], [], []
+    task, results, lines, kept = tasks.task_of(manifest), [], [], []
     for sample in (sample for stream in streams for sample in stream):
         for warning in saturation_warnings(sample.inputs, manifest.inputs):
             console.warn(warning)
         outputs = session.run_flat(sample.inputs)
-        entry, text = _describe(sample, outputs, manifest)
-        if sample.image_size and metrics.is_segmentation(manifest.outputs[0]):
-            entry["mask"] = str(_write_mask(sample, outputs[0], manifest, Path(output or "").parent, taken))
-            text.append(f"  wrote {entry['mask']}")
+        described, text = zip(*(_describe(spec.name, y) for spec, y in zip(manifest.outputs, outputs)))
+        shown, more = task.show(outputs[0])
+        entry = {"input": sample.name, "outputs": described, **shown}
+        lines += [f"{sample.name}:", *text, *more]
+        if sample.image_size and task.picture_name:
+            file = _picture_path(sample, task.picture_name, output, taken)
+            write_file(file, images.png(task.picture(outputs[0], sample.image_size)))
+            entry[task.picture_name] = str(file)
+            lines.append(f"  wrote {file}")
         results.append(entry)
-        lines += text
         kept += [outputs] if output else []
     if not results:
         raise OffloadError("None of the images could be read.")
-    if output:  # several samples are joined along the batch axis
+    if output and Path(output).resolve() not in taken:  # several samples are joined along the batch axis
         joined = [
             each[0] if len(each) == 1 else (np.concatenate if each[0].ndim else np.stack)(each) for each in zip(*kept)
         ]

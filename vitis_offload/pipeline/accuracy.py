@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from vitis_offload.runtime import images, metrics
-from vitis_offload.runtime.manifest import TensorSpec
+from vitis_offload.runtime import images, tasks
+from vitis_offload.runtime.manifest import Manifest
 from vitis_offload.runtime.preprocess import takes_images
+from vitis_offload.runtime.reports import OutputError
+from vitis_offload.runtime.tasks.segment import predicted_mask
 
-Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 BAD_DECIBELS, BAD_AGREEMENT = 12.0, 70.0
 _LEAST_DECISIONS = 8  # for the agreement to mean anything
 _PICTURE_SIDE = 360
 
 
-def compare(
-    specs: list[TensorSpec], expected: list[list[np.ndarray]], actual: list[list[np.ndarray]]
-) -> list[dict[str, Any]]:
-    fidelity = metrics.Fidelity(specs)
+def compare(manifest: Manifest, expected: list[list[np.ndarray]], actual: list[list[np.ndarray]]) -> list[OutputError]:
+    fidelity = tasks.fidelity(manifest)
     for wanted, got in zip(expected, actual):
         fidelity.add(wanted, got)
     return fidelity.result()
 
 
-def loss_warnings(outputs: list[dict[str, Any]], samples: int) -> list[str]:
+def loss_warnings(outputs: list[OutputError], samples: int) -> list[str]:
     found = []
     for output in outputs:
         decibels, agreement = output["sqnr_db"], output["agreement"]
@@ -49,12 +46,12 @@ def _picture(rgb: np.ndarray) -> str:
     return base64.b64encode(images.png(rgb[::step, ::step])).decode()
 
 
-def mask_pictures(spec: TensorSpec, image: np.ndarray, exact: np.ndarray, int8: np.ndarray) -> dict[str, str]:
+def mask_pictures(task: str, image: np.ndarray, exact: np.ndarray, int8: np.ndarray) -> dict[str, str]:
     """For a segmenter: the input, and the float and int8 masks, as PNGs in base 64."""
-    if not (metrics.is_segmentation(spec) and takes_images(image.shape) and image.shape[1] <= 3):
+    if not (task == "segment" and takes_images(image.shape) and image.shape[1] <= 3):
         return {}
     shown = np.broadcast_to(image[0].transpose(1, 2, 0), (*image.shape[2:], 3)).astype(np.float32)
     pictures = {"input": (255 * (shown - shown.min()) / (np.ptp(shown) or 1)).astype(np.uint8)}
     for name, output in (("float", exact), ("int8", int8)):
-        pictures[name] = images.coloured(images.stretched(metrics.predicted_mask(output), image.shape[2:]))
+        pictures[name] = images.coloured(images.stretched(predicted_mask(output), image.shape[2:]))
     return {name: _picture(rgb) for name, rgb in pictures.items()}

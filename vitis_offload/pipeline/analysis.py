@@ -15,10 +15,11 @@ from vitis_offload.partitioning.partitioner import Partition, partition_graph
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.quantize.rounding import shape_only
-from vitis_offload.report import facts
+from vitis_offload.report import facts, profile
 from vitis_offload.rewrite.approximate import APPROXIMATIONS, approximate, parse_allowed
 from vitis_offload.rewrite.canonical import canonicalize
 from vitis_offload.runtime.manifest import TensorSpec
+from vitis_offload.runtime.reports import Report, SubgraphFacts, Suggestion
 from vitis_offload.runtime.samples import Samples
 from vitis_offload.xmodels import amd_limits
 
@@ -83,14 +84,14 @@ class Analysis:
     def _total_ms(self, partition: Partition, cycles: list[int]) -> float:
         return facts.total_milliseconds(partition, self.options.target.milliseconds(sum(cycles)))["total_ms"]
 
-    def suggestions(self) -> list[dict[str, Any]]:
+    def suggestions(self) -> list[Suggestion]:
         """The rewrites that are not allowed yet and would help, each alone and then all together."""
         taken = {text.partition("=")[0] for text in self.allowed}
         names = [
             name for name in APPROXIMATIONS if name not in taken and approximate(self.source, [name]).rewrites[name]
         ]
         before = self._total_ms(self.partition, self._own_cycles) if names else 0.0
-        found = []
+        found: list[Suggestion] = []
         for choice in [[name] for name in names] + [names] * (len(names) > 1):
             partition = self.partitioned([*self.allowed, *choice])
             fewer = len(self.partition.subgraphs) - len(partition.subgraphs)
@@ -107,13 +108,13 @@ class Analysis:
                 )
         return found
 
-    def facts(self, subgraphs: list[dict[str, Any]], method: str) -> dict[str, Any]:
+    def facts(self, subgraphs: list[SubgraphFacts], method: str) -> Report:
         with self.progress.step("Looking for rewrites that would help"):
             suggestions = self.suggestions()
         dpu_ms = sum(subgraph.get("estimated_ms", 0) for subgraph in subgraphs)
         return {
             "model": self.model.name,
-            **facts.target_facts(self.options.target),
+            **profile.target_facts(self.options.target),
             "subgraphs": subgraphs,
             **facts.partition_facts(
                 self.partition, self.imported.input_names, self.imported.output_names, dpu_ms, method
@@ -122,7 +123,7 @@ class Analysis:
             "warnings": [],
         }
 
-    def planned_subgraphs(self) -> list[dict[str, Any]]:
+    def planned_subgraphs(self) -> list[SubgraphFacts]:
         with self.progress.step("Planning"):
             cycles = self._own_cycles
         return [
@@ -133,5 +134,5 @@ class Analysis:
             for sub, count in zip(self.partition.subgraphs, cycles)
         ]
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         return {"kind": "model", **self.facts(self.planned_subgraphs(), facts.PLANNER)}

@@ -23,10 +23,14 @@ from vitis_offload.pipeline.folder import seal, staged
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, profile
-from vitis_offload.runtime import bundle, machine
+from vitis_offload.runtime import bundle, machine, tasks
 from vitis_offload.runtime.manifest import Manifest, SubgraphSpec, TensorSpec
+from vitis_offload.runtime.reports import Report, Rewrite, SubgraphFacts
+from vitis_offload.runtime.tasks.image import black_and_white
 from vitis_offload.xmodels import amd_compiler
 from vitis_offload.xmodels.attach import standalone_xmodel
+
+_Seen = dict[str, tuple[list[np.ndarray], list[np.ndarray]]]  # each subgraph's inputs and outputs
 
 
 class _Build:
@@ -44,6 +48,7 @@ class _Build:
             ],
             structure=imported.structure,
             preprocessing=analysis.preprocessing,
+            task=self.options.task or "",
             classes=model.classes,
             timing_only=["its weights are seeded stand-ins"] * model.stand_in_weights
             + ["it is a trial build, calibrated on generated inputs (pass --calib)"] * (self.options.calib is None),
@@ -51,6 +56,7 @@ class _Build:
             command=self.options.command,
             version=vitis_offload.__version__,
         )
+        tasks.task_of(self.manifest)  # a task that does not fit should not wait for the calibration
 
     def float_models(self) -> tuple[HostModel, HostModel, float]:
         """The model as it was, the model as it will be quantized, and how far the first is from the original."""
@@ -63,26 +69,20 @@ class _Build:
             )
         for name, graph in exact.graphs.items():
             save_graph(graph, self.folder / bundle.float_graph(name))
-        return (
-            exact,
-            HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact,
-            error,
-        )
+        allowed = HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact
+        return exact, allowed, error
 
     def rewrite_errors(
         self, allowed: HostModel, judges: list[list[np.ndarray]], expected: list[list[np.ndarray]]
-    ) -> list[dict[str, Any]]:
+    ) -> list[Rewrite]:
         """What each --allow rewrite costs alone, in float."""
-        found = []
+        found: list[Rewrite] = []
         for index, name in enumerate(self.analysis.allowed):
             with self.progress.step(f"Measuring what {name} changes"):
-                alone = len(self.analysis.allowed) == 1
-                model = (
-                    allowed
-                    if alone
-                    else HostModel(self.analysis.partitioned([name]), self.names, self.scratch / f"{index}.so")
-                )
-                outputs = accuracy.compare(self.manifest.outputs, expected, list(map(model.bound(), judges)))
+                model = allowed
+                if len(self.analysis.allowed) > 1:
+                    model = HostModel(self.analysis.partitioned([name]), self.names, self.scratch / f"{index}.so")
+                outputs = accuracy.compare(self.manifest, expected, list(map(model.bound(), judges)))
                 found.append({"rewrite": name, "count": self.analysis.partition.rewrites[name], "outputs": outputs})
         return found
 
@@ -99,9 +99,7 @@ class _Build:
             save_graph(graph, self.folder / bundle.int8_graph(name))
         return model
 
-    def golden(
-        self, model: HostModel, inputs: list[np.ndarray]
-    ) -> dict[str, tuple[list[np.ndarray], list[np.ndarray]]]:
+    def golden(self, model: HostModel, inputs: list[np.ndarray]) -> _Seen:
         outputs, seen = model.recorded(inputs)
         groups = {"inputs": inputs, "outputs": outputs}
         for name, (x, y) in seen.items():
@@ -112,7 +110,7 @@ class _Build:
         np.savez(self.folder / bundle.GOLDEN, **arrays)
         return seen
 
-    def native_code(self, model: HostModel, seen: dict[str, Any], subgraphs: list[dict[str, Any]]) -> None:
+    def native_code(self, model: HostModel, seen: _Seen, subgraphs: list[SubgraphFacts]) -> None:
         owners = {}
         for entry in subgraphs:
             name = entry["name"]
@@ -122,10 +120,8 @@ class _Build:
                 )
             program, (inputs, outputs) = compiled.program, seen[name]
             with self.progress.step(f"Checking {name} on the simulator") as advance:
-                given, wanted = (
-                    {port.name: x for port, x in zip(*pair)}
-                    for pair in ((program.inputs, inputs), (program.outputs, outputs))
-                )
+                given = {port.name: x for port, x in zip(program.inputs, inputs)}
+                wanted = {port.name: y for port, y in zip(program.outputs, outputs)}
                 verify(program, given, wanted, advance)
                 entry |= profile.profile(program, compiled.instruction_layers)
             cycles = entry.pop("layer_cycles")
@@ -136,15 +132,17 @@ class _Build:
             (self.folder / self.manifest.subgraphs[-1].file).write_bytes(data)
         (self.folder / bundle.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Report:
         manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
         calibration = calibrate(self.analysis, allowed, manifest.inputs)
         manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
         model, judges = self.cpu_part(calibration), calibration.judges
         with self.progress.step("Comparing int8 with float"):
             expected, actual = (list(map(which.bound(), judges)) for which in (exact, model))
-            outputs, seen = accuracy.compare(manifest.outputs, expected, actual), self.golden(model, judges[0])
-        subgraphs = [
+            manifest.task = manifest.task or tasks.decide(manifest, judges[0][0], expected[0][0])
+            manifest.levels = black_and_white([y[0] for y in expected]) if manifest.task == "image" else None
+            outputs, seen = accuracy.compare(manifest, expected, actual), self.golden(model, judges[0])
+        subgraphs: list[SubgraphFacts] = [
             {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps}
             for name, r in calibration.subgraphs.items()
         ]
@@ -153,9 +151,10 @@ class _Build:
             self.native_code(model, seen, subgraphs)
         else:
             manifest.awaiting_compiler = amd_compiler.write_jobs(self.folder, model.graphs, self.options.target)
-        report = {
+        report: Report = {
             "kind": "bundle",
-            **self.analysis.facts(subgraphs, facts.YARDSTICK),
+            **self.analysis.facts(subgraphs, profile.YARDSTICK),
+            "task": manifest.task,
             "compiler": self.options.compiler,
             "schedule": self.options.schedule,
             "timing_only": manifest.timing_only,
@@ -163,18 +162,17 @@ class _Build:
             "calibration": calibration.facts,
             "accuracy": outputs,
             "allowed": self.rewrite_errors(allowed, judges, expected),
-            "masks": accuracy.mask_pictures(manifest.outputs[0], judges[0][0], expected[0][0], actual[0][0]),
+            "masks": accuracy.mask_pictures(manifest.task, judges[0][0], expected[0][0], actual[0][0]),
             "warnings": self.analysis.model.warnings + calibration.warnings,
         }
-        report["warnings"] += (
-            [] if self.analysis.model.stand_in_weights else accuracy.loss_warnings(outputs, len(judges))
-        )
+        if not self.analysis.model.stand_in_weights:
+            report["warnings"] += accuracy.loss_warnings(outputs, len(judges))
         if not subgraphs:
             report["warnings"].append("Nothing in this model runs on the DPU.")
         return report
 
 
-def build_bundle(spec: Any, examples: Any, options: Options, output: Path, progress: Progress) -> dict[str, Any]:
+def build_bundle(spec: Any, examples: Any, options: Options, output: Path, progress: Progress) -> Report:
     """Returns the report."""
     analysis = Analysis(spec, examples, options, progress)
     with staged(output) as folder, tempfile.TemporaryDirectory() as scratch:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from vitis_offload.choices import BY_OPTION
+from vitis_offload.choices import BY_OPTION, TASKS
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.runtime.preprocess import Preprocessing
@@ -50,12 +50,15 @@ class Options:
     compiler: str = "native"
     compiler_command: str | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)  # fields of Preprocessing, over the model's own
+    task: str | None = None
     command: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for name, choices in BY_OPTION.items():
             if getattr(self, name) not in choices:
                 raise OffloadError(f"Unknown {name} {getattr(self, name)!r}. Use one of: {', '.join(choices)}.")
+        if self.task not in (None, *TASKS):
+            raise OffloadError(f"Unknown task {self.task!r}. Use one of: {', '.join(TASKS)}.")
         self.allow, self.keep_on_cpu = (
             [value] if isinstance(value, str) else list(value) for value in (self.allow, self.keep_on_cpu)
         )

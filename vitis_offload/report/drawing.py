@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from html import escape
-from typing import Any
+
+from vitis_offload.runtime.reports import FlowBox, SubgraphFacts
 
 _BOX_WIDTH, _BOX_HEIGHT, _GAP_X, _GAP_Y, _ROW_GAP = 92, 26, 22, 10, 22
 _RANKS_IN_A_ROW = 9
@@ -12,7 +13,7 @@ _LABEL_LETTERS = 14
 _LANE, _LANE_LABEL, _TIMELINE_WIDTH = 26, 50, 990
 
 
-def graph(boxes: list[dict[str, Any]]) -> str:
+def graph(boxes: list[FlowBox]) -> str:
     """Left to right, wrapping like text. Each box has a label, a device, a path, and the positions of its inputs."""
     ranks: list[int] = []
     levels: list[int] = []
@@ -57,7 +58,7 @@ def graph(boxes: list[dict[str, Any]]) -> str:
     )
 
 
-def timeline(subgraphs: list[dict[str, Any]]) -> str:
+def timeline(subgraphs: list[SubgraphFacts]) -> str:
     """How busy each engine is, with the subgraphs side by side in proportion to their cycles."""
     total = sum(subgraph["yardstick_cycles"] for subgraph in subgraphs)
     engines = list(subgraphs[0]["timeline"])

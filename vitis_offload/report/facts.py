@@ -5,24 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Conv
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.report import estimates
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
+from vitis_offload.runtime.reports import CpuOp, Estimate, FlowBox, LayerFacts, Report, SubgraphFacts
 
-YARDSTICK = "the cycle yardstick"
 PLANNER = "the planner's approximation of the cycle yardstick"
 
 
-def target_facts(target: Target) -> dict[str, Any]:
-    return {"target": target.name, "fingerprint": hex(target.fingerprint), "target_description": str(target)}
-
-
-def _layer(layer: Layer, quantized: bool) -> dict[str, Any]:
-    facts: dict[str, Any] = {
+def _layer(layer: Layer, quantized: bool) -> LayerFacts:
+    facts: LayerFacts = {
         "name": layer.name,
         "path": layer.origin,
         "kind": layer.kind,
@@ -33,7 +28,7 @@ def _layer(layer: Layer, quantized: bool) -> dict[str, Any]:
     return {**facts, "fix_point": layer.fix} if quantized else facts
 
 
-def subgraph_facts(name: str, graph: LayerGraph, quantized: bool) -> dict[str, Any]:
+def subgraph_facts(name: str, graph: LayerGraph, quantized: bool) -> SubgraphFacts:
     return {
         "name": name,
         "inputs": [_layer(layer, quantized) for layer in graph.inputs],
@@ -44,7 +39,7 @@ def subgraph_facts(name: str, graph: LayerGraph, quantized: bool) -> dict[str, A
     }
 
 
-def total_milliseconds(partition: Partition, dpu_ms: float) -> dict[str, float]:
+def total_milliseconds(partition: Partition, dpu_ms: float) -> Estimate:
     cpu, conversions = (
         sum(map(estimates.cpu_milliseconds, partition.cpu_ops)),
         estimates.conversion_milliseconds(partition),
@@ -52,20 +47,14 @@ def total_milliseconds(partition: Partition, dpu_ms: float) -> dict[str, float]:
     return {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "total_ms": dpu_ms + cpu + conversions}
 
 
-def _flow(partition: Partition, input_names: list[str], output_names: list[str]) -> list[dict[str, Any]]:
+def _flow(partition: Partition, input_names: list[str], output_names: list[str]) -> list[FlowBox]:
     """`main` as a graph to draw: inputs, CPU operators, whole subgraphs and outputs."""
-    boxes: list[dict[str, Any]] = []
+    boxes: list[FlowBox] = []
     made_by: dict[Node | Layer, int] = {}
 
     def add(label: str, device: str, sources: list[Any], path: str = "") -> int:
-        boxes.append(
-            {
-                "label": label,
-                "device": device,
-                "path": path,
-                "inputs": sorted({made_by[s] for s in sources if s in made_by}),
-            }
-        )
+        inputs = sorted({made_by[source] for source in sources if source in made_by})
+        boxes.append({"label": label, "device": device, "path": path, "inputs": inputs})
         return len(boxes) - 1
 
     for node, name in zip(partition.source.inputs, input_names):
@@ -86,11 +75,11 @@ def _flow(partition: Partition, input_names: list[str], output_names: list[str])
 
 def partition_facts(
     partition: Partition, input_names: list[str], output_names: list[str], dpu_ms: float, method: str
-) -> dict[str, Any]:
+) -> Report:
     estimate = total_milliseconds(partition, dpu_ms)
     on_cpu = sum(map(estimates.multiplications, partition.cpu_ops))
     on_dpu = sum(subgraph.graph.multiplications for subgraph in partition.subgraphs)
-    cpu_ops = [
+    cpu_ops: list[CpuOp] = [
         {
             "op": node.op,
             "path": node.origin,
@@ -114,19 +103,16 @@ def partition_facts(
     }
 
 
-def add_layer_errors(subgraphs: list[dict[str, Any]], errors: Mapping[str, Mapping[str, Mapping[str, float]]]) -> None:
+def add_layer_errors(subgraphs: list[SubgraphFacts], errors: Mapping[str, Mapping[str, Mapping[str, float]]]) -> None:
     total = sum(entry["noise"] for layers in errors.values() for entry in layers.values()) or 1
     for subgraph in subgraphs:
         for layer in subgraph["layers"]:
             found = errors[subgraph["name"]][layer["name"]]
-            layer |= {
-                "sqnr_db": found["sqnr_db"],
-                "saturated": found["saturated"],
-                "error_share": found["noise"] / total,
-            }
+            layer["sqnr_db"], layer["saturated"] = found["sqnr_db"], found["saturated"]
+            layer["error_share"] = found["noise"] / total
 
 
-def update_estimate(report: dict[str, Any]) -> None:
+def update_estimate(report: Report) -> None:
     """After subgraphs have got their code."""
     estimate = report["estimate"]
     estimate["dpu_ms"] = sum(subgraph.get("estimated_ms", 0) for subgraph in report["subgraphs"])

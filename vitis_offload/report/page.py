@@ -2,63 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
 
 from vitis_offload.report import drawing, text
-from vitis_offload.report.text import Report
+from vitis_offload.runtime.reports import FlowBox, Report
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+_LAYER_FIGURES = {
+    "cycles": "{:,}",
+    "conv_use": "{:.0%}",
+    "error_share": "{:.1%}",
+    "sqnr_db": "{:.1f}",
+    "saturated": "{:.2%}",
+}
 
 
 def _cell(value: Any) -> str:
     """A (number, text) pair sorts by its number."""
-    return (
-        f'<td class="number" data-value="{float(value[0])}">{escape(value[1])}</td>'
-        if isinstance(value, tuple)
-        else f"<td>{escape(str(value))}</td>"
-    )
+    if isinstance(value, tuple):
+        return f'<td class="number" data-value="{float(value[0])}">{escape(value[1])}</td>'
+    return f"<td>{escape(str(value))}</td>"
 
 
 def _table(name: str, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows)
     head = "".join(f"<th><button>{escape(heading)}</button></th>" for heading in headings)
-    return (
-        f'<div class="scroll"><table id="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-        if body
-        else ""
-    )
+    table = f'<table id="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return f'<div class="scroll">{table}</div>' if body else ""
 
 
-def _figure(entry: Report, key: str, pattern: str) -> tuple[float, str]:
+def _figure(entry: Mapping[str, Any], key: str, pattern: str) -> tuple[float, str]:
     return (entry[key], pattern.format(entry[key])) if key in entry else (-1, "")
 
 
 def _verdict(report: Report) -> str:
-    estimate = report["estimate"]
-    cards = [
-        (
-            str(len(report["subgraphs"])),
-            "DPU subgraph" + "s" * (len(report["subgraphs"]) != 1),
-            text.counted(len(report["cpu_ops"]), "operator") + " on the CPU",
-        )
-    ]
+    estimate, count = report["estimate"], len(report["subgraphs"])
+    on_cpu = f"{text.counted(len(report['cpu_ops']), 'operator')} on the CPU"
+    cards, cpu = [(str(count), "DPU subgraph" + "s" * (count != 1), on_cpu)], ""
     if "dpu_share" in report:
-        convolutions = sum(subgraph["convolutions"] for subgraph in report["subgraphs"])
-        cards.append(
-            (
-                f"{report['dpu_share']:.1%}",
-                "of the multiplications on the DPU",
-                text.counted(convolutions, "convolution"),
-            )
-        )
-    cpu = (
-        f"; the CPU adds roughly {text.milliseconds(estimate['cpu_ms'] + estimate['conversions_ms'])}"
-        if "cpu_ms" in estimate
-        else ""
-    )
+        cards.append((f"{report['dpu_share']:.1%}", "of the multiplications on the DPU", text.convolutions(report)))
+    if "cpu_ms" in estimate:
+        cpu = f"; the CPU adds roughly {text.milliseconds(estimate['cpu_ms'] + estimate['conversions_ms'])}"
     cards.append(
         (text.milliseconds(estimate["dpu_ms"]), "estimated DPU time", f"on {estimate['dpu_method']}, not measured{cpu}")
     )
@@ -82,7 +69,7 @@ def _graphs(report: Report) -> str:
     inner = []
     for subgraph in report["subgraphs"]:
         position = {layer["name"]: index for index, layer in enumerate(subgraph["layers"])}
-        boxes = [
+        boxes: list[FlowBox] = [
             {
                 "label": x["kind"],
                 "device": "input" if x["kind"] == "input" else "dpu",
@@ -99,21 +86,12 @@ def _graphs(report: Report) -> str:
 
 def _cpu_ops(report: Report) -> str:
     ops = sorted(report["cpu_ops"], key=lambda op: -op.get("estimated_share", 0))
-    rows = [
-        (
-            op["op"],
-            op["path"] or "(top module)",
-            _figure(op, "estimated_share", "{:.1%}"),
-            op["reason"],
-            op.get("way_out", ""),
-        )
-        for op in ops
-    ]
-    note = (
-        "<p>Shares are rough estimates for a Cortex-A53.</p>"
-        if ops
-        else "<p>None. The CPU only converts the inputs and outputs.</p>"
-    )
+    rows = []
+    for op in ops:
+        share = _figure(op, "estimated_share", "{:.1%}")
+        rows.append((op["op"], op["path"] or "(top module)", share, op["reason"], op.get("way_out", "")))
+    none = "None. The CPU only converts the inputs and outputs."
+    note = f"<p>{'Shares are rough estimates for a Cortex-A53.' if ops else none}</p>"
     tips = "".join(
         f"<li><code>{escape(text.suggestion(s))}</code> {escape(s['description'])}</li>"
         for s in report.get("suggestions", [])
@@ -124,40 +102,21 @@ def _cpu_ops(report: Report) -> str:
 
 def _rewrites(report: Report) -> str:
     changed = {entry["rewrite"]: "; ".join(map(text.fidelity, entry["outputs"])) for entry in report.get("allowed", [])}
-    rows = [
-        (
-            r["rewrite"],
-            (r["count"], str(r["count"])),
-            changed.get(r["rewrite"], "none" if r["exact"] else "changes the function"),
-        )
-        for r in report.get("rewrites", [])
-    ]
+    rows = []
+    for entry in report.get("rewrites", []):
+        effect = changed.get(entry["rewrite"], "none" if entry["exact"] else "changes the function")
+        rows.append((entry["rewrite"], _figure(entry, "count", "{}"), effect))
     return _table("rewrites", ("rewrite", "times", "effect in float"), rows)
 
 
 def _layers(report: Report) -> str:
-    figures = {
-        "cycles": "{:,}",
-        "conv_use": "{:.0%}",
-        "error_share": "{:.1%}",
-        "sqnr_db": "{:.1f}",
-        "saturated": "{:.2%}",
-    }
-    rows = [
-        (
-            x["path"] or x["name"],
-            x["kind"],
-            "\u00d7".join(map(str, x["shape"])),
-            *(_figure(x, *item) for item in figures.items()),
-            x.get("bound", ""),
-        )
-        for x in text.layers(report)
-    ]
-    table = _table(
-        "layers",
-        ("layer", "kind", "output", "cycles", "conv use", "error share", "own dB", "saturated", "bound by"),
-        rows,
-    )
+    rows = []
+    for layer in text.layers(report):
+        figures = [_figure(layer, key, pattern) for key, pattern in _LAYER_FIGURES.items()]
+        shape = "\u00d7".join(map(str, layer["shape"]))
+        rows.append((layer["path"] or layer["name"], layer["kind"], shape, *figures, layer.get("bound", "")))
+    headings = ("layer", "kind", "output", "cycles", "conv use", "error share", "own dB", "saturated", "bound by")
+    table = _table("layers", headings, rows)
     return table and f"<p>Click a heading to sort. Cycles are on the yardstick.</p>{table}"
 
 
@@ -176,9 +135,7 @@ def _masks(report: Report) -> str:
 
 
 def _beyond(report: Report) -> str:
-    found = {
-        entry["what"]: entry["selftest"] for subgraph in report["subgraphs"] for entry in subgraph.get("beyond_amd", [])
-    }
+    found = text.beyond_amd(report)
     return _table("beyond", ("instruction feature", "tried on a board by this part of offload selftest"), found.items())
 
 

@@ -8,8 +8,15 @@ from typing import Any
 from vitis_offload.dpu import precedent, timing
 from vitis_offload.dpu.isa import CONV, ENGINE_NAMES, LOAD, MISC, SAVE
 from vitis_offload.dpu.program import Program
+from vitis_offload.dpu.target import Target
+from vitis_offload.runtime.reports import LayerFacts, Report, SubgraphFacts
 
+YARDSTICK = "the cycle yardstick"
 _SLICES = 300  # of the timeline in a report
+
+
+def target_facts(target: Target) -> Report:
+    return {"target": target.name, "fingerprint": hex(target.fingerprint), "target_description": str(target)}
 
 
 def _occupancy(program: Program, timeline: timing.Timeline) -> dict[str, list[int]]:
@@ -22,7 +29,7 @@ def _occupancy(program: Program, timeline: timing.Timeline) -> dict[str, list[in
     return {name: [round(100 * cycles / width) for cycles in row[:_SLICES]] for name, row in zip(ENGINE_NAMES, busy)}
 
 
-def _layers(program: Program, timeline: timing.Timeline, owners: list[str]) -> dict[str, dict[str, Any]]:
+def _layers(program: Program, timeline: timing.Timeline, owners: list[str]) -> dict[str, LayerFacts]:
     """Layers overlap, so each stretch of time goes to the layer whose result ends it.
 
     The cycles add up to the total.
@@ -53,7 +60,7 @@ def _layers(program: Program, timeline: timing.Timeline, owners: list[str]) -> d
     }
 
 
-def profile(program: Program, owners: list[str] | None = None) -> dict[str, Any]:
+def profile(program: Program, owners: list[str] | None = None) -> SubgraphFacts:
     """`owners` names the layer of each instruction."""
     target = program.target
     timeline = timing.timeline(program.instructions, target)
@@ -83,21 +90,15 @@ def runs(owners: list[str]) -> list[list[Any]]:
     return result
 
 
-def perfetto_trace(programs: list[Program], owners: dict[str, list[list[Any]]]) -> dict[str, Any]:
+def perfetto_trace(programs: list[Program], owners: dict[str, list[list[Any]]]) -> dict[str, object]:
     """The Trace Event format, which ui.perfetto.dev opens. Back-to-back instructions of one layer are one event."""
-    events: list[dict[str, Any]] = []
+    events: list[dict[str, object]] = []
     offset = 0.0
     for process, program in enumerate(programs, 1):
         timeline, clock = timing.timeline(program.instructions, program.target), program.target.clock_mhz
         names = [name for name, count in owners.get(program.name, []) for _ in range(count)]
-        events.append(
-            {
-                "ph": "M",
-                "name": "process_name",
-                "pid": process,
-                "args": {"name": f"{program.name} (yardstick estimate)"},
-            }
-        )
+        title = {"name": f"{program.name} (yardstick estimate)"}
+        events.append({"ph": "M", "name": "process_name", "pid": process, "args": title})
         events += [
             {"ph": "M", "name": "thread_name", "pid": process, "tid": tid, "args": {"name": name}}
             for tid, name in enumerate(ENGINE_NAMES, 1)
@@ -109,17 +110,9 @@ def perfetto_trace(programs: list[Program], owners: dict[str, list[list[Any]]]) 
                 own[-1][2] = end
             else:
                 own.append([name, start, end])
-        events += [
-            {
-                "ph": "X",
-                "name": name,
-                "pid": process,
-                "tid": tid,
-                "ts": (offset + start) / clock,
-                "dur": (end - start) / clock,
-            }
-            for tid, own in enumerate(spans, 1)
-            for name, start, end in own
-        ]
+        for tid, own in enumerate(spans, 1):
+            for name, start, end in own:
+                times = {"ts": (offset + start) / clock, "dur": (end - start) / clock}
+                events.append({"ph": "X", "name": name, "pid": process, "tid": tid, **times})
         offset += timeline.cycles
     return {"traceEvents": events, "displayTimeUnit": "ms"}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Literal
 
+from vitis_offload.runtime import reports
 from vitis_offload.runtime.manifest import timing_only_notice
+from vitis_offload.runtime.reports import Report
 
-Report = dict[str, Any]
 _LISTED = 8
 _SATURATES = 0.01
 NOT_ON_HARDWARE = "The machine code is checked on a simulator. This compiler's output has not yet been run on a board."
@@ -39,7 +40,7 @@ def milliseconds(value: float) -> str:
     return f"{value:.{0 if value >= 1000 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f} ms"
 
 
-def fidelity(output: Report) -> str:
+def fidelity(output: reports.OutputError) -> str:
     figures = [f"{output['sqnr_db']:.1f} dB SQNR"] if output["sqnr_db"] is not None else []
     return ", ".join(figures + ([f"{output['agreement']:.1f}% agreement"] if output["agreement"] is not None else []))
 
@@ -49,11 +50,20 @@ def notices(report: Report) -> list[str]:
     return [trial, *report["warnings"]] if trial else list(report["warnings"])
 
 
-def layers(report: Report) -> list[Report]:
+def layers(report: Report) -> list[reports.LayerFacts]:
     return [layer for subgraph in report["subgraphs"] for layer in subgraph.get("layers", [])]
 
 
-def what_to_try(layer: Report, report: Report) -> str:
+def convolutions(report: Report) -> str:
+    return counted(sum(subgraph["convolutions"] for subgraph in report["subgraphs"]), "convolution")
+
+
+def beyond_amd(report: Report) -> dict[str, str]:
+    """Each such feature, and the part of the self-test that tries it."""
+    return {x["what"]: x["selftest"] for subgraph in report["subgraphs"] for x in subgraph.get("beyond_amd", [])}
+
+
+def what_to_try(layer: reports.LayerFacts, report: Report) -> str:
     if layer["saturated"] > _SATURATES:
         return "it saturates: calibrate on data more like what it will see"
     if not report["calibration"]["fitted"]:
@@ -63,16 +73,16 @@ def what_to_try(layer: Report, report: Report) -> str:
     return f"--keep-on-cpu {layer['path']}" if layer["path"] else "calibrate on more samples"
 
 
-def grouped_cpu_ops(report: Report) -> list[tuple[Report, list[Report]]]:
+def grouped_cpu_ops(report: Report) -> list[tuple[reports.CpuOp, list[reports.CpuOp]]]:
     """Operators of one kind and reason together, the costliest first."""
-    groups: dict[tuple[str, str], list[Report]] = {}
+    groups: dict[tuple[str, str], list[reports.CpuOp]] = {}
     for op in report["cpu_ops"]:
         groups.setdefault((op["op"], op["reason"]), []).append(op)
     ranked = sorted(groups.values(), key=lambda ops: -sum(op.get("estimated_share", 0) for op in ops))
     return [(ops[0], ops) for ops in ranked]
 
 
-def suggestion(entry: Report) -> str:
+def suggestion(entry: reports.Suggestion) -> str:
     flags = " ".join(f"--allow {name}" for name in entry["allow"])
     saved = entry["estimated_ms_saved"]
     return (
@@ -85,10 +95,7 @@ def summary(report: Report) -> str:
     estimate, subgraphs = report["estimate"], report["subgraphs"]
     share = ""
     if "dpu_share" in report:
-        share = (
-            f", {counted(sum(s['convolutions'] for s in subgraphs), 'convolution')}, "
-            f"{report['dpu_share']:.1%} of the multiplications"
-        )
+        share = f", {convolutions(report)}, {report['dpu_share']:.1%} of the multiplications"
     kinds = ", ".join(dict.fromkeys(op["op"] for op, _ in grouped_cpu_ops(report)))
     lines = [
         f"{report['model']} for {report['target_description']}",
@@ -117,11 +124,12 @@ def _subgraphs(report: Report) -> list[str]:
         if "yardstick_cycles" in subgraph:
             time += f", {subgraph['yardstick_cycles']:,} cycles, conv engine {subgraph['engine_use']['conv']:.0%} busy"
         lines.append(f"  {subgraph['name']}{time}{', tokens clean' if subgraph.get('token_problems') == [] else ''}")
-        for side in ("inputs", "outputs") if report["kind"] == "xmodel" or len(report["subgraphs"]) <= _LISTED else ():
+        sides = {"input": subgraph["inputs"], "output": subgraph["outputs"]}
+        for side, ports in sides.items() if report["kind"] == "xmodel" or len(report["subgraphs"]) <= _LISTED else ():
             lines += [
-                f"    {side[:-1]:<6} {p['name']} {p['shape']}"
+                f"    {side:<6} {p['name']} {p['shape']}"
                 + (f", fix point {p['fix_point']}" if "fix_point" in p else "")
-                for p in subgraph[side]
+                for p in ports
             ]
     return lines
 
@@ -138,7 +146,7 @@ def _cpu_ops(report: Report) -> list[str]:
     return lines
 
 
-def _ranked(report: Report, key: str, every: bool) -> list[Report]:
+def _ranked(report: Report, key: Literal["cycles", "error_share"], every: bool) -> list[reports.LayerFacts]:
     found = [layer for layer in layers(report) if layer.get(key)]
     return found if every else sorted(found, key=lambda layer: -layer[key])[:_LISTED]
 
@@ -152,20 +160,11 @@ def details(report: Report, every_layer: bool = False) -> str:
         (x["path"] or x["name"], x["kind"], f"{x['cycles']:,}", f"{x['conv_use']:.0%}", x["bound"])
         for x in _ranked(report, "cycles", every_layer)
     ]
-    noisy = [
-        (
-            x["path"] or x["name"],
-            x["kind"],
-            f"{x['error_share']:.1%}",
-            f"{x['sqnr_db']:.1f}",
-            f"{x['saturated']:.2%}",
-            what_to_try(x, report),
-        )
-        for x in sorted(_ranked(report, "error_share", every_layer), key=lambda layer: -layer["error_share"])
-    ]
-    beyond = dict.fromkeys(
-        f"  {entry['what']}" for subgraph in report["subgraphs"] for entry in subgraph.get("beyond_amd", [])
-    )
+    noisy = []
+    for x in sorted(_ranked(report, "error_share", every_layer), key=lambda layer: -layer["error_share"]):
+        figures = (f"{x['error_share']:.1%}", f"{x['sqnr_db']:.1f}", f"{x['saturated']:.2%}")
+        noisy.append((x["path"] or x["name"], x["kind"], *figures, what_to_try(x, report)))
+    beyond = [f"  {what}" for what in beyond_amd(report)]
     sections = {
         "Warnings": [f"  {notice}" for notice in notices(report)],
         "DPU subgraphs": _subgraphs(report),
@@ -178,26 +177,24 @@ def details(report: Report, every_layer: bool = False) -> str:
         "Layers by the error that they cause": _tabled(
             ("layer", "kind", "share", "own dB", "saturated", "try"), list(noisy)
         ),
-        "Beyond what AMD's compiler has been seen to emit (`offload selftest` tries each on a board)": list(beyond),
+        "Beyond what AMD's compiler has been seen to emit (`offload selftest` tries each on a board)": beyond,
     }
     return "\n\n".join([summary(report), *("\n".join([title, *lines]) for title, lines in sections.items() if lines)])
 
 
-def checked(result: Report) -> str:
-    return (
-        "Check passed: "
-        f"{counted(len(result['subgraphs']), 'subgraph')} gave the golden bytes in {counted(result['runs'], 'run')}."
-    )
+def checked(result: reports.Checked) -> str:
+    subgraphs, runs = counted(len(result["subgraphs"]), "subgraph"), counted(result["runs"], "run")
+    return f"Check passed: {subgraphs} gave the golden bytes in {runs}."
 
 
-def _spread(times: Report) -> str:
+def _spread(times: dict[str, float]) -> str:
     return (
         f"{milliseconds(times['mean'])} (std {times['std']:.2f}, p50 {times['p50']:.2f}, p90 {times['p90']:.2f}, "
         f"p99 {times['p99']:.2f})"
     )
 
 
-def benched(result: Report, stand_in: str) -> str:
+def benched(result: reports.Benched, stand_in: str) -> str:
     measured, estimate = result["measured"], result["estimate"]
     names = {"dpu": "stand-in" if stand_in else "DPU", "cpu_operators": "CPU operators", "conversions": "conversions"}
     split = ", ".join(f"{names[key]} {milliseconds(value)}" for key, value in measured["split_ms"].items())
@@ -206,13 +203,8 @@ def benched(result: Report, stand_in: str) -> str:
         f"{estimate['clock_mhz']} MHz"
     ]
     if "latency_ms" not in measured:
-        return "\n".join(
-            [
-                *lines,
-                f"Measured   CPU part on this host, not on a board: {_spread(measured['cpu_part_ms'])}",
-                f"           {split}",
-            ]
-        )
+        lines.append(f"Measured   CPU part on this host, not on a board: {_spread(measured['cpu_part_ms'])}")
+        return "\n".join([*lines, f"           {split}"])
     lines += [f"Measured   latency {_spread(measured['latency_ms'])}", f"           {split}"]
     lines.append(
         f"           {measured['fps']:.1f} FPS with {counted(measured['threads'], 'thread')}, "
@@ -221,23 +213,24 @@ def benched(result: Report, stand_in: str) -> str:
     return "\n".join(lines + ["These times are the stand-in's, and say nothing about a DPU."] * bool(stand_in))
 
 
-def evaluated(result: Report) -> str:
-    columns = [name for name in ("float", "int8") if name in result]
+def evaluated(result: reports.Evaluated) -> str:
+    columns = {name: x for name, x in (("float", result.get("float")), ("int8", result.get("int8"))) if x}
     names = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
-    rows = [(names[key], *(f"{result[column][key]:.2f}" for column in columns)) for key in result.get("int8", {})]
+    rows = [(names[key], *(f"{column[key]:.2f}" for column in columns.values())) for key in result.get("int8", {})]
     lines = [counted(result["samples"], "sample"), *_tabled(("", *columns), list(rows))]
+    lines += [f"  PSNR {result['psnr_db']:.1f} dB against float"] if "psnr_db" in result else []
     return "\n".join(
         lines + [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])]
     )
 
 
-def selftest_line(entry: Report) -> str:
+def selftest_line(entry: dict[str, str]) -> str:
     return f"  {entry['result'].upper():<8}{entry['name']:<22}{entry['tests']}" + (
         f"\n          {entry['detail']}" if entry["detail"] else ""
     )
 
 
-def selftest_verdict(result: Report) -> str:
+def selftest_verdict(result: reports.Selftested) -> str:
     passed = sum(entry["result"] == "pass" for entry in result["programs"])
     lines = [f"{passed} of {len(result['programs'])} passed, on {result['system']}."]
     if result["stuck_by"]:

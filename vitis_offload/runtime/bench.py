@@ -6,11 +6,11 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
 from vitis_offload.runtime.devices import Device, ReplayDevice
+from vitis_offload.runtime.reports import Benched, Measured
 from vitis_offload.runtime.session import Session
 from vitis_offload.runtime.vm import Handler, Vm
 
@@ -60,7 +60,7 @@ def _conversion_share(session: Session, inputs: list[np.ndarray]) -> float:
     )
 
 
-def _throughput(vms: list[Vm], inputs: list[np.ndarray]) -> dict[str, Any]:
+def _throughput(vms: list[Vm], inputs: list[np.ndarray]) -> Measured:
     frames = [[np.roll(x, shift, -1) if x.ndim else x for x in inputs] for shift in range(_DISTINCT_INPUTS)]
     barrier = threading.Barrier(len(vms))
     for vm in vms:
@@ -80,7 +80,7 @@ def _throughput(vms: list[Vm], inputs: list[np.ndarray]) -> dict[str, Any]:
     return {"fps": sum(counts) / (max(ends) - min(starts)), "threads": len(vms), "frames": sum(counts)}
 
 
-def bench(device: Device, number: int = 1, repeat: int | None = None, threads: int | None = None) -> dict[str, Any]:
+def bench(device: Device, number: int = 1, repeat: int | None = None, threads: int | None = None) -> Benched:
     """Without a DPU only the CPU part is timed: how long a simulation takes says nothing."""
     bundle, on_dpu = device.bundle, device.name == "dpu"
     manifest = bundle.manifest
@@ -93,7 +93,7 @@ def bench(device: Device, number: int = 1, repeat: int | None = None, threads: i
     inside = min(latency["mean"], 1000 * stopwatch.seconds / (number * repeat + 1))
     cpu, share = latency["mean"] - inside, _conversion_share(session, inputs)
     split = {"cpu_operators": cpu * (1 - share), "conversions": cpu * share}
-    measured: dict[str, Any] = {"number": number, "repeat": repeat}
+    measured: Measured = {"number": number, "repeat": repeat}
     if on_dpu:
         vms = [vm] + [session.new_vm() for _ in range((threads or getattr(device, "cores", 1)) - 1)]
         measured |= {"latency_ms": latency, "split_ms": {"dpu": inside, **split}, **_throughput(vms, inputs)}

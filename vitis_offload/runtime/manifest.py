@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from vitis_offload.choices import TASKS
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, malformed
@@ -51,16 +52,8 @@ class SubgraphSpec:
             return xmodel.index(data), len(data)
 
         constants = {region: span(data) for region, data in program.constants.items()}
-        return SubgraphSpec(
-            name,
-            f"{name}.xmodel",
-            program.inputs,
-            program.outputs,
-            program.region_sizes,
-            span(program.code),
-            constants,
-            cycles,
-        )
+        ports, code = (program.inputs, program.outputs), span(program.code)
+        return SubgraphSpec(name, f"{name}.xmodel", *ports, program.region_sizes, code, constants, cycles)
 
     def program(self, xmodel: bytes, target: Target) -> Program:
         constants = {region: xmodel[start : start + size] for region, (start, size) in self.constants.items()}
@@ -82,6 +75,8 @@ class Manifest:
     outputs: list[TensorSpec] = field(default_factory=list)
     structure: Any = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    task: str = ""  # one of TASKS; empty in a bundle that leaves it to be guessed
+    levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
     classes: list[str] = field(default_factory=list)
     timing_only: list[str] = field(default_factory=list)  # the reasons why its outputs mean nothing
     awaiting_compiler: list[str] = field(default_factory=list)  # subgraphs that AMD's compiler has yet to compile
@@ -148,15 +143,8 @@ def _tensor(data: Any) -> TensorSpec:
 
 def _port(data: Any) -> Port:
     strides = None if data["strides"] is None else tuple(map(_number, data["strides"]))
-    fix = _number(data["fix"], -128, 127)
-    return Port(
-        _typed(data["name"], str),
-        _shape(data["shape"]),
-        fix,
-        _number(data["region"]),
-        _number(data["address"]),
-        strides,
-    )
+    fix, region, address = _number(data["fix"], -128, 127), _number(data["region"]), _number(data["address"])
+    return Port(_typed(data["name"], str), _shape(data["shape"]), fix, region, address, strides)
 
 
 def _span(values: Any) -> tuple[int, int]:
@@ -200,6 +188,8 @@ def parse(text: bytes, source: str) -> Manifest:
             preprocessing=Preprocessing(
                 numbers[0], numbers[1], steps["crop"], steps["interpolation"], _typed(steps["bgr"], bool)
             ),
+            task=TASKS[TASKS.index(data["task"])] if data.get("task") else "",
+            levels=tuple(float(data["levels"][end]) for end in (0, 1)) if data.get("levels") else None,
             classes=_texts(data["classes"]),
             timing_only=_texts(data["timing_only"]),
             awaiting_compiler=[_path(name) for name in _texts(data["awaiting_compiler"])],

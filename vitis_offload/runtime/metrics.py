@@ -3,71 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vitis_offload.fixedpoint import decibels
-from vitis_offload.runtime.manifest import TensorSpec
+from vitis_offload.runtime.reports import OutputError
+
+if TYPE_CHECKING:
+    from vitis_offload.runtime.tasks.raw import Task
 
 IGNORED = 255
-_SMALLEST_MASK = 8
-
-
-def class_count(spec: TensorSpec) -> int | None:
-    """If the output looks like a classifier's scores."""
-    scores = spec.dtype.startswith("float") and len(spec.shape) > 1 and spec.shape[1] == np.prod(spec.shape) > 1
-    return spec.shape[1] if scores else None
-
-
-def is_segmentation(spec: TensorSpec) -> bool:
-    rank = 4 if spec.dtype.startswith("float") else 3
-    return (
-        len(spec.shape) in (rank, 4)
-        and spec.shape[0] == 1
-        and min(spec.shape[-2:]) >= _SMALLEST_MASK
-        and spec.shape[-3] <= IGNORED
-    )
-
-
-def predicted_mask(output: np.ndarray) -> np.ndarray:
-    if output.dtype.kind != "f":
-        return output.reshape(output.shape[-2:]).astype(np.int64)
-    if output.shape[1] > 1:
-        return output[0].argmax(0)
-    return (output[0, 0] > (0.5 if output.min() >= 0 and output.max() <= 1 else 0)).astype(
-        np.int64
-    )  # a probability or a logit
 
 
 class Fidelity:
     """How close some outputs are to the float ones."""
 
-    def __init__(self, specs: Sequence[TensorSpec]) -> None:
-        self.specs = specs
-        self._sums = np.zeros((len(specs), 4))  # signal, noise, decisions that agree, decisions
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks  # one for each output
+        self._sums = np.zeros((len(tasks), 4))  # signal, noise, decisions that agree, decisions
 
     def add(self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> None:
-        for sums, spec, wanted, got in zip(self._sums, self.specs, expected, actual):
+        for sums, task, wanted, got in zip(self._sums, self.tasks, expected, actual):
             if wanted.dtype.kind == "f":
                 finite = np.isfinite(wanted)
                 sums[:2] += (
                     np.square(wanted[finite], dtype=np.float64).sum(),
                     np.square(wanted[finite] - got[finite], dtype=np.float64).sum(),
                 )
-            if class_count(spec) or (is_segmentation(spec) and wanted.dtype.kind == "f" and spec.shape[1] > 1):
-                wanted, got = wanted.argmax(1), got.argmax(1)
+            wanted, got = task.decisions(wanted), task.decisions(got)
             if wanted.dtype.kind != "f":
                 sums[2:] += int(np.count_nonzero(wanted == got)), wanted.size
 
-    def result(self) -> list[dict[str, Any]]:
+    def result(self) -> list[OutputError]:
         return [
             {
-                "name": spec.name,
-                "sqnr_db": decibels(float(signal), float(noise)) if spec.dtype.startswith("float") else None,
+                "name": task.spec.name,
+                "sqnr_db": decibels(float(signal), float(noise)) if task.spec.dtype.startswith("float") else None,
                 "agreement": float(100 * agreed / decisions) if decisions else None,
             }
-            for spec, (signal, noise, agreed, decisions) in zip(self.specs, self._sums)
+            for task, (signal, noise, agreed, decisions) in zip(self.tasks, self._sums)
         ]
 
 

@@ -1,0 +1,162 @@
+"""What the commands report, as types. `--json` prints these as they are, and the text and the page are made from them.
+
+A key is missing where it is not known: a model has no cycles until it is built, and an xmodel has no layers.
+"""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+Figures = dict[str, float]
+
+
+class OutputError(TypedDict):
+    name: str
+    sqnr_db: float | None
+    agreement: float | None
+
+
+class LayerFacts(TypedDict, total=False):
+    name: str
+    path: str
+    kind: str
+    shape: list[int]
+    inputs: list[str]
+    multiplications: int
+    fix_point: int
+    sqnr_db: float
+    saturated: float
+    error_share: float
+    cycles: int
+    conv_use: float
+    bound: str
+
+
+class Step(TypedDict):
+    step: str
+    sqnr_db: float
+    kept: bool
+
+
+class SubgraphFacts(TypedDict, total=False):
+    name: str
+    inputs: list[LayerFacts]
+    outputs: list[LayerFacts]
+    convolutions: int
+    multiplications: int
+    layers: list[LayerFacts]
+    steps: list[Step]
+    token_problems: list[str]
+    instructions: int
+    yardstick_cycles: int
+    estimated_ms: float
+    ddr_bytes: int
+    engine_use: dict[str, float]
+    timeline: dict[str, list[int]]
+    beyond_amd: list[dict[str, str]]
+    layer_cycles: dict[str, LayerFacts]
+
+
+class CpuOp(TypedDict, total=False):
+    op: str
+    path: str
+    shape: list[int]
+    reason: str
+    way_out: str
+    estimated_ms: float
+    estimated_share: float
+
+
+class Estimate(TypedDict, total=False):
+    dpu_ms: float
+    cpu_ms: float
+    conversions_ms: float
+    total_ms: float
+    dpu_method: str
+
+
+class Rewrite(TypedDict, total=False):
+    rewrite: str
+    count: int
+    exact: bool
+    outputs: list[OutputError]
+
+
+class Suggestion(TypedDict):
+    allow: list[str]
+    description: str
+    subgraphs: int
+    subgraphs_saved: int
+    estimated_ms_saved: float
+
+
+class FlowBox(TypedDict):
+    label: str
+    device: str
+    path: str
+    inputs: list[int]  # positions in the list of boxes
+
+
+class Report(TypedDict, total=False):
+    kind: str
+    model: str
+    task: str
+    target: str
+    fingerprint: str
+    target_description: str
+    subgraphs: list[SubgraphFacts]
+    cpu_ops: list[CpuOp]
+    dpu_share: float
+    estimate: Estimate
+    rewrites: list[Rewrite]
+    flow: list[FlowBox]
+    suggestions: list[Suggestion]
+    warnings: list[str]
+    compiler: str
+    schedule: str
+    timing_only: list[str]
+    import_error: float
+    calibration: dict[str, int]
+    accuracy: list[OutputError]
+    allowed: list[Rewrite]
+    masks: dict[str, str]
+
+
+class Checked(TypedDict):
+    passed: bool
+    runs: int
+    subgraphs: list[str]
+
+
+class Measured(TypedDict, total=False):
+    number: int
+    repeat: int
+    latency_ms: dict[str, float]
+    cpu_part_ms: dict[str, float]
+    split_ms: dict[str, float]
+    fps: float
+    threads: int
+    frames: int
+
+
+class Benched(TypedDict):
+    measured: Measured
+    estimate: dict[str, float]
+
+
+class Evaluated(TypedDict, total=False):
+    task: str
+    samples: int
+    outputs: list[OutputError]
+    agreement: float | None
+    psnr_db: float
+    int8: Figures
+    float: Figures
+
+
+class Selftested(TypedDict):
+    passed: bool
+    programs: list[dict[str, str]]
+    stuck_by: str | None
+    version: str
+    system: str
