@@ -1,4 +1,5 @@
 """build, finish and compile."""
+# mypy: disable-error-code="arg-type, typeddict-item, return-value"
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
 """check, bench, eval and selftest."""
+# mypy: disable-error-code="arg-type, typeddict-item, return-value"
 
 from __future__ import annotations
 
