@@ -37,7 +37,7 @@ def _layers(program: Program, timeline: timing.Timeline, owners: list[str]) -> d
     work: dict[str, list[float]] = defaultdict(lambda: [0.0] * 5)  # the four engines, and the memory channel
     cycles: dict[str, float] = defaultdict(float)
     for instruction, owner, (own, transfer) in zip(program.instructions, owners, timeline.costs):
-        work[owner][instruction.engine] += own + timing.ISSUE_CYCLES
+        work[owner][instruction.engine] += own + program.target.ruler.issue_cycles
         work[owner][4] += transfer
     # Loads and saves that run beside another layer's arithmetic cost nothing.
     computes = {owner for instruction, owner in zip(program.instructions, owners) if instruction.engine in (CONV, MISC)}
