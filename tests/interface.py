@@ -33,8 +33,8 @@ def classifier():
 
 
 def segmenter():
-    """Two subgraphs, with the CPU between and after them."""
-    layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.Softmax(1), nn.Conv2d(8, 6, 3, 4, 1)]
+    """Two subgraphs, each worth its call, with the CPU between and after them."""
+    layers = [nn.Conv2d(3, 32, 7, 1, 3), nn.Softmax(1), nn.Conv2d(32, 6, 5, 1, 2), nn.MaxPool2d(4)]
     return nn.Sequential(*layers, nn.Upsample((16, 16), mode="bilinear"))
 
 
