@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from vitis_offload.cli.console import Console
 from vitis_offload.device_choice import device_name, open_device
@@ -12,7 +11,9 @@ from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.guard import guarded
 
 
-def on_device(bundle: Bundle, name: str, console: Console, work: Callable[[Device], tuple[dict[str, Any], str]]) -> int:
+def on_device(
+    bundle: Bundle, name: str, console: Console, work: Callable[[Device], tuple[Mapping[str, object], str]]
+) -> int:
     """`work` returns its result as data and as text. Both get a heading that says what really ran."""
     if bundle.notice:
         console.warn(bundle.notice)

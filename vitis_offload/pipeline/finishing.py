@@ -6,7 +6,7 @@ import json
 import shlex
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -20,12 +20,13 @@ from vitis_offload.progress import Progress
 from vitis_offload.report import facts, page, profile
 from vitis_offload.runtime import bundle
 from vitis_offload.runtime.manifest import Manifest, SubgraphSpec
+from vitis_offload.runtime.reports import Report, SubgraphFacts
 from vitis_offload.xmodels import amd_compiler
 
 _UNFINISHED = "To complete it, run: offload finish"
 
 
-def _adopt(folder: Path, name: str, manifest: Manifest, entry: dict[str, Any]) -> None:
+def _adopt(folder: Path, name: str, manifest: Manifest, entry: SubgraphFacts) -> None:
     """Check what AMD's compiler made of a subgraph, and put it in the bundle."""
     data = amd_compiler.compiled_path(folder, name).read_bytes()
     graph = load_graph(folder / bundle.int8_graph(name))
@@ -44,7 +45,7 @@ def _adopt(folder: Path, name: str, manifest: Manifest, entry: dict[str, Any]) -
 
 
 def _compile_with_amd(
-    folder: Path, manifest: Manifest, report: dict[str, Any], command: str | None, progress: Progress
+    folder: Path, manifest: Manifest, report: Report, command: str | None, progress: Progress
 ) -> None:
     entries = {entry["name"]: entry for entry in report["subgraphs"]}
     for name in list(manifest.awaiting_compiler):
@@ -59,7 +60,7 @@ def _compile_with_amd(
 
 
 def complete(
-    folder: Path, final: Path, manifest: Manifest, report: dict[str, Any], command: str | None, progress: Progress
+    folder: Path, final: Path, manifest: Manifest, report: Report, command: str | None, progress: Progress
 ) -> None:
     """`folder` will become `final`. What cannot be done now becomes a warning that says how to do it later."""
     report["warnings"] = [warning for warning in report["warnings"] if _UNFINISHED not in warning]
@@ -83,9 +84,9 @@ def complete(
     (folder / bundle.REPORT_PAGE).write_text(page.render(report), encoding="utf-8")
 
 
-def finish(path: Path, command: str | None, progress: Progress) -> dict[str, Any]:
+def finish(path: Path, command: str | None, progress: Progress) -> Report:
     old = bundle.Bundle(path)
-    manifest, report = old.manifest, old.report()
+    manifest, report = old.manifest, cast(Report, old.report())
     compiled = [amd_compiler.compiled_path(Path(), name) for name in manifest.awaiting_compiler]
     with staged(path) as folder:
         for name in [*filter(old.has, manifest.files), *(str(file) for file in compiled if (path / file).is_file())]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from vitis_offload.errors import DeviceError
 from vitis_offload.fixedpoint import sqnr
 from vitis_offload.runtime.devices import Device, ReplayDevice, call
 from vitis_offload.runtime.manifest import SubgraphSpec
+from vitis_offload.runtime.reports import Checked
 from vitis_offload.runtime.session import Session
 
 _CPU_DECIBELS = 60  # float libraries differ in their last bits from one CPU to another
@@ -57,7 +56,7 @@ def _check_cpu_part(device: Device) -> None:
             raise DeviceError(f"Wrong answer from the CPU part: output {spec.name} differs from its golden value.")
 
 
-def check(device: Device, runs: int) -> dict[str, Any]:
+def check(device: Device, runs: int) -> Checked:
     subgraphs = device.bundle.manifest.subgraphs
     for subgraph in subgraphs:
         difference = first_difference(device, subgraph, runs)

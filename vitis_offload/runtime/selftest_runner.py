@@ -6,7 +6,6 @@ import os
 import platform
 import tempfile
 from collections.abc import Callable
-from typing import Any
 
 from vitis_offload.errors import DeviceError, OffloadError
 from vitis_offload.runtime import vart_faults
@@ -14,6 +13,7 @@ from vitis_offload.runtime.check import first_difference
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.guard import guarded
 from vitis_offload.runtime.manifest import SubgraphSpec
+from vitis_offload.runtime.reports import Selftested
 
 _RUNS = 3
 _DPU_TIMEOUT_MS = "2000"  # each program needs about a millisecond
@@ -43,7 +43,7 @@ def _run(device: Device, program: SubgraphSpec) -> tuple[str, str]:
     return ("hang", "") if vart_faults.TIMED_OUT in detail else (("pass", "wrong", "error")[min(status, 2)], detail)
 
 
-def run_selftest(device: Device, skip: list[str], report: Callable[[dict[str, str]], None]) -> dict[str, Any]:
+def run_selftest(device: Device, skip: list[str], report: Callable[[dict[str, str]], None]) -> Selftested:
     """The first program is the plainest. After a failure it is run again, to see whether the DPU still answers."""
     os.environ.setdefault("XLNX_DPU_TIMEOUT", _DPU_TIMEOUT_MS)
     manifest = device.bundle.manifest
