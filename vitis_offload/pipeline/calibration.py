@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -35,8 +34,8 @@ class Calibration:
     subgraphs: dict[str, Quantized]
     judges: list[list[np.ndarray]]  # model inputs for measuring the error: not fitted to, where there were enough
     limits: list[float]  # the largest magnitude seen in each input
-    errors: dict[str, dict[str, dict[str, Any]]]
-    facts: dict[str, Any]
+    errors: dict[str, dict[str, dict[str, float]]]
+    facts: dict[str, int]
     warnings: list[str] = field(default_factory=list)
 
 

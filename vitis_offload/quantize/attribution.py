@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from vitis_offload.quantize.activations import Batch, int8_inputs, one_by_one, t
 _MOST_ELEMENTS = 250_000_000  # that back-propagation may hold
 
 
-def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict[str, dict[str, Any]]:
+def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict[str, dict[str, float]]:
     """By layer name: its own SQNR, its saturated share, and the noise that it is predicted to add at the outputs.
 
     A layer's own error is its int8 output against its float function on the same, already rounded, inputs.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import sensitivity
@@ -14,6 +13,7 @@ from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
 from vitis_offload.quantize.scales import with_whole_biases
+from vitis_offload.runtime.reports import Step
 
 _SENSITIVITY_SAMPLES = 24
 _FALLBACK_SAMPLES, _FALLBACK_STEP = 16, 8
@@ -24,7 +24,7 @@ _QUICK_MULTIPLICATIONS = 10**10
 class Quantized:
     graph: LayerGraph
     exact: LayerGraph  # the float graph that it approximates layer for layer, which may be an equalized one
-    steps: list[dict[str, Any]]
+    steps: list[Step]
 
 
 class Quantizer:
@@ -60,7 +60,7 @@ class Quantizer:
             return best
         judges = [x[-self._held_out :] for x in self._batch]
         expected = float_outputs(fixed, judges)
-        steps: list[dict[str, Any]] = []
+        steps: list[Step] = []
 
         def consider(name: str, graph: LayerGraph, exact: LayerGraph) -> bool:
             nonlocal best
