@@ -56,7 +56,7 @@ def _emit_main(builder: Any, partition: Partition, names: Sequence[str], call: C
 
     def compute(node: Node) -> Any:
         if node.value is not None:
-            return relax.const(np.array(node.value, order="C"))
+            return relax.const(np.array(node.value, order="C"), node.dtype)
         if node not in partition.downloads:
             assert node.build is not None
             return builder.emit(node.build(*(values[arg] for arg in node.args)))
