@@ -5,5 +5,6 @@ EFFORTS = ("full", "fast")
 SCHEDULES = ("fast", "safe")
 COMPILERS = ("native", "vai_c_xir")
 ALLOWED_REWRITES = ("cap-dilation", "silu-to-hardswish", "sigmoid-to-hardsigmoid", "leaky-slope")
-TASKS = ("classify", "segment", "image", "raw")
+TASKS = ("classify", "segment", "image", "detect", "raw")
+HEADS = ("yolov5", "yolov8", "yolox", "ssd")
 BY_OPTION = {"effort": EFFORTS, "schedule": SCHEDULES, "compiler": COMPILERS}
