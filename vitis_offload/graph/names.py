@@ -12,8 +12,12 @@ _LONGEST = 120
 def name_layers(graph: LayerGraph, prefix: str = "", taken: set[str] | None = None) -> None:
     """Name each layer after its module path, uniquely. With a prefix, inputs and outputs are numbered instead."""
     taken = set() if taken is None else taken
-    ends = {layer: f"{prefix}_input_{index}" for index, layer in enumerate(graph.inputs)}
-    ends |= {layer: f"{prefix}_output_{index}" for index, layer in enumerate(graph.outputs)}
+    # VART finds a port by the first name that *contains* its own, so output_1 and output_10 must not meet.
+    ends = {
+        layer: f"{prefix}_{end}_{index:0{len(str(len(layers) - 1))}}"
+        for end, layers in (("input", graph.inputs), ("output", graph.outputs))
+        for index, layer in enumerate(layers)
+    }
     for layer in graph.layers:
         wanted = ends[layer] if prefix and layer in ends else layer.origin or layer.kind
         stem = name = re.sub(r"[^0-9A-Za-z]", "_", wanted)[-_LONGEST:]

@@ -11,8 +11,9 @@ from vitis_offload.ops.xir_reading import height_first
 
 NONLINEAR = {"NONE": Activation.NONE, "RELU": Activation.RELU, "RELU6": Activation.RELU6, "LEAKYRELU": Activation.LEAKY}
 ACTIVATION_OPS = {"relu": Activation.RELU, "relu6": Activation.RELU6, "leaky-relu": Activation.LEAKY}
-# Layers that have no operator in XIR 2.5 are written as this custom one, which every XIR loads and no runner looks at.
-OWN_OP = "offload-layer"
+# Layers that have no operator in XIR 2.5 are written as this one, which takes one input, computes nothing, and which no
+# runner looks at. Some stored files have a name of our own instead, which XIR warns of at every load.
+OWN_OP, FORMER_OWN_OP = "placeholder", "offload-layer"
 
 
 def fix_attributes(fix: int) -> xir.Attributes:

@@ -12,11 +12,12 @@ from vitis_offload.graph.layer import Layer
 from vitis_offload.ops import Conv, Reshape
 from vitis_offload.ops.patterns import Unsupported, require
 from vitis_offload.ops.xir_reading import KEEP, READERS, Site, reads
-from vitis_offload.xmodels.conventions import OWN_OP
+from vitis_offload.xmodels.conventions import FORMER_OWN_OP, OWN_OP
 
 
-@reads(OWN_OP)
+@reads(OWN_OP, FORMER_OWN_OP)
 def _own(site: Site) -> Layer:
+    require("layer" in site.attrs, f"the DPU has no engine for {site.op.type}", KEEP)
     kind = Layer.kinds[site.attrs["layer"]]
     values: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
