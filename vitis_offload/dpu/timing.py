@@ -11,7 +11,6 @@ from vitis_offload.dpu.ruler import Ruler
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import ProgramError
 
-ISSUE_CYCLES = Target.ruler.issue_cycles
 CROSS_ENGINES = [[[k for k in range(4) if mask >> k & 1 and k != own] for mask in range(16)] for own in range(4)]
 
 

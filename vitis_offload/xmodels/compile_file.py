@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import timing, xir, xmodel
@@ -14,6 +13,7 @@ from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, VerificationError, malformed
 from vitis_offload.progress import Progress
+from vitis_offload.runtime.reports import SubgraphFacts
 from vitis_offload.xmodels.attach import attach
 from vitis_offload.xmodels.partition import DpuPart, XmodelSplit
 from vitis_offload.xmodels.retarget import read_back
@@ -23,7 +23,7 @@ from vitis_offload.xmodels.retarget import read_back
 class CompileResult:
     data: bytes
     retargeted: bool
-    subgraphs: list[dict[str, Any]] = field(default_factory=list)
+    subgraphs: list[SubgraphFacts] = field(default_factory=list)
     cpu_ops: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
