@@ -38,7 +38,7 @@ def _start_order(
         start, position, index = first
         queues[index].popleft()
         engine = index % _PARAMETERS
-        ends[position], ready[index] = engines.run(engine, start, *costs[position]), math.inf
+        ends[position], ready[index] = engines.run(instructions[position], start, *costs[position]), math.inf
         held[engine].append(position)
         if position in waits:
             order += held[engine]

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from vitis_offload.dpu.isa import field_limit
-from vitis_offload.dpu.ruler import YARDSTICK, Ruler
+from vitis_offload.dpu.ruler import CAUTIOUS, YARDSTICK, Ruler
 from vitis_offload.errors import OffloadError
 
 # The fingerprint's low nibble indexes this: (rows, channels) in parallel.
@@ -62,7 +62,8 @@ class Target:
     max_lines: ClassVar[int] = field_limit("CONV", "channel_group")  # in one pixel of one instruction
     max_conv_kernel: ClassVar[int] = field_limit("CONVINIT", "kernel_h")
     max_conv_stride: ClassVar[int] = 8  # though the field holds more
-    ruler: ClassVar[Ruler] = YARDSTICK
+    ruler: ClassVar[Ruler] = YARDSTICK  # wherever one figure is given
+    cautious_ruler: ClassVar[Ruler] = CAUTIOUS
 
     fingerprint: int
     label: str = ""
@@ -114,6 +115,11 @@ class Target:
     @cached_property
     def bias_bank(self) -> int:
         return self.alu_weight_bank + 1
+
+    @property
+    def rulers(self) -> tuple[Ruler, Ruler]:
+        """Plans must be good on both."""
+        return self.ruler, self.cautious_ruler
 
     @property
     def max_channels(self) -> int:

@@ -1,4 +1,4 @@
-"""A program's time on the target's ruler. An instruction starts when its engine is free and its tokens have come."""
+"""A program's time on a ruler. An instruction starts when its engine is free and its tokens have come."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ class Engines:
     def __init__(self, ruler: Ruler) -> None:
         self.ruler, self.free, self._channel_free = ruler, [0.0] * 4, 0.0
 
-    def run(self, engine: int, start: float, work: float, transfer: float) -> float:
+    def run(self, instruction: Instruction, start: float, work: float, transfer: float) -> float:
         """Instructions must come in the order in which they start. Returns when this one ends."""
-        issued = start + self.ruler.issue_cycles
+        engine, issued = instruction.engine, start + self.ruler.issue(instruction.op)
         self.free[engine] = issued + work
         if transfer:
             self._channel_free = max(self._channel_free, issued) + transfer
@@ -30,8 +30,9 @@ class Engines:
         return self.free[engine]
 
 
-def costs(instructions: list[Instruction], target: Target) -> list[tuple[float, float]]:
+def costs(instructions: list[Instruction], target: Target, ruler: Ruler | None = None) -> list[tuple[float, float]]:
     """Each instruction's cycles of work, and of transfer."""
+    ruler = ruler or target.ruler
     result: list[tuple[float, float]] = []
     conv_taps = 0
     alu_work = 0.0
@@ -39,9 +40,9 @@ def costs(instructions: list[Instruction], target: Target) -> list[tuple[float, 
         op, f = instruction.op, instruction.fields
         work = transfer = 0.0
         if op in ("LOAD", "SAVE"):
-            work = f["length"] * target.lines(f["channel"])
+            work = f["length"] * target.lines(f["channel"]) * (ruler.load_factor if op == "LOAD" else 1)
             step = f["jump_read" if op == "LOAD" else "jump_write"]
-            transfer = target.ruler.transfer_cycles(f["length"], 1 if f.get("argmax") else f["channel"], step)
+            transfer = ruler.transfer_cycles(f["length"], 1 if f.get("argmax") else f["channel"], step)
         elif op == "CONV":
             work = f["length"] * conv_taps * f["channel_group"]
         elif op == "CONVINIT":
@@ -49,7 +50,7 @@ def costs(instructions: list[Instruction], target: Target) -> list[tuple[float, 
         elif op == "ALU":
             work = alu_work
         elif op == "ALUINIT":
-            alu_work = target.ruler.alu_factor * f["length"] * f["kernel_h"] * f["kernel_w"] * f["channel_group"]
+            alu_work = ruler.alu_factor * f["length"] * f["kernel_h"] * f["kernel_w"] * f["channel_group"]
         elif op == "ELEW":
             work = f["length"] * f["channel_group"] * f["num"]
         result.append((work, transfer))
@@ -69,12 +70,14 @@ class Timeline:
         return round(max(self.ends, default=0))
 
 
-def timeline(instructions: list[Instruction], target: Target) -> Timeline:
-    cost = costs(instructions, target)
+def timeline(instructions: list[Instruction], target: Target, ruler: Ruler | None = None) -> Timeline:
+    """On the yardstick, unless another ruler is given."""
+    ruler = ruler or target.ruler
+    cost = costs(instructions, target, ruler)
     queues = [deque(i for i, ins in enumerate(instructions) if ins.engine == engine) for engine in range(4)]
     posted: list[list[deque[float]]] = [[deque() for _ in range(4)] for _ in range(4)]  # [to][from]
     starts, ends = [0.0] * len(instructions), [0.0] * len(instructions)
-    engines = Engines(target.ruler)
+    engines = Engines(ruler)
     for _ in instructions:
         start, engine = math.inf, -1
         for candidate, queue in enumerate(queues):
@@ -88,9 +91,15 @@ def timeline(instructions: list[Instruction], target: Target) -> Timeline:
         if engine < 0:
             raise ProgramError("The program deadlocks: every engine waits for a token that is never posted.")
         index = queues[engine].popleft()
-        starts[index], ends[index] = start, engines.run(engine, start, *cost[index])
+        starts[index], ends[index] = start, engines.run(instructions[index], start, *cost[index])
         for sender in CROSS_ENGINES[engine][instructions[index].dpdon]:
             posted[engine][sender].popleft()
         for receiver in CROSS_ENGINES[engine][instructions[index].dpdby]:
-            posted[receiver][engine].append(ends[index])
+            posted[receiver][engine].append(ends[index] + ruler.token_cycles(engine))
     return Timeline(starts, ends, cost)
+
+
+def cycles_on_both(instructions: list[Instruction], target: Target) -> tuple[int, int]:
+    """On the yardstick, and on the cautious ruler."""
+    first, second = (timeline(instructions, target, ruler).cycles for ruler in target.rulers)
+    return first, second
