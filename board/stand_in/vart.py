@@ -1,26 +1,42 @@
-"""A stand-in for VART's Python module, with our simulator as the DPU. Like VART, it aborts on a fault.
+"""A stand-in for VART's Python module, with our simulator as the DPU. Its habits are those of VART's open source.
 
-STAND_IN_CORES, STAND_IN_SLEEP_MS   how many calls run at once, and how long each takes
+It aborts on a fault, deals runners out to the cores in turn, and pairs tensors by a part of their names. With
+OFFLOAD_SYSTEM_ROOT it keeps the board's files there: it holds tmp/DPU_0, takes its memory from proc/meminfo, and is the
+Vivado flow's driver if dev/dpu exists.
+
+STAND_IN_CORES, STAND_IN_SLEEP_MS   how many cores there are, and how long each call takes
+STAND_IN_RULER                      yardstick or cautious: each call takes its cycles on that ruler
 STAND_IN_FINGERPRINT                the DPU's, if it is not the bundle's
 STAND_IN_FAULT                      timeout, hang or wrong-byte, optionally followed by :SUBGRAPH
 """
 
 from __future__ import annotations
 
+import fcntl
+import itertools
 import os
 import threading
 import time
+import weakref
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xir
 
+from vitis_offload.dpu import timing
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.simulator import Simulator
 
 STAND_IN = "the instruction simulator"
-_cores = threading.Semaphore(int(os.environ.get("STAND_IN_CORES", "2")))
+_root = Path(os.environ["OFFLOAD_SYSTEM_ROOT"]) if "OFFLOAD_SYSTEM_ROOT" in os.environ else None
+_vivado_flow = bool(_root and (_root / "dev/dpu").exists())
+_shows_counters = os.environ.get("XLNX_SHOW_DPU_COUNTER") == "1"
+_cores = [threading.Lock() for _ in range(int(os.environ.get("STAND_IN_CORES", "2")))]
+_turns = itertools.count()
 _answers: dict[tuple, dict[str, np.ndarray]] = {}  # so that a repeated call costs only its sleep
+runners: list[weakref.ref[Runner]] = []
 
 
 class Tensor(NamedTuple):
@@ -37,14 +53,41 @@ def _tensors(ports: list[Port]) -> list[Tensor]:
     return [Tensor(port.name, list(port.shape)) for port in reversed(ports)]  # VART's order is arbitrary
 
 
+def _paired(tensors: list[Tensor]) -> list[str]:
+    return [next(other.name for other in tensors if tensor.name in other.name) for tensor in tensors]
+
+
+def hold_the_dpu() -> None:
+    """Until the process ends."""
+    if _root is None or _vivado_flow:
+        return
+    descriptor = os.open(_root / "tmp/DPU_0", os.O_WRONLY | os.O_CREAT)
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.write(2, b"I xrt_device_handle_imp.cpp] waiting for process to release the resource: DPU_0\n")
+        fcntl.lockf(descriptor, fcntl.LOCK_EX)
+
+
+def _allocate(program: Program) -> None:
+    if _root and (_root / "proc/meminfo").exists():
+        free = int((_root / "proc/meminfo").read_text().partition("CmaFree:")[2].split()[0])
+        if sum(program.region_sizes.values()) > 1024 * free:
+            _abort("F buffer_object_xrt_imp.cpp] Check failed: bo_ != XRT_NULL_BO allocation failure")
+
+
 class Runner:
     def __init__(self, program: Program) -> None:
         self.program, self.simulator, self.busy, self.calls = program, Simulator(program), False, 0
+        self.core = next(_turns) % len(_cores)
+        runners.append(weakref.ref(self))
 
     @staticmethod
     def create_runner(subgraph: xir.Subgraph, mode: str) -> Runner:
         if subgraph.program is None or mode != "run":
             _abort("F runner.cpp] Check failed: cannot find runner")
+        hold_the_dpu()
+        _allocate(subgraph.program)
         return Runner(subgraph.program)
 
     def get_input_tensors(self) -> list[Tensor]:
@@ -64,6 +107,40 @@ class Runner:
         fault, _, only = os.environ.get("STAND_IN_FAULT", "").partition(":")
         return fault if only in ("", self.program.name) else ""
 
+    @cached_property
+    def _cycles(self) -> int:
+        target = self.program.target
+        ruler = next((ruler for ruler in target.rulers if ruler.name == os.environ.get("STAND_IN_RULER")), None)
+        return timing.timeline(self.program.instructions, target, ruler).cycles if ruler else 0
+
+    def _counters(self, stuck: bool) -> dict[str, int]:
+        """A stuck DPU is inside its first CONV, with all that comes before it done."""
+        instructions, counters = self.program.instructions, {}
+        stop = [instruction.op for instruction in instructions].index("CONV") if stuck else len(instructions)
+        for letter, engine in (("L", 0), ("C", 2), ("S", 1), ("M", 3)):
+            counters[f"{letter}START"] = sum(instruction.engine == engine for instruction in instructions[: stop + 1])
+            counters[f"{letter}END"] = sum(instruction.engine == engine for instruction in instructions[:stop])
+        return counters
+
+    @cached_property
+    def _final_counters(self) -> str:
+        return self._printed_counters(False)
+
+    def _printed_counters(self, stuck: bool) -> str:
+        values = {**self._counters(stuck), "CYCLE_L": self._cycles, "CYCLE_H": 0}
+        return "".join(f" {name} {value} " for name, value in values.items())
+
+    def _time_out(self) -> None:
+        if not _vivado_flow:
+            _abort(f"F dpu_control_xrt_edge.cpp] dpu timeout! core_idx = {self.core}\n{self._printed_counters(True)}")
+        registers = [f"{name.replace('M', 'P'):<27} {value:08x}" for name, value in self._counters(True).items()]
+        lines = [f"cu[{self.core}] timeout", "Dump DPU Registers:", f"[CU-{self.core}]", *registers, "[SOFTMAX]"]
+        (_root / "kernel.log").write_text("".join(f"[   71.5] xlnx-dpu 8f000000.dpu: {line}\n" for line in lines))
+        _abort("F dpu_controller_dnndk.cpp] Check failed: retval == 0 (-1 vs. 0) run dpu failed.")
+
+    def _seconds(self) -> float:
+        return (float(os.environ.get("STAND_IN_SLEEP_MS", "0")) + self.program.target.milliseconds(self._cycles)) / 1000
+
     def execute_async(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> tuple[int, int]:
         if self.busy or not all(
             x.dtype == np.int8 and x.flags.c_contiguous and x.flags.writeable for x in inputs + outputs
@@ -71,19 +148,17 @@ class Runner:
             _abort("F dpu_runner_ddr.cpp] Check failed: the runner is in use, or a buffer is not plain int8")
         self.busy, self.calls, fault = True, self.calls + 1, self._fault()
         if fault == "timeout":
-            _abort("F dpu_control_xrt_edge.cpp] dpu timeout! core_idx = 0")
-        with _cores:
-            end = time.perf_counter() + (
-                3600 if fault == "hang" else float(os.environ.get("STAND_IN_SLEEP_MS", "0")) / 1000
-            )
-            key = (self.program.name, *(x.tobytes() for x in inputs))
+            self._time_out()
+        with _cores[self.core]:
+            end = time.perf_counter() + (3600 if fault == "hang" else self._seconds())
+            key = (self.program.code, *self.program.constants.values(), *(x.tobytes() for x in inputs))
             if key not in _answers:
-                _answers[key] = self.simulator.run(
-                    {tensor.name: x for tensor, x in zip(self.get_input_tensors(), inputs)}
-                )
+                _answers[key] = self.simulator.run(dict(zip(_paired(self.get_input_tensors()), inputs)))
             time.sleep(max(0, end - time.perf_counter()))
-        for tensor, y in zip(self.get_output_tensors(), outputs):
-            y[...] = _answers[key][tensor.name]
+        if _shows_counters:
+            os.write(1, f"core_idx = {self.core} {self._final_counters}\n".encode())
+        for name, y in zip(_paired(self.get_output_tensors()), outputs):
+            y[...] = _answers[key][name]
         if fault == "wrong-byte" and self.calls > 2:  # as a race would: not on the first try
             outputs[0].flat[5] ^= 1
         return 1, 0

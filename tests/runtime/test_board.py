@@ -4,6 +4,7 @@ for the whole way.
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from support import PROJECT, STAND_IN, command, offload, offload_json, program
 
 import vitis_offload
 from vitis_offload.pipeline import board_runtime
-from vitis_offload.runtime import images
+from vitis_offload.runtime import images, packing
 from vitis_offload.runtime.bundle import Bundle
 
 DPU = {"PYTHONPATH": str(STAND_IN)}
@@ -89,17 +90,6 @@ def test_two_cores_that_sleep(segmenter):
     assert not set(result["estimate"]) & set(measured)
 
 
-def test_the_selftest_survives_a_program_that_hangs(tmp_path):
-    names = offload_json("selftest", "--target", "ultra96", "-o", tmp_path / "test")["programs"]
-    launcher = [sys.executable, tmp_path / "test" / "offload", "selftest"]
-    assert f"{len(names)} of {len(names)} passed" in command(launcher, env=DPU).stdout
-    results = json.loads(command([*launcher, "--json"], 1, {**DPU, "STAND_IN_FAULT": "hang:conv_deep"}).stdout)[
-        "programs"
-    ]
-    assert {entry["name"]: entry["result"] for entry in results if entry["result"] != "pass"} == {"conv_deep": "hang"}
-    assert "stopped answering after conv" in command(launcher, 1, {**DPU, "STAND_IN_FAULT": "timeout"}).stdout
-
-
 def test_without_the_wheels_the_bundle_works_here_and_can_be_finished(tmp_path):
     folder, offline = tmp_path / "out", {"OFFLOAD_CACHE": str(tmp_path / "cache"), "PIP_NO_INDEX": "1"}
     built = offload(
@@ -127,7 +117,9 @@ def board():
 
 def copied_to_board(bundle, copy):
     folder = copy(bundle, "my 'new' \"bundle\" $HOME")
-    command(["rm", "-r", folder / "host"])
+    packing.pack(Bundle(folder), folder.parent / "packed.tar")
+    shutil.rmtree(folder)
+    command(["tar", "-xmf", "packed.tar"], cwd=folder.parent)
     return folder
 
 
@@ -180,6 +172,15 @@ def test_images_scripts_and_missing_parts_on_the_emulated_board(board, segmenter
     assert "Check passed" in command(["./offload", "check", "--device", "simulator"], env=bare, cwd=folder).stdout
     assert "1 subgraph" in command(["./offload", "inspect"], env=bare, cwd=folder).stdout
     assert "on the host" in command(["./offload", "build", "resnet18"], 2, bare, cwd=folder).stderr
+
+
+@pytest.mark.slow
+def test_an_old_tvm_on_the_board_is_left_alone(board, segmenter, copy, tmp_path):
+    """As PyXIR's users have it."""
+    (tmp_path / "old/tvm").mkdir(parents=True)
+    (tmp_path / "old/tvm/__init__.py").write_text("__version__ = '0.8.0'")
+    folder, env = copied_to_board(segmenter, copy), {**board, "PYTHONPATH": f"{STAND_IN}:{tmp_path / 'old'}"}
+    assert "Check passed" in command(["./offload", "check"], env=env, cwd=folder).stdout
 
 
 @pytest.fixture

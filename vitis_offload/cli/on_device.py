@@ -36,4 +36,4 @@ def on_device(
         return 0
 
     bundle.verify()
-    return guarded(lambda: console.reporting(run), bundle.manifest) if device_name(bundle, name) == "dpu" else run()
+    return guarded(lambda: console.reporting(run), bundle) if device_name(bundle, name) == "dpu" else run()

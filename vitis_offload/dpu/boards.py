@@ -1,4 +1,4 @@
-"""Every way to name a target: a board, an architecture, a fingerprint, an arch.json or `xdputil query` output."""
+"""Every way to name a target: a board, an architecture, a fingerprint, an arch.json, or what a board's tools print."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BOARDS = {
     "zcu104": (7, 300, 2, "3.0"),
     "zcu102": (7, 281, 3, "3.0"),
     "kv260": (7, 300, 1, "3.0"),
-    "ultra96": (4, 287, 1, "2.5"),
+    "ultra96": (4, 200, 1, "2.5"),
 }
 _LARGEST_FILE = 1 << 20
 
@@ -75,22 +75,34 @@ def _parse_name(text: str) -> Target:
 
 def _values(key: str, text: str) -> list[str]:
     """Vivado writes arch.json without quotes and `xdputil` logs around its JSON, so no JSON parser reads them all."""
-    return re.findall(rf"""(?<!\w){key}["']?\s{{0,64}}:\s{{0,64}}["']?([\w@.-]{{1,80}})""", text, re.I)
+    return re.findall(rf"""(?<!\w){key}["']?\s{{0,64}}[:=]\s{{0,64}}["']?([\w@.-]{{1,80}})""", text, re.I)
+
+
+def reported_fingerprints(text: str) -> list[int]:
+    """One for each DPU core, in the output of `xdputil query` or `show_dpu`. A softmax core's is 0."""
+    codes = [int(code, 16) for code in _values("fingerprint", text) if re.fullmatch("0x[0-9a-f]+", code, re.I)]
+    return [code for code in codes if code]
+
+
+def reported_clock(text: str) -> int | None:
+    clocks = (int(mhz) for mhz in _values(r"DPU Frequency \(MHz\)", text) if mhz.isdecimal())
+    return next((mhz for mhz in clocks if 0 < mhz < 2000), None)
 
 
 def parse_description(text: str, source: str) -> Target:
-    """Read an arch.json, or the output of `xdputil query`."""
+    """Read an arch.json, or the output of `xdputil query` or `show_dpu`."""
     codes = [code for code in _values("fingerprint", text) if code.lower() not in ("0x0", "0")]  # softmax cores are 0
     names = _values("target", text) or codes or _values("DPU Arch", text)
     if not names:
-        raise OffloadError(f'{source} holds no "fingerprint" or "target". Give an arch.json or `xdputil query` output.')
+        raise OffloadError(
+            f'{source} holds no "fingerprint" or "target". Give an arch.json, or `xdputil query` or `show_dpu` output.'
+        )
     found = {target.fingerprint: target for target in map(_parse_name, dict.fromkeys(names))}
     if len(found) > 1:
         listed = ", ".join(f"{code:#x}" for code in found)
         raise OffloadError(f"{source} lists different DPUs ({listed}). Pass the one you mean as the target.")
     (target,) = found.values()
-    clocks = [int(mhz) for mhz in _values(r"DPU Frequency \(MHz\)", text) if mhz.isdecimal() and 0 < int(mhz) < 2000]
-    return replace(target, clock_mhz=clocks[0] if clocks else target.clock_mhz, cores=max(len(codes), target.cores))
+    return replace(target, clock_mhz=reported_clock(text) or target.clock_mhz, cores=max(len(codes), target.cores))
 
 
 def resolve_target(spec: Target | str | int | os.PathLike[str]) -> Target:

@@ -24,7 +24,7 @@ if sys.version_info < (3, 9):
     sys.exit("offload: this needs Python 3.9 or later, as in board images for Vitis AI 2.5 and later.")
 folder = os.path.dirname(os.path.realpath(__file__))
 sys.path.insert(0, folder)
-sys.dont_write_bytecode = not os.access(folder, os.W_OK)
+sys.dont_write_bytecode |= not os.access(folder, os.W_OK)
 try:
     from vitis_offload.cli import main
 except (ImportError, SyntaxError) as error:
@@ -142,5 +142,6 @@ def add_runtime(folder: Path) -> str:
     except (OffloadError, OSError, subprocess.TimeoutExpired) as error:
         return f"The board's TVM runtime is not in the bundle: {error}."
     for part in parts:
-        shutil.copytree(part, folder / RUNTIME_FOLDER, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        unused = shutil.ignore_patterns("libtvm_ffi_testing.so")
+        shutil.copytree(part, folder / RUNTIME_FOLDER, ignore=unused, dirs_exist_ok=True, copy_function=shutil.copyfile)
     return ""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import vitis_offload
 from vitis_offload.codegen.verify import verify
-from vitis_offload.dpu import timing
+from vitis_offload.dpu import timing, xir, xmodel
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.precedent import PRECEDENTS
+from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
@@ -22,9 +24,11 @@ from vitis_offload.ops import Add, ChannelMax, Concat, Input, Mul
 from vitis_offload.ops.synthetic import FIX, plain_pool, random_conv
 from vitis_offload.pipeline import board_runtime
 from vitis_offload.pipeline.folder import seal, staged
+from vitis_offload.pipeline.timing_probes import probe_program, timing_probes
 from vitis_offload.progress import Progress
 from vitis_offload.runtime import bundle
 from vitis_offload.runtime.manifest import Manifest, SubgraphSpec
+from vitis_offload.runtime.selftest_runner import PROBES
 from vitis_offload.xmodels.attach import standalone_xmodel
 
 # (name, what it tests, schedule, its last layer). The description of a precedent comes from that table.
@@ -131,30 +135,67 @@ def graph_of(name: str, last: Layer) -> LayerGraph:
     return graph
 
 
+class _Written(NamedTuple):
+    description: str
+    graph: LayerGraph  # what it must compute
+    xmodel: bytes
+    program: Program
+
+
+def _compiled(target: Target, name: str, description: str, schedule: str, last: Layer) -> _Written:
+    graph = graph_of(name, last)
+    data, compiled = standalone_xmodel(name, graph, target, schedule, lambda _: None)
+    return _Written(description, graph, data, compiled.program)
+
+
+def _probes(target: Target) -> Iterator[tuple[_Written, int]]:
+    """Each with its repeats. Its xmodel is that of a copy, with other code."""
+    for probe in timing_probes(target):
+        copy = _compiled(
+            target, probe.name, probe.tests, "safe", plain_pool(_input(1, 1, target.channels), (1, 1), (1, 1))
+        )
+        program, graph = probe_program(probe, copy.program), xir.parse(copy.xmodel)
+        graph.dpu_subgraphs()[0].attrs = xmodel.subgraph_attributes(program, 0)
+        yield copy._replace(xmodel=xir.serialize(graph), program=program), probe.repeats
+
+
+def _add(written: _Written, folder: Path, manifest: Manifest, golden: dict[str, Any]) -> None:
+    program, name = written.program, written.program.name
+    inputs = {port.name: port.test_pattern() for port in program.inputs}
+    (expected,) = written.graph.reference(*(x[0] for x in inputs.values()))
+    verify(program, inputs, {program.outputs[0].name: expected})
+    golden |= {f"{name}.inputs.{index}": x for index, x in enumerate(inputs.values())}
+    golden[f"{name}.outputs.0"] = expected[None]
+    cycles = timing.timeline(program.instructions, program.target).cycles
+    spec = replace(SubgraphSpec.of(name, program, written.xmodel, cycles), description=written.description)
+    manifest.subgraphs.append(spec)
+    (folder / spec.file).write_bytes(written.xmodel)
+
+
+def _ruler_cycles(program: Program) -> dict[str, int]:
+    target = program.target
+    return {ruler.name: timing.timeline(program.instructions, target, ruler).cycles for ruler in target.rulers}
+
+
 def write_selftest(output: Path, target: Target, progress: Progress) -> dict[str, Any]:
     manifest = Manifest(
         "selftest", target, [], "selftest", command=["selftest", "-o", str(output)], version=vitis_offload.__version__
     )
     golden: dict[str, Any] = {}
+    probes = {}
     with staged(output) as folder, progress.step("Writing the programs"):
-        for name, description, schedule, last in cases(target):
-            graph = graph_of(name, last)
-            data, compiled = standalone_xmodel(name, graph, target, schedule, lambda _: None)
-            program = compiled.program
-            inputs = {port.name: port.test_pattern() for port in program.inputs}
-            (expected,) = graph.reference(*(x[0] for x in inputs.values()))
-            verify(program, inputs, {program.outputs[0].name: expected})
-            golden |= {f"{name}.inputs.{index}": x for index, x in enumerate(inputs.values())} | {
-                f"{name}.outputs.0": expected[None]
-            }
-            spec = SubgraphSpec.of(name, program, data, timing.timeline(program.instructions, target).cycles)
-            manifest.subgraphs.append(replace(spec, description=description))
-            (folder / spec.file).write_bytes(data)
+        for case in cases(target):
+            _add(_compiled(target, *case), folder, manifest, golden)
+        for written, repeats in _probes(target):
+            _add(written, folder, manifest, golden)
+            probes[written.program.name] = {"repeats": repeats, "ruler_cycles": _ruler_cycles(written.program)}
+        (folder / PROBES).write_text(json.dumps(probes))
         np.savez(folder / bundle.GOLDEN, **golden)
         board_runtime.add_launcher(folder)  # it has no CPU part, so it needs no TVM
         seal(folder, manifest)
     return {
         "bundle": str(output),
         "fingerprint": hex(target.fingerprint),
-        "programs": [spec.name for spec in manifest.subgraphs],
+        "programs": [spec.name for spec in manifest.subgraphs if spec.name not in probes],
+        "probes": list(probes),
     }

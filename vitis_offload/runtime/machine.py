@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import platform
 import sys
 from pathlib import Path
 
 
-def _text(path: str) -> str:
+def system_path(name: str) -> Path:
+    """One of the board's own files. A stand-in board keeps them under OFFLOAD_SYSTEM_ROOT."""
+    return Path(os.environ.get("OFFLOAD_SYSTEM_ROOT") or "/", name)
+
+
+def text_of(path: str | Path) -> str:
+    """Empty if it cannot be read."""
     try:
         return Path(path).read_text(errors="replace")
     except OSError:
@@ -20,11 +27,11 @@ def is_arm() -> bool:
 
 
 def is_zynq() -> bool:
-    return "xlnx" in _text("/proc/device-tree/compatible")
+    return "xlnx" in text_of("/proc/device-tree/compatible")
 
 
 def has_avx2() -> bool:
-    return {"avx2", "fma", "bmi2"} <= set(_text("/proc/cpuinfo").split())
+    return {"avx2", "fma", "bmi2"} <= set(text_of("/proc/cpuinfo").split())
 
 
 def has_module(name: str) -> bool:

@@ -6,8 +6,8 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,21 @@ import numpy as np
 
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import DeviceError, first_line
-from vitis_offload.runtime import machine, vart_faults
+from vitis_offload.runtime import calls_under_way, dpu_facts, machine, vart_faults
 from vitis_offload.runtime.bundle import Bundle
 from vitis_offload.runtime.devices import Device, call
 from vitis_offload.runtime.manifest import SubgraphSpec
 from vitis_offload.runtime.vm import Handler
 
 _PROBE_SECONDS = 120
-calls_under_way: dict[int, float] = {}  # for each thread that is inside VART, since when
+
+
+class _Process:
+    """What all the models of a process share, as they share VART."""
+
+    lock = threading.Lock()
+    cores = dpu_facts.Cores([])  # as last seen: once VART runs here, no tool can look again
+    runners_made = 0
 
 
 def _buffers(tensors: Sequence[Any], ports: list[Port]) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -39,9 +46,13 @@ def _buffers(tensors: Sequence[Any], ports: list[Port]) -> tuple[list[np.ndarray
     return list(buffers.values()), [buffers[port.name].reshape(-1)[: sizes[port.name]] for port in ports]
 
 
+def _smallest(bundle: Bundle) -> SubgraphSpec:
+    return min(bundle.manifest.subgraphs, key=lambda subgraph: subgraph.yardstick_cycles)
+
+
 class DpuDevice(Device):
     """Unless the caller is `guarded` against an abort, a child process tries the DPU first when its
-    fingerprint is unknown.
+    fingerprint is unknown, or its memory is short.
     """
 
     name = "dpu"
@@ -55,14 +66,13 @@ class DpuDevice(Device):
             raise DeviceError(f"{vart_faults.MISSING} ({first_line(error)})") from None
         self._vart, self._xir = vart, xir
         self._graphs: dict[str, Any] = {}  # a runner points into its graph without owning it
-        self._lock = threading.Lock()
-        cores = vart_faults.board_fingerprints()
-        for fingerprint in cores:
-            if fingerprint != bundle.manifest.target.fingerprint and bundle.manifest.subgraphs:
-                raise vart_faults.mismatch(bundle.manifest, fingerprint)
-        if not cores and not guarded and bundle.manifest.subgraphs:
-            self._probe()
-        self.cores = len(cores) or bundle.manifest.target.cores
+        self._next_core: dict[str, int] = {}  # for each subgraph that has a runner
+        if bundle.manifest.subgraphs:
+            with _Process.lock:
+                self._check_the_board(guarded)
+        found, target = _Process.cores, bundle.manifest.target
+        self.cores = len(found.fingerprints) or target.cores
+        bundle.manifest.target = replace(target, clock_mhz=found.clock_mhz or target.clock_mhz)  # for the estimates
         self.stand_in = getattr(vart, "STAND_IN", "") or (
             "" if machine.is_zynq() else "whatever this VART is: the machine is not a Zynq"
         )
@@ -72,64 +82,95 @@ class DpuDevice(Device):
             else "the board's DPU, through VART"
         )
 
+    def _check_the_board(self, guarded: bool) -> None:
+        manifest, holder = self.bundle.manifest, dpu_facts.holder()
+        if holder not in (None, os.getpid()):
+            raise vart_faults.held(holder)
+        if holder is None:
+            _Process.cores = dpu_facts.query_cores()
+        for fingerprint in _Process.cores.fingerprints:
+            if fingerprint != manifest.target.fingerprint:
+                raise vart_faults.mismatch(manifest, fingerprint)
+        if guarded or holder:  # a child would wait for our own lock
+            return
+        pool = dpu_facts.memory()
+        if not _Process.cores.fingerprints or (pool and pool.free < vart_faults.needed_memory(manifest.subgraphs)):
+            self._probe()
+
     def _probe(self) -> None:
         paths = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
-        command = [sys.executable, "-m", __name__, str(self.bundle.folder)]
+        command, running = [sys.executable, "-m", __name__, str(self.bundle.folder)], [_smallest(self.bundle)]
         try:
             result = subprocess.run(
                 command,
                 env={**os.environ, "PYTHONPATH": paths},
                 capture_output=True,
-                text=True,
-                errors="replace",
                 timeout=_PROBE_SECONDS,
                 check=False,
             )
-        except subprocess.TimeoutExpired:
-            raise DeviceError(vart_faults.TIMED_OUT) from None
+        except subprocess.TimeoutExpired as error:
+            raise vart_faults.unanswered((error.stderr or b"").decode(errors="replace"), self.bundle, running) from None
         if result.returncode < 0:  # anything short of a crash will be met again here, as an exception
-            raise vart_faults.explain(result.stderr, self.bundle.manifest)
+            raise vart_faults.explain(result.stderr.decode(errors="replace"), self.bundle, running)
+        if result.returncode == 0 and not _Process.cores.fingerprints:
+            target = self.bundle.manifest.target
+            _Process.cores = dpu_facts.Cores([target.fingerprint] * target.cores)
+
+    def _new_runner(self, subgraph: SubgraphSpec) -> Any:
+        pool = dpu_facts.memory()
+        if pool and pool.reachable < vart_faults.needed_memory([subgraph], subgraph.name not in self._next_core):
+            raise vart_faults.out_of_memory(self.bundle.manifest)
+        if subgraph.name not in self._graphs:
+            self._graphs[subgraph.name] = self._xir.Graph.deserialize(str(self.bundle.file(subgraph.file)))
+        children = self._graphs[subgraph.name].get_root_subgraph().toposort_child_subgraph()
+        (dpu,) = (child for child in children if child.has_attr("device") and child.get_attr("device").upper() == "DPU")
+        runner = self._vart.Runner.create_runner(dpu, "run")
+        _Process.runners_made += 1
+        return runner
 
     def _runner(self, subgraph: SubgraphSpec) -> Any:
-        with self._lock:
-            if subgraph.name not in self._graphs:
-                self._graphs[subgraph.name] = self._xir.Graph.deserialize(str(self.bundle.file(subgraph.file)))
-            children = self._graphs[subgraph.name].get_root_subgraph().toposort_child_subgraph()
-            (dpu,) = (
-                child for child in children if child.has_attr("device") and child.get_attr("device").upper() == "DPU"
-            )
-            return self._vart.Runner.create_runner(dpu, "run")
+        """VART deals runners out to the cores in turn. Make and drop some, until the turn is this subgraph's next."""
+        with _Process.lock:
+            core = self._next_core.get(subgraph.name, _Process.runners_made)
+            while (_Process.runners_made - core) % self.cores:
+                self._new_runner(_smallest(self.bundle))
+            runner = self._new_runner(subgraph)
+            self._next_core[subgraph.name] = core + 1
+            return runner
 
     def open(self, subgraph: SubgraphSpec) -> Handler:
         try:
             runner = self._runner(subgraph)
         except (RuntimeError, OSError, ValueError) as error:
-            raise vart_faults.explain(first_line(error), self.bundle.manifest) from error
+            raise vart_faults.explain(first_line(error), self.bundle) from error
         vart_inputs, inputs = _buffers(runner.get_input_tensors(), subgraph.inputs)
         vart_outputs, outputs = _buffers(runner.get_output_tensors(), subgraph.outputs)
+        under_way = calls_under_way.Call(self.bundle.manifest.subgraphs.index(subgraph))
 
         def run(arrays: list[np.ndarray]) -> None:
             for buffer, array in zip(inputs, arrays):
                 buffer[:] = array.reshape(-1)
-            calls_under_way[threading.get_ident()] = time.monotonic()
             try:
-                # execute_async does the work, with the GIL released. wait frees VART's wrappers of the buffers.
-                job = runner.execute_async(vart_inputs, vart_outputs)
-                status = runner.wait(job) or job[1]
+                with under_way:
+                    # execute_async does the work, with the GIL released. wait frees VART's wrappers of the buffers.
+                    job = runner.execute_async(vart_inputs, vart_outputs)
+                    status = runner.wait(job) or job[1]
             except (RuntimeError, OSError) as error:
-                raise vart_faults.explain(first_line(error), self.bundle.manifest) from error
-            finally:
-                del calls_under_way[threading.get_ident()]
+                raise vart_faults.explain(str(error), self.bundle, [subgraph]) from error
             if status:
-                raise DeviceError(f"VART returned status {status} for {subgraph.name}. {vart_faults.TIMED_OUT}")
+                raise vart_faults.DpuTimeout(stops=[f"VART returned status {status} for {subgraph.name}."])
             for buffer, array in zip(outputs, arrays[len(inputs) :]):
                 array[...] = buffer.reshape(array.shape)
 
         return run
 
 
-if __name__ == "__main__":  # the probe
-    _bundle = Bundle(sys.argv[1])
-    _smallest = min(_bundle.manifest.subgraphs, key=lambda subgraph: subgraph.yardstick_cycles)
-    _device = DpuDevice(_bundle, guarded=True)
-    call(_device.open(_smallest), _smallest, _bundle.golden_ports(_smallest)[0])
+def _try_the_dpu(bundle: Bundle) -> None:
+    """All the runners of one thread, for their memory; and one run, at which VART checks the fingerprint."""
+    device, smallest = DpuDevice(bundle, guarded=True), _smallest(bundle)
+    handlers = {subgraph.name: device.open(subgraph) for subgraph in bundle.manifest.subgraphs}
+    call(handlers[smallest.name], smallest, bundle.golden_ports(smallest)[0])
+
+
+if __name__ == "__main__":
+    _try_the_dpu(Bundle(sys.argv[1]))

@@ -26,14 +26,23 @@ _RUNTIME_LIBRARY = "libtvm_runtime.so"
 _ffi: Any = None
 
 
+def _installed_library() -> Path | None:
+    """The runtime of the TVM that pip installed with the compiler. Any other on a board is likely PyXIR's old one."""
+    ours = not machine.is_arm() or machine.has_module("vitis_offload.pipeline") or "tvm_ffi" in sys.modules
+    spec = importlib.util.find_spec("tvm") if ours and machine.has_module("tvm") else None
+    library = Path(spec.origin).parent / "lib" / _RUNTIME_LIBRARY if spec and spec.origin else None
+    return library if library and library.is_file() else None
+
+
 def start_runtime(carried: Path | None = None) -> None:
-    """Load TVM's runtime: the installed one if there is one, else the one that a bundle carries in that folder."""
+    """Load TVM's runtime: on a host the installed one, and on a board the one that a bundle carries in that folder."""
     global _ffi
     if _ffi is not None:
         return
-    installed = importlib.util.find_spec("tvm") if machine.has_module("tvm") else None
-    if installed and installed.origin:
-        library = Path(installed.origin).parent / "lib" / _RUNTIME_LIBRARY
+    if installed := _installed_library():
+        library = installed
+    elif sys.modules.get("tvm"):
+        raise OffloadError("This process has imported an old TVM, whose library clashes with ours. Do not import tvm.")
     elif not machine.is_arm():
         raise OffloadError("This Python lacks TVM. On a PC, use the `offload` command that pip installed.")
     elif carried is None or not (carried / _RUNTIME_LIBRARY).is_file():

@@ -1,0 +1,91 @@
+"""The self-test: written here, run on the stand-in, and read back from its one file."""
+
+import json
+import os
+import sys
+
+import pytest
+from interface import printed
+from support import STAND_IN, command, offload
+
+from vitis_offload.dpu import timing
+from vitis_offload.dpu.boards import resolve_target
+from vitis_offload.dpu.ruler import CAUTIOUS, YARDSTICK
+from vitis_offload.runtime import selftest_reading, stalls
+from vitis_offload.runtime.bundle import Bundle
+
+TARGET = resolve_target("ultra96")
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    return printed("selftest", "--target", "ultra96", "-o", tmp_path_factory.mktemp("selftest") / "test")
+
+
+def run(written, folder, status=0, skip=(), **env):
+    """Returns what it printed, and the file that it left."""
+    words = [sys.executable, f"{written['bundle']}/offload", "selftest", *(f"--skip={name}" for name in skip)]
+    text = command(words, status, {"PYTHONPATH": str(STAND_IN), **env}, cwd=folder).stdout
+    return text, folder / "selftest-result.json"
+
+
+@pytest.mark.parametrize("ruler", ["yardstick", "cautious"])
+def test_the_probes_tell_the_rulers_apart(written, tmp_path, ruler):
+    text, file = run(written, tmp_path, skip=written["programs"][1:], STAND_IN_RULER=ruler)
+    read = printed("selftest", file)
+    assert f"within 15% of the {ruler} ruler" in text and "the stand-in's" in text
+    assert (read["timing"]["fits"], read["timing"]["method"]) == (ruler, "the DPU's cycle counter")
+    assert [reading["nearer"] for reading in read["timing"]["readings"]] == [ruler] * (len(written["probes"]) - 1)
+    assert (read["fingerprint"], read["counters_count"]) == (hex(TARGET.fingerprint), stalls.EVERY)
+
+    for probe in read["probes"]:  # as on a board whose VART prints no counters, and takes 0.25 ms for a call
+        probe.update(counters=None, seconds=0.25e-3 + TARGET.milliseconds(probe["ruler_cycles"][ruler]) / 1000)
+    found = selftest_reading.timing(read)
+    assert (found["fits"], found["method"]) == (ruler, "the time of a call, at 200 MHz")
+    read["probes"][1]["seconds"] *= 3
+    assert "Neither ruler fits" in selftest_reading.verdict(read, selftest_reading.timing(read))
+
+
+def test_each_constant_in_which_the_rulers_differ_moves_a_probe(written):
+    bundle = Bundle(written["bundle"])
+    probes = [bundle.program(spec).instructions for spec in bundle.manifest.subgraphs if spec.name in written["probes"]]
+    before = [timing.timeline(code, TARGET, YARDSTICK).cycles for code in probes]
+    for name in YARDSTICK._fields[1:]:
+        if (value := getattr(CAUTIOUS, name)) != getattr(YARDSTICK, name):
+            after = (timing.timeline(code, TARGET, YARDSTICK._replace(**{name: value})).cycles for code in probes[1:])
+            assert any(abs(new / old - 1) > 0.25 for new, old in zip(after, before[1:])), name
+
+
+def test_it_survives_a_hang_and_keeps_its_counters(written, tmp_path):
+    text, file = run(written, tmp_path, 1, written["probes"], STAND_IN_FAULT="timeout:conv_deep")
+    (failed,) = (entry for entry in json.loads(file.read_text())["programs"] if entry["result"] != "pass")
+    assert (failed["name"], failed["result"]) == ("conv_deep", "hang")
+    assert failed["counters"]["CSTART"] == failed["counters"]["CEND"] + 1
+    for said in (text, offload("selftest", file, status=1).stdout):
+        assert "conv: stopped inside instruction" in said and "CSTART" in said
+
+
+def test_it_stops_when_the_dpu_does(written, tmp_path):
+    assert "stopped answering after conv" in run(written, tmp_path, 1, STAND_IN_FAULT="timeout")[0]
+
+
+@pytest.mark.slow
+def test_a_hang_that_vart_never_reports(written, tmp_path):
+    others = [*written["programs"][2:], *written["probes"]]
+    _, file = run(written, tmp_path, 1, others, STAND_IN_FAULT="hang:conv_strided")
+    assert [entry["result"] for entry in json.loads(file.read_text())["programs"][:2]] == ["pass", "hang"]
+
+
+def test_host_brings_the_file_back(written, tmp_path):
+    (tmp_path / "ssh").write_text(f'#!/bin/sh\necho Welcome; PYTHONPATH={STAND_IN} HOME={tmp_path} exec sh -c "$2"\n')
+    (tmp_path / "ssh").chmod(0o755)
+    skipped = [f"--skip={name}" for name in (*written["programs"][1:], *written["probes"])]
+    path = f"{tmp_path}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    offload("selftest", written["bundle"], "--host", "board", *skipped, env={"PATH": path}, cwd=tmp_path)
+    assert printed("selftest", tmp_path / "selftest-result.json")["programs"][0]["result"] == "pass"
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"passed": true}'])
+def test_another_file_is_refused(tmp_path, text):
+    (tmp_path / "a.json").write_text(text)
+    assert "a.json is damaged" in offload("selftest", tmp_path / "a.json", status=2).stderr

@@ -1,0 +1,100 @@
+"""selftest: write one, run one, or read the file that a run wrote."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from vitis_offload.api import DEFAULT_TARGET
+from vitis_offload.cli.console import Console
+from vitis_offload.cli.shipping import named_bundle, remotely
+from vitis_offload.device_choice import device_name, open_device
+from vitis_offload.dpu.boards import resolve_target
+from vitis_offload.errors import OffloadError, malformed
+from vitis_offload.files import write_file
+from vitis_offload.runtime import manifest, packing, selftest_reading, selftest_runner
+from vitis_offload.runtime.selftest_runner import Record
+
+_DEFAULT_RECORD = "selftest-result.json"
+
+
+def _write(arguments: Namespace, console: Console) -> int:
+    target, folder = resolve_target(arguments.target or DEFAULT_TARGET), Path(arguments.output)
+    from vitis_offload.pipeline.selftest_programs import write_selftest
+
+    result = write_selftest(folder, target, console)
+    console.result(
+        result,
+        f"Wrote {len(result['programs'])} programs and {len(result['probes'])} timing probes for {target} to {folder}."
+        f"\n{packing.way_to_the_board(folder, 'selftest')}\nOr at once: offload selftest {folder} --host root@BOARD",
+    )
+    return 0
+
+
+def _keep(record: Record, arguments: Namespace, console: Console) -> str:
+    """A run on a DPU always leaves its file. Returns what to say of that."""
+    if record["device"] != "dpu" and not arguments.result:
+        return ""
+    path = Path(arguments.result or _DEFAULT_RECORD)
+    try:
+        write_file(path, json.dumps(record, indent=1).encode())
+    except OffloadError as error:
+        console.warn(f"{error} Report what is printed instead.")
+        return ""
+    return f"\nWrote {path}. Please send it to us, whether it passed or not. `offload selftest {path}` reads it."
+
+
+def _show(record: Record, console: Console, ending: str = "") -> int:
+    timing = selftest_reading.timing(record)
+    console.result({**record, "timing": timing}, selftest_reading.verdict(record, timing) + ending)
+    return 0 if record["passed"] else 1
+
+
+def _show_all(record: Record, console: Console, ending: str = "") -> int:
+    console.say("\n".join([selftest_reading.heading(record), *map(selftest_reading.line, record["programs"])]))
+    return _show(record, console, ending)
+
+
+def _read(path: Path, console: Console) -> int:
+    with malformed(str(path), f"It should be the {_DEFAULT_RECORD} that a self-test wrote."):
+        return _show_all(json.loads(path.read_bytes()), console)
+
+
+def _run_remotely(arguments: Namespace, console: Console) -> int:
+    with tempfile.TemporaryFile("w+") as printed, console.step(f"Testing {arguments.host}, for about a minute"):
+        status = remotely(arguments, console, "selftest", "skip", json_into=printed)
+        printed.seek(0)
+        text = printed.read()
+    if "{" not in text:  # it has said why
+        return status or 2
+    with malformed(f"The answer from {arguments.host}"):
+        record = json.loads(text[text.index("{") :])  # a login script may have printed first
+        return _show_all(record, console, _keep(record, arguments, console))
+
+
+def _run(arguments: Namespace, console: Console) -> int:
+    bundle = named_bundle(arguments)
+    name = device_name(bundle, arguments.device)
+    selftest_runner.prepare_vart()
+    device = open_device(bundle, "simulator" if name == "reference" else name, guarded=True)
+    console.say(f"offload {bundle.manifest.version} self-test for {bundle.manifest.target}")
+    console.say(f"Device: {device.description}")
+    record = selftest_runner.run_selftest(
+        device, arguments.skip, lambda entry: console.say(selftest_reading.line(entry))
+    )
+    return _show(record, console, _keep(record, arguments, console))
+
+
+def selftest(arguments: Namespace, console: Console) -> int:
+    if arguments.output:
+        return _write(arguments, console)
+    path = Path(arguments.bundle or arguments.home)
+    if path.is_file():
+        return _read(path, console)
+    if not (path / manifest.NAME).is_file() or named_bundle(arguments).manifest.kind != "selftest":
+        raise OffloadError(
+            "There is no self-test bundle here. Make one on the host with: offload selftest --target T -o DIR"
+        )
+    return _run_remotely(arguments, console) if arguments.host else _run(arguments, console)
