@@ -18,7 +18,7 @@ from torch import nn
 def net():
     print("chatter from the model")
     warnings.warn("a dependency's warning")
-    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.Tanh(), nn.Conv2d(8, 4, 3))
+    return nn.Sequential(nn.Conv2d(3, 32, 5), nn.Softmax(1), nn.Conv2d(32, 32, 3))
 """
 
 
@@ -35,7 +35,7 @@ def trial(tmp_path_factory):
 def test_build_prints_only_json_and_nothing_from_dependencies(trial):
     folder, result = trial
     assert len(json.loads(result.stdout)["subgraphs"]) == 2
-    assert all(line.endswith(("...", "%")) or "timing only" in line for line in result.stderr.splitlines())
+    assert all(line.endswith(("...", "%")) or line.startswith("warning: Th") for line in result.stderr.splitlines())
     assert "\x1b" not in result.stderr
     manifest = Bundle(folder).manifest
     assert manifest.preprocessing.bgr and manifest.preprocessing.mean == (0.5,)
@@ -53,7 +53,7 @@ def test_every_command_says_that_it_is_a_trial(trial, words):
 def test_inspect(trial, tmp_path):
     folder = trial[0]
     text, ir = offload("inspect", folder).stdout, offload("inspect", folder, "--ir").stdout
-    assert "the DPU has no engine for tanh" in text and "Layers by the error" in text and "yardstick" in text
+    assert "the DPU has no engine for softmax" in text and "Layers by the error" in text and "yardstick" in text
     assert [line for line in ir.splitlines() if line.startswith("#")] == [
         f'# mod["{name}"]' for name in ("main", "vitis_ai_0", "vitis_ai_1")
     ]
@@ -70,7 +70,9 @@ def test_inspect(trial, tmp_path):
 
 def test_inspect_takes_a_model(trial):
     report = offload_json("inspect", "my net.py:net", "--input-shape", "1x3x20x24", cwd=trial[0].parents[1])
-    assert len(report["subgraphs"]) == 2 and [(op["op"], op["path"]) for op in report["cpu_ops"]] == [("tanh", "1")]
+    assert len(report["subgraphs"]) == 2 and [(op["op"], op["path"]) for op in report["cpu_ops"]] == [
+        ("nn.softmax", "1")
+    ]
 
 
 def test_run_and_bench_on_a_host(segmenter, photos, tmp_path):

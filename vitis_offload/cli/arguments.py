@@ -15,7 +15,8 @@ _EXAMPLES = """examples:
   offload build net.py:Net --weights net.pt --input-shape 1x3x240x320 --calib photos
   offload inspect out
   offload run out photo.jpg
-  scp -r out board: && ssh board 'cd out && ./offload bench'
+  offload pack out -o out.tar
+  ssh root@board 'tar -xmf - && cd out && ./offload bench' < out.tar
 """
 _MODEL = "a torchvision name, timm:NAME, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx"
 
@@ -41,7 +42,7 @@ def _count(text: str) -> int:
 
 
 def _target(command: Any, *flags: str) -> None:
-    meaning = "a board, an architecture, a fingerprint, an arch.json or saved `xdputil query` output"
+    meaning = "a board, an architecture, a fingerprint, an arch.json or saved `xdputil query` or `show_dpu` output"
     command.add_argument("--target", *flags, metavar="T", help=f"{meaning} (default: {DEFAULT_TARGET})")
 
 
@@ -84,6 +85,7 @@ def _bundle(command: Any) -> None:
 
 def _host(command: Any) -> None:
     command.add_argument("--host", metavar="USER@BOARD", help="copy the bundle there, and run it, through ssh")
+    command.add_argument("--sudo", action="store_true", help="with --host: run as root there, as PYNQ and Ubuntu need")
 
 
 def _build(command: Any) -> None:
@@ -168,7 +170,14 @@ def _selftest(command: Any) -> None:
     _target(command)
     command.add_argument("-o", "--output", metavar="DIR", help="write a self-test bundle, instead of running one")
     command.add_argument("--skip", action="append", default=[], metavar="NAME", help="a program not to run")
+    result = "the file to send back; give it as BUNDLE to read it (default on a DPU: selftest-result.json)"
+    command.add_argument("--result", metavar="FILE", help=result)
     _host(command)
+
+
+def _pack(command: Any) -> None:
+    command.add_argument("bundle", metavar="BUNDLE")
+    command.add_argument("-o", "--output", metavar="FILE.tar", help="or FILE.tar.gz (default: the bundle's name)")
 
 
 def _finish(command: Any) -> None:
@@ -185,7 +194,8 @@ _COMMANDS = {
     "bench": ("measuring:bench", _bench, "check a bundle, then time it", "out --host root@kv260 --threads 2"),
     "check": ("measuring:check", _check, "compare a device's answers with the golden ones", "out --device simulator"),
     "compile": ("building:compile_xmodel", _compile, "compile or retarget an xmodel", "net.xmodel -a kv260 -o out"),
-    "selftest": ("measuring:selftest", _selftest, "test each DPU feature that we use", "--target kv260 -o selftest"),
+    "selftest": ("selftesting:selftest", _selftest, "test each DPU feature that we use", "--target kv260 -o selftest"),
+    "pack": ("shipping:pack", _pack, "write what a board needs of a bundle as one file", "out -o out.tar"),
     "finish": ("building:finish", _finish, "add what a build had to leave out", "out"),
     "targets": ("listing:targets", lambda _: None, "list the targets", ""),
     "models": ("listing:models", lambda _: None, "list the models that can be built by name", ""),

@@ -1,5 +1,4 @@
 """build, finish and compile."""
-# mypy: disable-error-code="arg-type, typeddict-item, return-value"
 
 from __future__ import annotations
 
@@ -19,6 +18,7 @@ from vitis_offload.files import write_file
 from vitis_offload.pipeline.folder import check_output
 from vitis_offload.pipeline.options import Options, default_output
 from vitis_offload.report import text
+from vitis_offload.runtime.packing import way_to_the_board
 from vitis_offload.runtime.reports import Report
 
 _PREPROCESSING = ("mean", "std", "crop", "interpolation", "bgr")
@@ -60,7 +60,8 @@ def build(arguments: Namespace, console: Console) -> None:
     from vitis_offload.pipeline.build import build_bundle
 
     report = build_bundle(arguments.model, arguments.input_shape, options, output, console)
-    _present(report, output, f"Wrote {output}. `offload inspect {output}` says more.", console)
+    closing = f"Wrote {output}. `offload inspect {output}` says more.\n{way_to_the_board(output)}"
+    _present(report, output, closing, console)
 
 
 def finish(arguments: Namespace, console: Console) -> None:

@@ -1,5 +1,4 @@
 """`offload build`."""
-# mypy: disable-error-code="arg-type, typeddict-item, return-value"
 
 from __future__ import annotations
 

@@ -112,7 +112,7 @@ def add_layer_errors(subgraphs: list[SubgraphFacts], errors: Mapping[str, Mappin
             layer["error_share"] = found["noise"] / total
 
 
-def update_estimate(report: Any) -> None:
+def update_estimate(report: Report) -> None:
     """After subgraphs have got their code."""
     estimate = report["estimate"]
     estimate["dpu_ms"] = sum(subgraph.get("estimated_ms", 0) for subgraph in report["subgraphs"])

@@ -139,7 +139,7 @@ def _beyond(report: Report) -> str:
     return _table("beyond", ("instruction feature", "tried on a board by this part of offload selftest"), found.items())
 
 
-def render(report: Any) -> str:
+def render(report: Report) -> str:
     sections = {
         "Graph": _graphs(report),
         "Operators on the CPU": _cpu_ops(report),

@@ -222,20 +222,3 @@ def evaluated(result: reports.Evaluated) -> str:
     return "\n".join(
         lines + [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])]
     )
-
-
-def selftest_line(entry: dict[str, str]) -> str:
-    return f"  {entry['result'].upper():<8}{entry['name']:<22}{entry['tests']}" + (
-        f"\n          {entry['detail']}" if entry["detail"] else ""
-    )
-
-
-def selftest_verdict(result: reports.Selftested) -> str:
-    passed = sum(entry["result"] == "pass" for entry in result["programs"])
-    lines = [f"{passed} of {len(result['programs'])} passed, on {result['system']}."]
-    if result["stuck_by"]:
-        lines.append(
-            f"The DPU stopped answering after {result['stuck_by']}. Reset it, "
-            f"and run again with --skip {result['stuck_by']}."
-        )
-    return "\n".join([*lines, "Paste all of this into a bug report, whether it passed or not."])

@@ -152,11 +152,3 @@ class Evaluated(TypedDict, total=False):
     psnr_db: float
     int8: Figures
     float: Figures
-
-
-class Selftested(TypedDict):
-    passed: bool
-    programs: list[dict[str, str]]
-    stuck_by: str | None
-    version: str
-    system: str
