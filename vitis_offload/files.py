@@ -1,11 +1,33 @@
-"""Writes single files whole or not at all."""
+"""Reads text files, and writes single files whole or not at all."""
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 
 from vitis_offload.errors import OffloadError
+
+
+def read_bytes(path: Path, most: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise OffloadError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decoded(data: bytes, source: str, errors: str = "strict") -> str:
+    """Any of Unicode's encodings, as editors and spreadsheets write them."""
+    try:
+        return data.decode(json.detect_encoding(data), errors)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise OffloadError(f"Line {line} of {source} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    return decoded(read_bytes(path), str(path))
 
 
 def write_file(path: Path, data: bytes) -> None:

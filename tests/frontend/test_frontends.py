@@ -10,12 +10,12 @@ import torch
 import torchvision
 from support import ZCU104, Net, analyse, both_outputs, build_on_noise, noise
 from torch import nn
-from torch.nn import functional as F
 
 import vitis_offload
 from vitis_offload.errors import OffloadError, VerificationError
 from vitis_offload.fixedpoint import sqnr
 from vitis_offload.frontend.loading import load_model
+from vitis_offload.frontend.torch_node import CONVERTERS
 from vitis_offload.frontend.weights import load_checkpoint
 
 SHAPE = (1, 3, 12, 12)
@@ -123,11 +123,10 @@ def test_outputs_keep_their_nesting_names_and_types(tmp_path):
         session(noise(SHAPE))
 
 
-def test_an_importers_fault_is_caught(tmp_path):
-    """TVM ignores antialiasing."""
-    model = Net(lambda conv, x: F.interpolate(conv(x), (3, 3), mode="bilinear", antialias=True), nn.Conv2d(3, 4, 1))
+def test_an_importers_fault_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setitem(CONVERTERS, "flip", lambda call, x, axes: x)
     with pytest.raises(VerificationError, match="differs from the original"):
-        build_on_noise(model, [SHAPE], tmp_path / "out")
+        build_on_noise(Net(lambda conv, x: conv(x).flip(3), nn.Conv2d(3, 4, 1)), [SHAPE], tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 

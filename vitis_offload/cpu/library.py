@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm import relax, s_tir, tirx
+from tvm import relax, s_tir, te, tirx
 from tvm.relax.backend.cpu_generic import pipeline
 
 from vitis_offload.cpu.schedules import LEGALIZERS, SCHEDULED
@@ -53,6 +53,15 @@ def _inline_all(module: tvm.IRModule, _: Any) -> tvm.IRModule:
     return module
 
 
+@tvm.transform.module_pass(opt_level=0)
+def _with_a_kernel(module: tvm.IRModule, _: Any) -> tvm.IRModule:
+    """Without any machine code TVM writes the library as C source, which would need a compiler."""
+    if not any(isinstance(function, tirx.PrimFunc) for function in module.functions.values()):
+        idle = te.create_prim_func([te.compute((1,), lambda _: 0.0)])
+        module["idle"] = idle.with_attr("global_symbol", "idle")
+    return module
+
+
 def lower(module: tvm.IRModule) -> tvm.IRModule:
     """Everything that does not depend on the CPU, so that it is done once for both."""
     target = tvm.target.Target(host())
@@ -67,6 +76,7 @@ def lower(module: tvm.IRModule) -> tvm.IRModule:
         _inline_all,
         *pipeline.dataflow_lower_passes(target),
         *pipeline.finalize_passes(target),
+        _with_a_kernel,
     ]
     try:
         with target:

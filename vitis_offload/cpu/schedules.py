@@ -196,6 +196,18 @@ def _resize(builder: Any, call: Any) -> Any:
     return x
 
 
+def _take(builder: Any, call: Any) -> Any:
+    """TVM's own either checks each index or prints a warning. The importer has already kept them in bounds."""
+    axis, rank = int(call.attrs.axis) % len(_dims(call.args[0])), len(_dims(call.args[1]))
+
+    def take(x: Any, indices: Any) -> Any:
+        return te.compute(
+            _dims(call), lambda *at: x[(*at[:axis], indices[at[axis : axis + rank]], *at[axis + rank :])], name="take"
+        )
+
+    return builder.call_te(take, *call.args)
+
+
 def _if(applies: Callable[[Any], bool], kernel: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def legalize(builder: Any, call: Any) -> Any:
         ours = str(call.args[0].ty.dtype) == "float32" and applies(call)
@@ -213,6 +225,7 @@ def _plain_resize(call: Any) -> bool:
 
 
 LEGALIZERS = {
+    "relax.take": _take,
     "relax.matmul": _if(lambda call: min(len(_dims(arg)) for arg in call.args) > 1, _matmul),
     "relax.image.resize2d": _if(_plain_resize, _resize),
     **{

@@ -37,8 +37,8 @@ def _as_arrays(examples: Any) -> list[np.ndarray]:
             raise OffloadError(
                 f"An example input must be a tensor, an array or a shape, not a {type(example).__name__}."
             )
-        check_shape(example.shape)
-        arrays.append(np.ascontiguousarray(example, np.float32 if example.dtype.kind == "f" else None))
+        check_shape(example.shape or (1,))
+        arrays.append(np.asarray(example, np.float32 if example.dtype.kind == "f" else None, order="C"))
     return arrays
 
 
@@ -170,7 +170,7 @@ def _find(
         return _from_pt2(path, examples)
     from vitis_offload.frontend.onnx_import import load_onnx  # only ONNX users wait for its import
 
-    return load_onnx(path, [example.shape for example in examples or []])
+    return load_onnx(path, examples or [])
 
 
 def load_model(

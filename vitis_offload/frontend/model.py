@@ -31,6 +31,7 @@ class Model:
     classes: list[str] = field(default_factory=list)
     stand_in_weights: bool = False
     warnings: list[str] = field(default_factory=list)
+    head: str = ""  # how to read a detector's outputs, where the model says so itself
 
     @cached_property
     def example_outputs(self) -> list[np.ndarray]:

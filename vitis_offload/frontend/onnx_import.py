@@ -1,33 +1,37 @@
-"""ONNX to Relax. ONNX Runtime gives the original's outputs, to check the import against."""
+"""ONNX to Relax, node by node. ONNX Runtime gives the original's outputs, to check the import against."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx.reference import ReferenceEvaluator
 from tvm import relax
-from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+from tvm.relax.frontend.onnx import onnx_frontend
 
 from vitis_offload.errors import OffloadError, first_line
+from vitis_offload.frontend import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors  # noqa: F401 (they register)
 from vitis_offload.frontend.examples import example_inputs
+from vitis_offload.frontend.expressions import Refused, cast, constant, dtype, emit, items, main_module
 from vitis_offload.frontend.model import Imported, Model
+from vitis_offload.frontend.onnx_node import CONVERTERS, Call, evaluate, session
 from vitis_offload.frontend.relax_reader import read_relax
+from vitis_offload.frontend.resizing import Coordinates
 
-_PAD_MODES = {b"constant": "constant", b"reflect": "reflect", b"edge": "replicate"}
-_NEVER_FOLDED = ("If", "Loop", "Scan", "RandomNormal", "RandomUniform")
+_RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial")
+_SIZED_BY_DATA = ("NonMaxSuppression", "NonZero", "Unique", "Compress", "Range", "ConstantOfShape")
+_GIVE_A_SEQUENCE = ("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence")
+_SET_THE_TYPE = ("Cast", "CastLike", "DequantizeLinear")
+_TYPES = ("float16", "float32", "float64", "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 
 
 def _origin(node: Any) -> str:
     """PyTorch's exporters record the module path: in the metadata, or as a name like /layer1/layer1.0/conv1/Conv."""
-    scopes = {prop.key: prop.value for prop in node.metadata_props}.get("pkg.torch.onnx.name_scopes", "").split("'")[
-        1::2
-    ]
+    metadata = {prop.key: prop.value for prop in node.metadata_props}
+    scopes = metadata.get("pkg.torch.onnx.name_scopes", "").split("'")[1::2]
     if len(scopes) > 1:
         return scopes[-2]
     parts: list[str] = []
@@ -36,102 +40,159 @@ def _origin(node: Any) -> str:
     return ".".join(parts) or node.name
 
 
-class _Importer(ONNXGraphImporter):
-    """TVM turns Clip, Pad and Dropout into opaque loops, which no pattern could claim. This keeps them operators."""
+def _text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_text(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
 
-    def __init__(self, shapes: dict[str, list[int]], graph: Any) -> None:
-        super().__init__(shapes, "float32")
+
+def _holds(x: Any, kind: str) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.dtype == kind
+    return x is not None and isinstance(x.ty, relax.TensorType) and dtype(x) == kind
+
+
+def _recast(x: Any, old: str, new: str) -> Any:
+    if not _holds(x, old):
+        return x
+    return x.astype(new) if isinstance(x, np.ndarray) else cast(x, new)
+
+
+class _Importer:
+    """A value is an array if it does not depend on the inputs, and else a Relax expression."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.values: dict[str, Any] = {"": None}
         self.origins: dict[str, str] = {}
-        self._upcoming = iter(graph.node)
+        self.coordinates: dict[str, Coordinates] = {}
+        self._tvm_converters = onnx_frontend._get_convert_map()
 
-    def _mended(self, op: str, inputs: Any, attrs: dict[str, Any]) -> Any:
-        x, *rest = [inputs[index] for index in range(len(inputs))] or [None]
-        if op == "Dropout" and attrs["tvm_custom"]["num_outputs"] == 1:
-            return x
-        if op not in ("Clip", "Pad") or not all(arg is None or hasattr(arg, "value") for arg in rest):
-            return None
-        first, second, third = ([None if arg is None else arg.value.numpy() for arg in rest] + [None] * 3)[:3]
-        if op == "Clip":
-            low = attrs.get("min", -math.inf) if first is None else first.item()
-            return relax.op.clip(x, low, attrs.get("max", math.inf) if second is None else second.item())
-        mode = _PAD_MODES.get(attrs.get("mode", b"constant"))
-        if first is None or third is not None or mode is None or first.min() < 0:
-            return None
-        return relax.op.nn.pad(
-            x, first.reshape(2, -1).T.ravel().tolist(), mode, 0.0 if second is None else float(second.item())
-        )
+    def _by_tvm(self, call: Call, attrs: dict[str, Any]) -> Any:
+        if call.op not in self._tvm_converters:
+            raise Refused("there is no converter for it")
+        attrs = {name: tuple(value) if isinstance(value, list) else value for name, value in attrs.items()}
+        attrs["tvm_custom"] = {"name": call.op, "num_outputs": call.outputs}
+        convert = self._tvm_converters[call.op].get_converter(self.opset)
+        builder = relax.BlockBuilder.current()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result = builder.normalize(convert(builder, onnx_frontend.onnx_input(call.tensors()), attrs, [{}, {}]))
+        return items(result) if isinstance(result.ty, relax.TupleType) and call.op not in _GIVE_A_SEQUENCE else result
 
-    def _convert_operator(self, op: str, inputs: Any, attrs: dict[str, Any], opset: int) -> Any:
-        mended, node = self._mended(op, inputs, attrs), next(self._upcoming, None)
-        result = super()._convert_operator(op, inputs, attrs, opset) if mended is None else mended
-        result = self.bb.emit(result) if isinstance(result, relax.Call) else result
-        if node and isinstance(result, relax.Var):
-            self.origins.setdefault(result.name, _origin(node))
-        return result
+    def _results(self, node: Any) -> list[Any]:
+        op, inputs = node.op_type, [self.values[name] for name in node.input]
+        attrs = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+        known = all(value is None or isinstance(value, np.ndarray) for value in inputs)
+        if op in _RANDOM:
+            raise Refused("it draws random numbers, and a bundle cannot. Pass them in as an input")
+        if op == "Constant" and "value" in attrs:
+            return [onnx.numpy_helper.to_array(attrs["value"])]
+        if op == "If" and known:
+            return self.graph(attrs["then_branch" if inputs[0].item() else "else_branch"])
+        if op in ("If", "Loop", "Scan"):
+            raise Refused("it branches or loops, and a bundle needs one fixed graph")
+        if known and "Sequence" not in op:
+            return evaluate(node, {name: self.values[name] for name in node.input if name}, self.opset)
+        if op in _SIZED_BY_DATA:
+            raise Refused("its size depends on the data, and a bundle needs fixed shapes. Export the model without it")
+        plain = {name: _text(value) for name, value in attrs.items()}
+        # As ONNX Runtime does, compute in float32 what is stored in float16.
+        halves = op not in _SET_THE_TYPE and any(_holds(x, "float16") for x in inputs)
+        inputs = [_recast(x, "float16", "float32") for x in inputs] if halves else inputs
+        call = Call(op, inputs, plain, len(node.output), self.opset, self.coordinates)
+        results = CONVERTERS[op](call) if op in CONVERTERS and not node.domain else self._by_tvm(call, attrs)
+        results = [emit(y) for y in (results if isinstance(results, list) else [results])]
+        return [_recast(y, "float32", "float16") for y in results] if halves else results
+
+    def _convert(self, node: Any) -> None:
+        results = self._results(node)
+        names = [name for name in node.output if name] if len(results) < len(node.output) else node.output
+        if len(results) < len(names):
+            raise Refused(f"only its first {len(results)} outputs can be computed")
+        for name, result in zip(names, results):
+            if isinstance(result, relax.Var):
+                self.origins.setdefault(result.name, _origin(node))
+            if name:
+                self.values[name] = result
+
+    def graph(self, graph: Any) -> list[Any]:
+        self.values |= {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        for node in graph.node:
+            try:
+                self._convert(node)
+            except OffloadError:
+                raise
+            except Exception as error:
+                why = error if isinstance(error, Refused) else f"TVM fails on it ({first_line(error)})"
+                where = f" {node.name!r}" if node.name else ""
+                raise OffloadError(f"The ONNX model's {node.op_type}{where} cannot be imported: {why}.") from error
+        return [self.values[output.name] for output in graph.output]
+
+    def module(self, graph: Any, inputs: Mapping[str, np.ndarray]) -> Any:
+        params = [
+            relax.Var(f"input{index}", relax.TensorType(x.shape, str(x.dtype)))
+            for index, x in enumerate(inputs.values())
+        ]
+        self.values |= dict(zip(inputs, params))
+        return main_module(params, lambda: [constant(y) if isinstance(y, np.ndarray) else y for y in self.graph(graph)])
 
 
-def _fold_constants(graph: Any, opset: int) -> None:
-    """Exporters compute pads and shapes with chains of operators, where TVM's importer wants plain constants."""
-    known = {tensor.name: tensor for tensor in graph.initializer}
-    for index in sorted(_evaluated(graph, known, opset), reverse=True):
-        del graph.node[index]
-    stored = {tensor.name for tensor in graph.initializer}
-    graph.initializer.extend(tensor for name, tensor in known.items() if name not in stored)
-
-
-def _evaluated(graph: Any, known: dict[str, Any], opset: int) -> Iterator[int]:
-    """The nodes that depend on constants alone. Their results are added to `known`."""
-    outputs = {output.name for output in graph.output}
-    for index, node in enumerate(graph.node):
-        inputs = [name for name in node.input if name]
-        if node.domain or node.op_type in _NEVER_FOLDED or outputs & set(node.output) or set(inputs) - known.keys():
-            continue
-        values = {name: onnx.numpy_helper.to_array(known[name]) for name in inputs}
-        results = ReferenceEvaluator(node, opsets={"": opset}).run(None, values)
-        if all(isinstance(result, (np.ndarray, np.generic)) for result in results):
-            known |= {name: onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in zip(node.output, results)}
-            yield index
-
-
-def _import(proto: Any, names: list[str], examples: list[np.ndarray]) -> Imported:
-    opset = next((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), 1)
+def _import(original: Any, inputs: Mapping[str, np.ndarray]) -> Imported:
     try:
-        _fold_constants(proto.graph, opset)
-        importer = _Importer({name: list(x.shape) for name, x in zip(names, examples)}, proto.graph)
-        module = relax.transform.FoldConstant()(importer.from_onnx(proto.graph, opset))
+        proto = onnx_front.simplified(original, inputs)
     except Exception as error:
         raise OffloadError(
-            f"TVM cannot import this ONNX model ({first_line(error)}). Try the PyTorch model itself."
+            f"This ONNX model, of opset {onnx_front.opset_of(original)}, cannot be simplified ({first_line(error)}). "
+            f"Export it again with opset {onnx_front.OPSET}, or try the PyTorch model itself."
         ) from error
-    outputs = [output.name for output in proto.graph.output]
+    importer = _Importer(onnx_front.opset_of(proto))
+    graph = read_relax(importer.module(proto.graph, inputs), importer.origins, importer.coordinates)
+    outputs = [output.name for output in original.graph.output]
     structure = {"tuple": list(range(len(outputs)))} if len(outputs) > 1 else 0
-    return Imported(read_relax(module, importer.origins, {}), names, outputs, structure)
+    return Imported(graph, list(inputs), outputs, structure)
 
 
-def load_onnx(path: Path, shapes: Sequence[tuple[int, ...]]) -> Model:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
+def _element_type(value: Any, path: Path) -> np.dtype:
+    code = value.type.tensor_type.elem_type
+    kind = onnx.helper.tensor_dtype_to_np_dtype(code) if code else None
+    if kind is None or kind.name not in _TYPES:
+        held = f"holds {onnx.TensorProto.DataType.Name(code)}" if code else "is not a tensor"
+        raise OffloadError(f"{value.name!r} in {path} {held}. A bundle takes and returns tensors of plain numbers.")
+    return kind
+
+
+def _examples(declared: Sequence[Any], given: Sequence[np.ndarray], path: Path) -> list[np.ndarray]:
+    """A free batch size becomes 1."""
+    if given and len(given) != len(declared):
+        names = ", ".join(value.name for value in declared)
+        raise OffloadError(f"{path} has {len(declared)} inputs ({names}), but {len(given)} shapes were given.")
+    if given:
+        return list(given)
+    if any(not isinstance(size, int) for value in declared for size in value.shape[1:]):
+        raise OffloadError(f"The inputs of {path} have free sizes, {[v.shape for v in declared]}. Give --input-shape.")
+    shapes = [tuple(size if isinstance(size, int) else 1 for size in value.shape) for value in declared]
+    return [x.reshape(shape) for x, shape in zip(example_inputs([shape or (1,) for shape in shapes]), shapes)]
+
+
+def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
     try:
-        proto = onnx.load(path)
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        proto = onnx.load(path, format="protobuf")
+        widened = onnx_front.widen_half_precision(proto)
+        original = session(onnx_front.with_exact_sigmoids(proto))
     except Exception as error:
         raise OffloadError(f"{path} is not a usable ONNX model ({first_line(error)}).") from error
-    inputs = session.get_inputs()
-    names = [value.name for value in inputs]
-    if not shapes:
-        if any(not isinstance(size, int) for value in inputs for size in value.shape[1:]):
-            raise OffloadError(
-                f"The inputs of {path} have free sizes, {[v.shape for v in inputs]}. Give --input-shape."
-            )
-        shapes = [tuple(size if isinstance(size, int) else 1 for size in value.shape) for value in inputs]
-    if len(shapes) != len(inputs):
-        raise OffloadError(
-            f"{path} has {len(inputs)} inputs ({', '.join(names)}), but {len(shapes)} shapes were given."
-        )
-    kinds = {value.name: value.type.tensor_type.elem_type for value in proto.graph.input}
-    examples = [
-        x.astype(onnx.helper.tensor_dtype_to_np_dtype(kinds[name])) for name, x in zip(names, example_inputs(shapes))
-    ]
+    declared = original.get_inputs()
+    if not declared:
+        raise OffloadError(f"{path} takes no input.")
+    names = [value.name for value in declared]
+    ports = [value for value in proto.graph.input if value.name in names] + list(proto.graph.output)
+    kinds = {value.name: _element_type(value, path) for value in ports}
+    examples = [x.astype(kinds[name]) for name, x in zip(names, _examples(declared, given, path))]
     return Model(
-        path.stem, examples, lambda *x: session.run(None, dict(zip(names, x))), lambda: _import(proto, names, examples)
+        path.stem,
+        examples,
+        lambda *x: original.run(None, dict(zip(names, x))),
+        lambda: _import(proto, dict(zip(names, examples))),
+        warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened,
     )

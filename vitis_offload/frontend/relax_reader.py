@@ -12,6 +12,7 @@ from tvm import relax
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend import resizing
+from vitis_offload.frontend.indices import bound_indices
 from vitis_offload.graph.source import Node, SourceGraph
 
 Move = Callable[[np.ndarray], np.ndarray]
@@ -39,7 +40,7 @@ def _move(node: Node, extras: list[Any]) -> Move | None:
         return lambda x: x.reshape(shape)
     if node.op == "take" and node.args[1].value is not None:
         indices = node.args[1].value
-        return lambda x: np.take(x, indices, attrs["axis"], mode="clip" if attrs["mode"] == "clip" else "wrap")
+        return lambda x: np.take(x, indices, attrs["axis"])
     moves: dict[str, Move] = {
         "permute_dims": lambda x: x.transpose(attrs["axes"]),
         "broadcast_to": lambda x: np.broadcast_to(x, shape),
@@ -128,7 +129,11 @@ class _Reader:
         elif node.op == "split":
             node.attrs["parts"] = [_plain(field.shape) for field in var.ty.fields]
         elif node.op == "image.resize2d":
-            return resizing.as_resize(node, self.coordinates.get(var.name))
+            return resizing.as_resize(node, self.coordinates[var.name])
+        elif node.op == "call_tir":
+            node.op = call.args[0].name_hint.rstrip("0123456789")
+            return node
+        bound_indices(node)
         node.move = _move(node, extras)
         if args and all(arg.value is not None for arg in args) and (node.move or node.op in _FOLDED):
             values: list[Any] = [arg.value for arg in args]

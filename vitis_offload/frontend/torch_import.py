@@ -1,8 +1,12 @@
-"""PyTorch to Relax, through torch.export and TVM's importer, with that importer's known faults mended."""
+"""PyTorch to Relax, through torch.export. TVM's converters do the operators that ours leave to them."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
+import io
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,10 +18,16 @@ from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 from vitis_offload.errors import OffloadError, first_line
+from vitis_offload.frontend import torch_arithmetic, torch_indexing, torch_maps  # noqa: F401 (they register)
+from vitis_offload.frontend.expressions import Refused, cast, constant, dims, emit, main_module
 from vitis_offload.frontend.model import Imported
 from vitis_offload.frontend.relax_reader import read_relax
 from vitis_offload.frontend.resizing import Coordinates
-from vitis_offload.ops.pool import adaptive_windows
+from vitis_offload.frontend.torch_node import CONVERTERS, Call, type_name
+from vitis_offload.graph.layer import ancestors
+
+# Operators that our converters do better than PyTorch's decompositions.
+_KEPT_WHOLE = (*(f"{name}.vec" for name in torch_maps.RESIZES), "unfold.default", "col2im.default")
 
 
 def _origin(node: Any) -> str:
@@ -25,123 +35,129 @@ def _origin(node: Any) -> str:
     return next(reversed(stack.values()))[0] if stack else ""
 
 
-def _argument(node: Any, position: int, name: str, default: Any) -> Any:
-    return node.args[position] if len(node.args) > position else node.kwargs.get(name, default)
-
-
 def _as_relax(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_as_relax(item) for item in value]
-    return relax.const(np.array(value.detach().numpy(), order="C")) if isinstance(value, torch.Tensor) else value
+    return constant(value.detach().numpy()) if isinstance(value, torch.Tensor) else value
+
+
+def _returned(program: Any) -> list[Any]:
+    results = zip(program.graph_signature.output_specs, program.graph.output_node().args[0])
+    return [node for spec, node in results if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, torch.fx.Node)]
+
+
+def _needed(program: Any) -> set[Any]:
+    return set(ancestors(_returned(program), lambda node: node.all_input_nodes))
+
+
+def used_state(program: Any) -> set[str]:
+    """The names of the parameters and buffers that the outputs of a lowered program depend on."""
+    names = {node.name for node in _needed(program)}
+    return {spec.target for spec in program.graph_signature.input_specs if spec.target and spec.arg.name in names}
+
+
+def _is_random(node: Any) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    names = (argument.name for argument in node.target._schema.arguments)
+    return dict(zip(names, Call(node, {}).arguments())).get("training", True)
+
+
+def _has_fixed_shape(value: Any) -> bool:
+    tensors = [leaf for leaf in pytree.tree_leaves(value) if leaf is not None]
+    return all(torch.is_tensor(leaf) and all(isinstance(size, int) for size in leaf.shape) for leaf in tensors)
 
 
 class _Importer(ExportedProgramImporter):
-    """Whatever does not depend on the inputs is computed by PyTorch itself, which is quick and
-    covers every operator.
-    """
+    """Whatever does not depend on the inputs is computed by PyTorch, which is quick and covers every operator."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.known: dict[Any, Any] = {}
         self.origins: dict[str, str] = {}
         self.coordinates: dict[str, Coordinates] = {}
-        self.convert_map |= {
-            "amax.default": lambda node: self._extreme(node, relax.op.max),
-            "amin.default": lambda node: self._extreme(node, relax.op.min),
-            "max.dim": lambda node: self._extreme_and_index(node, relax.op.max, relax.op.argmax),
-            "min.dim": lambda node: self._extreme_and_index(node, relax.op.min, relax.op.argmin),
-            "adaptive_max_pool2d.default": self._adaptive_max_pool,
-            "avg_pool2d.default": self._average_pool,
-            "upsample_nearest2d.vec": lambda node: self._resize(node, "nearest_neighbor"),
-            "upsample_bilinear2d.vec": lambda node: self._resize(node, "linear"),
-        }
 
-    def _extreme(self, node: Any, reduce: Any) -> Any:
-        axes, keep = _argument(node, 1, "dim", None), _argument(node, 2, "keepdim", False)
-        return self.block_builder.emit(reduce(self.env[node.args[0]], None if axes == [] else axes, keep))
+    def _by_tvm(self, call: Call) -> Any:
+        node = call.node
+        if node.target.__name__ not in self.convert_map:
+            raise Refused("there is no converter for it. Rewrite that step, or move it out of the model")
+        convert = self.convert_map[node.target.__name__]
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()) or not call.result.is_floating_point():
+            return convert(node)
+        own = {source: self.env[source] for source in node.all_input_nodes}  # PyTorch promotes them; TVM does not
+        self.env |= {source: cast(x, call.dtype) for source, x in own.items()}
+        result = convert(node)
+        self.env |= own
+        return result
 
-    def _extreme_and_index(self, node: Any, reduce: Any, index: Any) -> list[Any]:
-        return [self._extreme(node, reduce), self._extreme(node, index)]
+    def _result(self, node: Any) -> Any:
+        call = Call(node, self.coordinates)
+        if not _has_fixed_shape(node.meta.get("val")):
+            raise Refused(
+                "a size or a number in it depends on the data, and a bundle needs fixed shapes. "
+                "Move that step (such as non-maximum suppression) out of the model"
+            )
+        self.env |= {source: _as_relax(self.known[source]) for source in node.all_input_nodes if source not in self.env}
+        convert = CONVERTERS.get(node.target.__name__) or CONVERTERS.get(call.op)
+        if convert is None or getattr(node.target, "namespace", "") != "aten":
+            result = self._by_tvm(call)
+        else:
+            result = convert(call, *torch.fx.node.map_arg(call.arguments(), self.env.__getitem__))
+        if isinstance(result, (list, tuple)):
+            return [emit(item) for item in result]
+        if not torch.is_tensor(node.meta["val"]):
+            return emit(result)
+        result = cast(emit(result), call.dtype)
+        if dims(result) != call.shape:
+            raise Refused(f"TVM gives it the shape {dims(result)}, not {call.shape}. Rewrite that step")
+        return result
 
-    def _adaptive_max_pool(self, node: Any) -> list[Any]:
-        x, shape = self.env[node.args[0]], node.args[0].meta["val"].shape
-        window = []
-        for axis, count in zip((-2, -1), node.args[1]):
-            starts, lengths = adaptive_windows(shape[axis], count)
-            window.append(int(lengths.max()))
-            if shape[axis] % count:  # lay the windows side by side; a short one repeats its last element
-                taps = starts[:, None] + np.minimum(np.arange(window[-1]), lengths[:, None] - 1)
-                x = self.block_builder.emit(relax.op.take(x, relax.const(taps.ravel()), len(shape) + axis))
-        return [self.block_builder.emit(relax.op.nn.max_pool2d(x, window, window))]
-
-    def _average_pool(self, node: Any) -> Any:
-        x, size, divisor = self.env[node.args[0]], node.args[1], _argument(node, 6, "divisor_override", None)
-        stride, padding = _argument(node, 2, "stride", None) or size, _argument(node, 3, "padding", 0)
-        ceil, with_pad = _argument(node, 4, "ceil_mode", False), _argument(node, 5, "count_include_pad", True)
-        mean = self._avg_pool2d_impl(x, size, stride, padding, ceil, with_pad or bool(divisor))
-        area = size[0] * size[-1]
-        return self.block_builder.emit(relax.op.multiply(mean, relax.const(area / divisor))) if divisor else mean
-
-    def _resize(self, node: Any, method: str) -> Any:
-        """Resizing a ramp shows where PyTorch takes each output from."""
-        height, width = node.args[0].meta["val"].shape[2:]
-        dtype = torch.float64 if method == "linear" else torch.float32
-        ramps = torch.stack(torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")).to(dtype)
-        resized = node.target(ramps[None], *node.args[1:], **node.kwargs)[0].double().numpy().round(9)
-        mode = "align_corners" if method == "linear" and node.args[2] else "half_pixel"
-        expression = relax.op.image.resize2d(
-            self.env[node.args[0]], resized.shape[1:], method=method, coordinate_transformation_mode=mode
-        )
-        var = self.block_builder.emit(expression)
-        self.coordinates[var.name] = resized[0, :, 0], resized[1, 0]
-        return var
-
-    def _convert(self, node: Any, known: dict[Any, Any]) -> None:
-        name = node.target.__name__
-        if name.startswith("_assert"):
+    def _convert(self, node: Any) -> None:
+        if _is_random(node):
+            raise Refused(
+                "it draws random numbers, and a bundle cannot. Pass them in as an input, or skip that step in eval mode"
+            )
+        if all(source in self.known for source in node.all_input_nodes):
+            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self.known.__getitem__)
+            value = node.target(*args, **kwargs)
+            self.known[node] = value.zero_() if node.target.__name__.startswith("empty") else value
             return
-        if all(source in known for source in node.all_input_nodes):
-            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
-            known[node] = node.target(*args, **kwargs)
-            return
-        where = f"{name} in {_origin(node) or 'the model'}"
-        if name not in self.convert_map:
-            raise OffloadError(f"TVM cannot import PyTorch's {where}. Rewrite that step, or move it out of the model.")
-        for source in node.all_input_nodes:
-            if source not in self.env:
-                self.env[source] = _as_relax(known[source])
-        try:
-            result = self.env[node] = self.convert_map[name](node)
-        except Exception as error:
-            raise OffloadError(f"TVM cannot import {where} ({first_line(error)}). Rewrite that step.") from error
-        for var in result if isinstance(result, (list, tuple)) else [result]:
+        result = self.env[node] = self._result(node)
+        for var in result if isinstance(result, list) else [result]:
             if isinstance(var, relax.Var):
                 self.origins.setdefault(var.name, _origin(node))
 
+    def _convert_or_refuse(self, node: Any) -> None:
+        try:
+            self._convert(node)
+        except Exception as error:
+            why = error if isinstance(error, Refused) else f"TVM fails on it ({first_line(error)}). Rewrite that step"
+            source = node.args[0] if node.target is operator.getitem else node
+            where = f"{source.target.__name__} in {_origin(node) or 'the model'}"
+            raise OffloadError(f"PyTorch's {where} cannot be imported: {why}.") from error
+
     def module(self, program: Any) -> Any:
         nodes = {node.name: node for node in program.graph.nodes}
-        state, known = {**program.constants, **program.state_dict}, {}
+        state, needed = {**program.constants, **program.state_dict}, _needed(program)
         for spec in program.graph_signature.input_specs:
             node = nodes[spec.arg.name]
             if spec.kind == InputKind.USER_INPUT:
                 fake = node.meta["val"]
-                self.env[node] = relax.Var(
-                    node.name, relax.TensorType(list(fake.shape), self._convert_data_type(fake.dtype))
-                )
+                self.env[node] = relax.Var(node.name, relax.TensorType(list(fake.shape), type_name(fake.dtype)))
             else:
-                known[node] = state[spec.target]
-        builder = self.block_builder = relax.BlockBuilder()
-        with builder.function("main", list(self.env.values())), torch.no_grad():
+                self.known[node] = state[spec.target]
+
+        def outputs() -> list[Any]:
+            self.block_builder = relax.BlockBuilder.current()
             for node in nodes.values():
-                if node.op == "call_function":
-                    self._convert(node, known)
-            results = zip(program.graph_signature.output_specs, program.graph.output_node().args[0])
-            returned = [
-                node
-                for spec, node in results
-                if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, torch.fx.Node)
+                if node.op == "call_function" and node in needed:
+                    self._convert_or_refuse(node)
+            return [
+                _as_relax(self.known[node]) if node in self.known else self.env[node] for node in _returned(program)
             ]
-            builder.emit_func_output([_as_relax(known[node]) if node in known else self.env[node] for node in returned])
-        return builder.get()
+
+        with torch.no_grad():
+            return main_module(list(self.env.values()), outputs)
 
 
 def _described(value: Any, path: tuple[str, ...], names: list[str]) -> Any:
@@ -164,7 +180,8 @@ def _described(value: Any, path: tuple[str, ...], names: list[str]) -> Any:
 
 def export(module: Any, examples: Sequence[np.ndarray]) -> Any:
     try:
-        return torch.export.export(module, tuple(torch.from_numpy(example.copy()) for example in examples))
+        with contextlib.redirect_stderr(io.StringIO()):  # when it fails, it prints the whole graph so far
+            return torch.export.export(module, tuple(torch.from_numpy(example.copy()) for example in examples))
     except Exception as error:
         raise OffloadError(
             f"torch.export cannot trace the model ({first_line(error)}). Control flow and shapes must not depend on "
@@ -172,13 +189,25 @@ def export(module: Any, examples: Sequence[np.ndarray]) -> Any:
         ) from error
 
 
-def import_program(program: Any) -> Imported:
-    try:  # without the decompositions, TVM's importer gets batch norm and in-place writes wrong
-        program = program.run_decompositions()
+def lowered(program: Any) -> Any:
+    """Without the decompositions, TVM's importer gets batch norm and in-place writes wrong."""
+    table = torch.export.default_decompositions()
+    for name in _KEPT_WHOLE:
+        table.pop(functools.reduce(getattr, name.split("."), torch.ops.aten), None)
+    try:
+        return program.run_decompositions(table)
     except Exception as error:
         advice = " It cannot take a module name that holds a double quote." if isinstance(error, SyntaxError) else ""
         raise OffloadError(f"PyTorch cannot lower the exported model ({first_line(error)}).{advice}") from error
-    importer = _Importer()
+
+
+def import_program(program: Any) -> Imported:
+    program, importer = lowered(program), _Importer()
+    if changing := used_state(program) & set(program.graph_signature.buffers_to_mutate.values()):
+        raise OffloadError(
+            f"The model changes its buffer {min(changing)} on each call, and a bundle keeps nothing between calls. "
+            "Make it an input and an output; or, for a batch norm, export the model after calling eval()."
+        )
     module = importer.module(program)
     specs = [spec for spec in program.graph_signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
     leaves = [torch.empty(0) if type(spec.arg).__name__ == "TensorArgument" else None for spec in specs]

@@ -8,16 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from vitis_offload.cpu import library
-from vitis_offload.errors import VerificationError
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.partitioning.module import cpu_module
 from vitis_offload.partitioning.partitioner import Partition
+from vitis_offload.pipeline.import_check import compare_with_original  # noqa: F401
 from vitis_offload.quantize.activations import float_outputs
 from vitis_offload.runtime import vm
 
 Function = Callable[[list[np.ndarray]], list[np.ndarray]]
-_MOST_RELATIVE_ERROR = 1e-3
-_LEAST_EQUAL = 0.98
 
 
 def handler(function: Function, inputs: int) -> vm.Handler:
@@ -76,28 +74,3 @@ class HostModel:
             return run
 
         return self.bound({name: recording(name) for name in self.graphs})(inputs), seen
-
-
-def compare_with_original(names: list[str], expected: list[np.ndarray], actual: list[np.ndarray]) -> float:
-    """The largest difference, relative to the output's peak. An importer's fault stops the build here."""
-    advice = "TVM imports one of its operators wrongly; replace the unusual ones, or report the model."
-    if [(y.shape, y.dtype) for y in expected] != [(y.shape, y.dtype) for y in actual]:
-        theirs, ours = (", ".join(f"{y.dtype} {y.shape}" for y in outputs) for outputs in (expected, actual))
-        raise VerificationError(f"The model returns {theirs}, but once imported it returns {ours}. {advice}")
-    worst = 0.0
-    for name, wanted, got in zip(names, expected, actual):
-        if wanted.dtype.kind != "f":
-            if (wanted == got).mean() < _LEAST_EQUAL:
-                raise VerificationError(
-                    f"Once imported, {100 * (wanted != got).mean():.0f}% of the values of {name!r} change. {advice}"
-                )
-            continue
-        finite = np.isfinite(wanted)
-        difference, size = got[finite].astype(np.float64) - wanted[finite], wanted[finite].astype(np.float64)
-        error = np.linalg.norm(difference) / (np.linalg.norm(size) + 1e-12)
-        if not error <= _MOST_RELATIVE_ERROR:
-            raise VerificationError(
-                f"Once imported, {name!r} differs from the original by {100 * error:.2g}% in float. {advice}"
-            )
-        worst = max(worst, float(np.abs(difference).max(initial=0) / (np.abs(size).max(initial=0) + 1e-12)))
-    return worst

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from vitis_offload.dpu.program import Program
 from vitis_offload.errors import OffloadError, malformed
 from vitis_offload.runtime import manifest
 from vitis_offload.runtime.manifest import SubgraphSpec
+from vitis_offload.runtime.reports import Report
 
 HOST_FOLDER = "host"  # what a board does not need
 RUNTIME_FOLDER = "runtime"
@@ -77,11 +78,11 @@ class Bundle:
             if not name.startswith(_OPTIONAL):
                 self.file(name)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         if self.manifest.kind != "model":
             raise OffloadError(f"{self.folder} is a self-test, not a model. Run: offload selftest {self.folder}")
         with malformed(str(self.folder / REPORT)):
-            return dict(json.loads(self.file(REPORT).read_bytes()))
+            return cast(Report, dict(json.loads(self.file(REPORT).read_bytes())))
 
     def program(self, subgraph: SubgraphSpec) -> Program:
         return subgraph.program(self.file(subgraph.file).read_bytes(), self.manifest.target)
