@@ -1,8 +1,7 @@
-"""What the banks hold while a plan is emitted."""
+"""What the feature-map banks hold while a plan is emitted."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -13,22 +12,6 @@ from vitis_offload.dpu.isa import LOAD
 
 _CELL = 32  # lines
 _MEMORY_CYCLES = 20_000  # how long it takes for a use of a line to stop mattering
-
-
-class ParameterRing:
-    """A parameter bank, filled round and round. That reuses each line as late as possible, so loads can run ahead."""
-
-    def __init__(self, depth: int) -> None:
-        self._depth, self._filled = depth, 0
-        self._starts: dict[Hashable, int] = {}
-
-    def find(self, key: Hashable, lines: int) -> tuple[int, bool]:
-        """The line at which these parameters lie, and whether they have yet to be loaded there."""
-        missing = key not in self._starts or self._filled - self._starts[key] > self._depth
-        if missing:
-            self._starts[key] = self._filled
-            self._filled += lines
-        return self._starts[key] % self._depth, missing
 
 
 class FeatureBanks:

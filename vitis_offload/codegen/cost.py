@@ -1,19 +1,23 @@
-"""What a tiling would cost, from the ruler's constants, without emitting it."""
+"""What a tiling would cost on each ruler, without emitting it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step, block_reaches
+from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step
+from vitis_offload.codegen.parameters import blocks_per_load
 from vitis_offload.codegen.tiling import Rounds, Strips
 from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE
+from vitis_offload.dpu.ruler import Ruler
 from vitis_offload.graph.kernels import Copy, Filters, Window
 
 # The share of a task's first fetch and last store that its neighbours cannot hide.
 _EXPOSED = 0.8
 # Engines never overlap perfectly. This also prefers less traffic among tilings that are otherwise equal.
 _FRICTION = 0.06
+# For how many rounds' time only one of the conv and misc engines has work, as a task starts and ends.
+_FILL_ROUNDS = 1.0
 
 
 class Repeats(NamedTuple):
@@ -31,138 +35,148 @@ class Repeats(NamedTuple):
 class Parameters:
     """One set of a dataflow's weights."""
 
-    lines: int = 0
+    lines: int = 0  # of each conv weight bank
     largest_filter: int = 0
     blocks: int = 0
-    cycles: float = 0
-    transfer: float = 0
+    loads: int = 0
+    loaded_lines: int = 0
 
 
 @dataclass
 class Load:
-    """Busy cycles. `chain` is the conv engine plus the misc work that it has to wait for."""
+    """Busy cycles on one ruler."""
 
-    chain: float = 0
+    conv: float = 0
     misc: float = 0
     fetch: float = 0
     weights: float = 0
     store: float = 0
     channel: float = 0
-    stalls: float = 0
+    stalls: float = 0  # of the busier of the conv and misc engines
     edges: float = 0
-    streamed: float = 0  # the part of `weights` that is loaded more than once
 
     def __add__(self, other: Load) -> Load:
         total = Load(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
         total.edges = max(self.edges, other.edges)
         return total
 
-    def add_transfer(self, engine: int, cycles: float, channel: float, times: float, turns: int, hidden: bool) -> None:
-        self.fetch += cycles * times * (engine == LOAD)
-        self.store += cycles * times * (engine == SAVE)
-        self.channel += channel * times
-        self.edges += cycles / turns
-        if not hidden:
-            self.stalls += cycles * (times - 1 / turns)
-
-    def add_arithmetic(self, engine: int, cycles: float, times: float, turns: int, chained: bool) -> None:
-        self.misc += cycles * times * (engine == MISC)
-        if chained:
-            self.chain += cycles * times
-        else:
-            self.edges += cycles / turns
+    @property
+    def arithmetic(self) -> float:
+        return max(self.conv, self.misc)
 
     @property
     def cycles(self) -> float:
-        busy = (self.chain + self.stalls, self.misc, self.fetch + self.weights, self.store, self.channel)
+        engines = (self.fetch + self.weights, self.store, self.channel, min(self.conv, self.misc))
+        busy = (self.arithmetic + self.stalls, *engines)
         return max(busy) + _EXPOSED * self.edges + _FRICTION * (sum(busy) - max(busy))
+
+
+class Work(NamedTuple):
+    """Of one pass of a step."""
+
+    per_pixel: int
+    instructions: int = 1
+    inits: int = 1
+
+    def cycles(self, step: Step, ruler: Ruler, pixels: float, passes: float) -> float:
+        op = "CONV" if step.engine == CONV else "ALU" if isinstance(step.kernel, Window) else "ELEW"
+        fixed = self.instructions * ruler.issue(op) + self.inits * ruler.issue_cycles
+        return pixels * self.per_pixel * (ruler.alu_factor if op == "ALU" else 1) + passes * fixed
+
+
+def step_work(step: Step, flow: Dataflow) -> Work:
+    kernel, lines = step.kernel, flow.target.lines(step.view.shape[2])
+    if not isinstance(kernel, Window):
+        return Work(lines * len(step.reads), inits=len(step.reads))
+    taps = kernel.size[0] * kernel.size[1]
+    return Work(taps * sum(flow.reaches(kernel)[1]), lines) if step.engine == CONV else Work(taps * lines)
 
 
 class CostModel:
     def __init__(self, flow: Dataflow) -> None:
-        self.flow, self._ruler, self._depth = flow, flow.target.ruler, flow.target.bank_depth
+        self.flow, self._depth = flow, flow.target.bank_depth
+        self._work = {step: step_work(step, flow) for step in flow.steps if step.engine in (CONV, MISC)}
         self.parameters = Parameters()
-        self._pixel_cycles: dict[Step, float] = {}
-        self._pass_cycles: dict[Step, int] = {}
-        self._feeds_conv: set[Step] = set()
         counted: set[Filters] = set()
-        for step in reversed(flow.steps):
-            if step.engine == CONV or step in self._feeds_conv:
-                self._feeds_conv.update(producer for port in step.reads for producer in port.producers)
-            if step.engine in (CONV, MISC):
-                self._count(step, counted)
+        for step in self._work:
+            if isinstance(step.kernel, Window) and step.kernel.filters and step.kernel.filters not in counted:
+                counted.add(step.kernel.filters)
+                self._count(step, step.kernel, step.kernel.filters)
 
-    def _count(self, step: Step, counted: set[Filters]) -> None:
-        kernel, target, parameters = step.kernel, self.flow.target, self.parameters
-        lines, issue = target.lines(step.view.shape[2]), self._ruler.issue_cycles
-        if not isinstance(kernel, Window):
-            self._pixel_cycles[step] = lines * len(step.reads)
-            self._pass_cycles[step] = issue * (1 + len(step.reads))
+    def _count(self, step: Step, kernel: Window, filters: Filters) -> None:
+        target, parameters = self.flow.target, self.parameters
+        count, height, width, _ = filters.weights.shape
+        taps, blocks = height * width, target.lines(count)
+        parameters.loads += 1  # the bias
+        parameters.loaded_lines += blocks
+        if step.engine == MISC:
+            parameters.loads += 1
+            parameters.loaded_lines += taps * blocks
             return
-        taps = kernel.size[0] * kernel.size[1]
-        self._pixel_cycles[step], self._pass_cycles[step] = self._ruler.alu_factor * taps * lines, issue
-        if kernel.filters is None:
-            return
-        loaded_taps = kernel.filters.weights.shape[1] * kernel.filters.weights.shape[2]
-        loads, loaded = 1, loaded_taps * lines
-        if step.engine == CONV:
-            reach = block_reaches(kernel, target)[1]
-            self._pixel_cycles[step], self._pass_cycles[step] = taps * int(reach.sum()), issue * lines
-            loads, loaded = step.view.shape[2], round(loaded_taps * reach.mean() * step.view.shape[2])
-            if kernel.filters not in counted:
-                parameters.lines += loaded_taps * int(reach.sum())
-                parameters.largest_filter = max(parameters.largest_filter, loaded_taps * int(reach.max()))
-                parameters.blocks += lines
-        if kernel.filters not in counted:
-            counted.add(kernel.filters)
-            parameters.cycles += issue * (loads + 1) + loaded + lines
-            parameters.transfer += loaded * target.channels / self._ruler.bytes_per_cycle
+        reaches = self.flow.reaches(kernel)[1]
+        together = blocks_per_load(filters, taps * max(reaches), target)
+        parameters.loads += count if together == 1 else min(count, target.channels) * -(-blocks // together)
+        parameters.loaded_lines += taps * sum(reaches) * count // blocks
+        parameters.lines += taps * sum(reaches)
+        parameters.largest_filter = max(parameters.largest_filter, taps * max(reaches))
+        parameters.blocks += blocks
 
     @property
     def streams_weights(self) -> bool:
         """Whether the weights outgrow their banks, and are loaded again for every round."""
         return self.parameters.lines > self._depth
 
-    def _transfer(self, step: Step, rows: int, strips: Strips) -> tuple[float, float]:
+    def _weights(self, ruler: Ruler, times: float) -> Load:
+        lines = self.parameters.loaded_lines
+        transfer = lines * self.flow.target.channels / ruler.bytes_per_cycle
+        cycles = self.parameters.loads * ruler.issue_cycles + max(lines * ruler.load_factor, transfer)
+        # The next filter cannot load beside one that fills over half of its bank.
+        stalls = cycles if 2 * self.parameters.largest_filter > self._depth else 0
+        return Load(weights=cycles * times, channel=transfer * times, stalls=stalls * times)
+
+    def _transfer(self, ruler: Ruler, step: Step, rows: int, strips: Strips) -> tuple[float, float]:
         """Cycles on the step's engine, and on the memory channel."""
         view, length = step.view, strips.total_columns[step] / strips.count
         held = step.reads[0].view if isinstance(step.kernel, Copy) and step.engine == SAVE else view
-        transfer = self._ruler.transfer_cycles(length, view.shape[2], view.step * view.pitch)
-        work = length * self.flow.target.lines(held.shape[2])
-        return rows * strips.count * (self._ruler.issue_cycles + max(work, transfer)), rows * strips.count * transfer
+        transfer = ruler.transfer_cycles(length, len(view.channels), view.step * view.pitch)
+        work = length * self.flow.target.lines(len(held.channels)) * (ruler.load_factor if step.engine == LOAD else 1)
+        return rows * strips.count * (ruler.issue_cycles + max(work, transfer)), rows * strips.count * transfer
 
-    def _arithmetic(self, step: Step, rows: int, strips: Strips) -> float:
+    def _arithmetic(self, ruler: Ruler, step: Step, rows: int, strips: Strips) -> float:
         (bands, rest), lanes = divmod(rows, self.flow.target.rows), self.flow.lanes(step)
         passes = bands * -(-self.flow.target.rows // lanes) + -(-rest // lanes)
-        return passes * (strips.total_columns[step] * self._pixel_cycles[step] + strips.count * self._pass_cycles[step])
+        return passes * self._work[step].cycles(step, ruler, strips.total_columns[step], strips.count)
 
-    def load(self, strips: Strips, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: Repeats) -> Load:
+    def load(
+        self, ruler: Ruler, strips: Strips, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: Repeats
+    ) -> Load:
         """Loading weights that stay in their banks is left to `resident_weights`, since parts share it."""
-        load, turns = Load(), strips.count * rounds.count
+        turns, busy = strips.count * rounds.storing, [0.0] * 4
+        channel = stalls = 0.0
+        edges = ruler.token_cycles(LOAD) + ruler.token_cycles(SAVE) + 0.0
         for step in self.flow.steps:
-            rows = int(rounds.done[step][-1])
-            if step.engine in (LOAD, SAVE):
-                times = 1 if step.buffer in kept else repeats.of(step.engine)
-                hidden = overlap or step.buffer in kept
-                load.add_transfer(step.engine, *self._transfer(step, rows, strips), times, turns, hidden)
-            else:
-                chained = step.engine == CONV or step in self._feeds_conv or not overlap
-                cycles = self._arithmetic(step, rows, strips)
-                load.add_arithmetic(step.engine, cycles, repeats.of(step.engine), turns, chained)
+            if step.engine in (CONV, MISC):
+                busy[step.engine] += self._arithmetic(ruler, step, rounds.total[step], strips) * repeats.of(CONV)
+                continue
+            cycles, transfer = self._transfer(ruler, step, rounds.total[step], strips)
+            times = 1 if step.buffer in kept else repeats.of(step.engine)
+            busy[step.engine] += cycles * times
+            channel += transfer * times
+            edges += cycles / turns
+            if not overlap and step.buffer not in kept:
+                stalls += (cycles + turns * ruler.token_cycles(step.engine)) * (times - 1 / turns)
+        alone = min(1, _FILL_ROUNDS / (turns * repeats.of(CONV))) if overlap else 1
+        stalls += alone * min(busy[CONV], busy[MISC])
+        load = Load(busy[CONV], busy[MISC], busy[LOAD], 0, busy[SAVE], channel, stalls, edges)
         if self.streams_weights:
-            load.weights = load.streamed = self.parameters.cycles * repeats.of(CONV) * turns
-            load.channel += self.parameters.transfer * repeats.of(CONV) * turns
-            if 2 * self.parameters.largest_filter > self._depth:
-                load.stalls += load.weights
+            return load + self._weights(ruler, repeats.of(CONV) * strips.count * rounds.count)
         return load
 
-    def resident_weights(self, share: float, round_cycles: float) -> Load:
+    def resident_weights(self, ruler: Ruler, share: float, round_cycles: float) -> Load:
         """Weights that fill over half of their banks cannot all be loaded while the set before them is in use."""
         if self.streams_weights:
             return Load()
-        parameters = self.parameters
-        late = parameters.cycles * max(0, 2 - self._depth / max(1, parameters.lines))
-        stall = max(0, late - round_cycles * (1 - 1 / max(1, parameters.blocks)))
-        if 2 * parameters.largest_filter > self._depth:
-            stall = parameters.cycles
-        return Load(weights=parameters.cycles * share, channel=parameters.transfer * share, stalls=stall * share)
+        load, parameters = self._weights(ruler, share), self.parameters
+        late = load.weights * max(0, 2 - self._depth / max(1, parameters.lines))
+        load.stalls = max(load.stalls, late - share * round_cycles * (1 - 1 / max(1, parameters.blocks)))
+        return load

@@ -11,23 +11,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
+from vitis_offload.codegen.engines import engines_for
 from vitis_offload.codegen.forms import filters_of
+from vitis_offload.codegen.limits import Unfit, at_most
+from vitis_offload.codegen.parameters import block_reaches
 from vitis_offload.dpu.addressing import TRIP_BASES
-from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE, Activation, field_limit
+from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE, field_limit
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Copy, Elementwise, Kernel, Window
 from vitis_offload.graph.views import View
-
-
-class Unfit(Exception):
-    """These kernels cannot run together, or not in this form. The message says which limit they hit."""
-
-
-def _at_most(limit: int, value: int, what: str) -> None:
-    if value > limit:
-        raise Unfit(f"it needs {value} {what}, and the limit is {limit}")
 
 
 @dataclass(eq=False)
@@ -76,19 +68,6 @@ class Step:
         return Geometry(stride=int(port.view.shape[axis] == self.view.shape[axis]))
 
 
-def _engine(kernel: Kernel, target: Target, depthwise_on_conv: bool) -> int:
-    filters = filters_of(kernel)
-    if not isinstance(kernel, Window) or filters is None:
-        return SAVE if isinstance(kernel, Copy) else MISC
-    leaky = filters.activation == Activation.LEAKY
-    small = max(kernel.size) <= target.max_conv_kernel and max(kernel.stride) <= target.max_conv_stride
-    on_conv = small and (target.conv_leaky or not leaky)
-    on_alu = filters.is_depthwise and (target.alu_leaky or not leaky)
-    if not on_conv and not on_alu:
-        raise Unfit("no engine has its leaky ReLU" if small else "its kernel or stride is too large for a CONV")
-    return CONV if on_conv and (depthwise_on_conv or not on_alu) else MISC
-
-
 def _gaps(wanted: range, covered: list[range]) -> list[range]:
     gaps, at = [], wanted.start
     for span in sorted(covered, key=lambda span: span.start):
@@ -98,14 +77,20 @@ def _gaps(wanted: range, covered: list[range]) -> list[range]:
 
 
 class Dataflow:
-    """`stored` holds the positions of the kernels whose outputs are needed in DDR."""
+    """`stored` holds the positions of the kernels whose outputs are needed in DDR.
 
-    def __init__(self, kernels: list[Kernel], stored: Collection[int], target: Target, depthwise_on_conv: bool) -> None:
+    `on_conv` holds those of the depthwise convolutions that are to run on the conv engine.
+    """
+
+    def __init__(
+        self, kernels: list[Kernel], stored: Collection[int], target: Target, on_conv: Collection[int]
+    ) -> None:
         self.target = target
         self.steps: list[Step] = []
         self._fetches: dict[tuple[View, int], Step] = {}
         for position, kernel in enumerate(kernels):
-            step = Step(_engine(kernel, target, depthwise_on_conv), kernel, kernel.output)
+            engines = engines_for(kernel, target)
+            step = Step(engines[-1] if position in on_conv else engines[0], kernel, kernel.output)
             step.reads = [self._port(kernel, view) for view in kernel.inputs]
             self._add(step)
             if step.engine != SAVE and position in stored:
@@ -156,10 +141,10 @@ class Dataflow:
         spans += [port.view.channels for _, port in buffer.readers]
         windows = [step.geometry(port, 0) for step, port in buffer.readers if step.engine != SAVE]
         stacks = {window.stride for window in windows} or {1}
-        _at_most(1, len(stacks), "vertical strides on one buffer")
+        at_most(1, len(stacks), "vertical strides on one buffer")
         if any((span.start - first) % self.target.channels for span in spans):
             raise Unfit("a part of a buffer starts in the middle of a line")
-        _at_most(field_limit("LOAD", "jump_write"), self.pitch(buffer), "lines between pixels")
+        at_most(field_limit("LOAD", "jump_write"), self.pitch(buffer), "lines between pixels")
         (buffer.stack,) = stacks
         # An ELEW has one base address, so its rows must not cross from one band to the next.
         if buffer.is_fetched and not any(isinstance(step.kernel, Elementwise) for step, _ in buffer.readers):
@@ -175,9 +160,9 @@ class Dataflow:
         if step.engine == LOAD:
             return
         filters = filters_of(step.kernel)
-        _at_most(self.target.max_lines, lines, "lines in a pixel")
+        at_most(self.target.max_lines, lines, "lines in a pixel")
         if step.engine == MISC and filters:
-            _at_most(self.target.bank_depth, filters.weights[0].size * lines, "lines of depthwise weights")
+            at_most(self.target.bank_depth, filters.weights[0].size * lines, "lines of depthwise weights")
         if step.engine == SAVE:
             return
         lanes, banks = self.lanes(step), self.target.rows
@@ -187,7 +172,7 @@ class Dataflow:
                 top = row * stride - pad + port.buffer.skew
                 bottom = top + (min(lanes, step.view.height - row) - 1) * stride + size - 1
                 trips = bottom // (stride * banks) - top // (stride * banks) + 1
-                _at_most(len(TRIP_BASES), trips, "trips round the banks")
+                at_most(len(TRIP_BASES), trips, "trips round the banks")
 
     def lanes(self, step: Step) -> int:
         """Rows that one of its instructions makes."""
@@ -210,15 +195,10 @@ class Dataflow:
         windows = (step.geometry(port, 0) for step, port in buffer.readers if step.engine != SAVE)
         return self.bands(buffer) > 1 and any(not 0 <= buffer.skew - w.pad <= buffer.stack - w.size for w in windows)
 
+    def reaches(self, kernel: Window) -> tuple[list[int], list[int]]:
+        assert kernel.filters is not None
+        return block_reaches(kernel.filters, self.target.channels)
+
     @cached_property
     def stores(self) -> list[Step]:
         return [step for step in self.steps if step.engine == SAVE]
-
-
-def block_reaches(kernel: Window, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """For each CONV's worth of filters, the first input line that they read and how many."""
-    assert kernel.filters is not None
-    starts, blocks = kernel.filters.starts, np.arange(0, kernel.output.shape[2], target.channels)
-    first = np.minimum.reduceat(starts, blocks) // target.channels
-    stop = -(-(np.maximum.reduceat(starts, blocks) + kernel.filters.weights.shape[3]) // target.channels)
-    return first, stop - first

@@ -6,9 +6,9 @@ import itertools
 import math
 from collections.abc import Callable
 
-from vitis_offload.codegen import forms
+from vitis_offload.codegen import forms, ordering
 from vitis_offload.codegen.banks import FeatureBanks
-from vitis_offload.codegen.dataflow import Buffer, BufferUse, Dataflow, Step, block_reaches
+from vitis_offload.codegen.dataflow import Buffer, BufferUse, Dataflow, Step
 from vitis_offload.codegen.ddr import Constants
 from vitis_offload.codegen.parameters import ParameterLoader
 from vitis_offload.codegen.plan import Part, Task
@@ -26,6 +26,16 @@ _BATCH_SHARE = 1 / 4
 
 def _shift_code(shift: int, zero: int) -> int:
     return shift + zero if shift > 0 else -shift
+
+
+def _stages(flow: Dataflow) -> dict[Step, int]:
+    """For each step, how many times the work has come back from the misc engine to the conv engine before it."""
+    stages, stage, last = {}, 0, CONV
+    for step in flow.steps:
+        if step.engine not in (LOAD, SAVE):
+            stage, last = stage + (step.engine == CONV != last), step.engine
+        stages[step] = stage
+    return stages
 
 
 class _Strip:
@@ -57,18 +67,21 @@ class _Strip:
 
 
 class Emitter:
-    def __init__(self, target: Target, constants: Constants) -> None:
+    def __init__(self, target: Target, constants: Constants, fast: bool) -> None:
         self.target, self._depth = target, target.bank_depth
         self.instructions: list[Instruction] = []
         self.layers: list[str] = []  # whose work each instruction is
-        self._layer = ""
+        self.streams: list[int] = []
+        self._layer, self._stream, self._stage = "", 0, 0
         self._inits: dict[str, dict[str, int]] = {}
         self._banks = FeatureBanks(target.bank_depth)
-        self._parameters = ParameterLoader(target, constants, self._add)
+        self._parameters = ParameterLoader(target, constants.address, self._add, merge=fast)
 
     def _add(self, instruction: Instruction) -> None:
         self.instructions.append(instruction)
         self.layers.append(self._layer)
+        parameters = instruction.engine == LOAD and instruction.fields["bank_id"] >= self.target.weight_bank
+        self.streams.append(ordering.PARAMETER_STREAM if parameters else self._stream)
 
     def _init(self, op: str, fields: dict[str, int]) -> None:
         if self._inits.get(op) != fields:
@@ -85,20 +98,22 @@ class Emitter:
             ):
                 for kernels in part.instances:
                     kernels = [forms.chunked(kernel, channels) for kernel in kernels] if channels else kernels
-                    flow = Dataflow(kernels, part.stored, self.target, task.depthwise_on_conv)
+                    flow = Dataflow(kernels, part.stored, self.target, task.on_conv)
                     if id(part) not in rings:  # one part at a time has the banks
                         rings = {id(part): (self._banks.turned(flow, part.tiling.placements), [0] * len(flow.buffers))}
-                    self._stream(flow, part, *rings[id(part)], first_chunk=not channels or channels.start == 0)
+                    self._run(flow, part, *rings[id(part)], first_chunk=not channels or channels.start == 0)
+            self._stage += max(_stages(flow).values()) + 1
 
-    def _stream(
+    def _run(
         self, flow: Dataflow, part: Part, placements: list[Placement], turns: list[int], first_chunk: bool
     ) -> None:
         strips, rounds = Strips(flow, part.tiling.strips), Rounds(flow, part.tiling.bands)
+        streams = {step: ordering.stream(step.engine, self._stage + stage) for step, stage in _stages(flow).items()}
         for index in range(strips.count):
             strip = _Strip(flow, placements, turns, [int(strips.origins[b][index]) for b in flow.buffers], self._banks)
             for turn, step in itertools.product(range(rounds.count), flow.steps):
                 rows, columns = rounds.rows(step, turn), strips.columns(step, index)
-                self._layer = step.kernel.layer
+                self._layer, self._stream = step.kernel.layer, streams[step]
                 if not rows or (
                     step.engine == LOAD and not first_chunk and step.buffer and strip.placement(step.buffer).kept
                 ):
@@ -197,7 +212,7 @@ class Emitter:
     def _conv(self, strip: _Strip, step: Step, kernel: Window, rows: range, columns: range) -> None:
         filters, width = kernel.filters, self.target.channels
         assert filters is not None
-        firsts, counts = (values.tolist() for values in block_reaches(kernel, self.target))
+        firsts, counts = reaches = strip.flow.reaches(kernel)
         batch = max(1, int(_BATCH_SHARE * self._depth) // (math.prod(filters.weights.shape[1:3]) * max(counts)))
         bias = self._parameters.bias(filters)
         for start, part in itertools.product(range(0, len(counts), batch), self._passes(strip, step, rows)):
@@ -205,9 +220,8 @@ class Emitter:
             for block in range(start, min(start + batch, len(counts))):
                 first, lines = firsts[block], counts[block]
                 channels = range(kernel.inputs[0].shape[2])[first * width : (first + lines) * width]
-                weights = (
-                    self._parameters.block(filters, block, channels) + kernel.first_filter_row * kernel.size[1] * lines
-                )
+                weights = self._parameters.block(filters, block, reaches, kernel.inputs[0].shape[2])
+                weights += kernel.first_filter_row * kernel.size[1] * lines
                 fields = common | {name: (common[name] + first) % self._depth for name in TRIP_BASES}
                 fields["bank_addr_out"] = (common["bank_addr_out"] + block) % self._depth
                 self._init("CONVINIT", init | {"valid_pixel_parallel": len(part)})

@@ -26,7 +26,7 @@ def is_channelwise(kernel: Kernel) -> bool:
     return kernel.inputs[0].shape[2] == kernel.output.shape[2] and (filters is None or filters.is_depthwise)
 
 
-def _is_pointwise(kernel: Kernel) -> bool:
+def is_pointwise(kernel: Kernel) -> bool:
     plain = not isinstance(kernel, Window) or (kernel.size, kernel.stride, kernel.pad) == ((1, 1), (1, 1), (0, 0))
     return plain and all(view.shape[:2] == kernel.output.shape[:2] for view in kernel.inputs)
 
@@ -37,7 +37,7 @@ def flattened(kernels: list[Kernel], target: Target) -> list[Kernel] | None:
     If they treat every channel alike too, the pixels are recut to fill whole lines.
     """
     views = [view for kernel in kernels for view in (*kernel.inputs, kernel.output)]
-    if not all(map(_is_pointwise, kernels)) or len({view.shape[:2] for view in views}) > 1:
+    if not all(map(is_pointwise, kernels)) or len({view.shape[:2] for view in views}) > 1:
         return None
     if not all(view.in_raster_order and view.margins == (0, 0) for view in views):
         return None

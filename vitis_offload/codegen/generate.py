@@ -44,9 +44,14 @@ def _plan(lowering: KernelBuilder, schedule: str, progress: Callable[[float], No
     return Planner(lowering.kernels, lowering.target, fast=schedule == "fast").plan(progress)
 
 
+def estimate_on_both(graph: LayerGraph, target: Target, schedule: str = "fast") -> tuple[int, int]:
+    """The planner's own figures for the yardstick and the cautious ruler. They are rougher, but need no code."""
+    plan = _plan(KernelBuilder(graph, target), schedule, _quiet)
+    return round(sum(task.estimates[0] for task in plan)), round(sum(task.estimates[1] for task in plan))
+
+
 def estimate_cycles(graph: LayerGraph, target: Target, schedule: str = "fast") -> int:
-    """The planner's own figure, which needs no machine code. It is rougher than the yardstick."""
-    return round(sum(task.cycles for task in _plan(KernelBuilder(graph, target), schedule, _quiet)))
+    return estimate_on_both(graph, target, schedule)[0]
 
 
 def _ports(layers: list[Layer], views: list[View]) -> list[Port]:
@@ -73,11 +78,11 @@ def compile_graph(
     sizes = ddr.assign_addresses(plan, [view.storage for view in lowering.inputs + lowering.outputs], constants)
     for region, size in sizes.items():
         ddr.check_region(_REGION_NAMES[region], size)
-    emitter = Emitter(target, constants)
+    emitter = Emitter(target, constants, fast=schedule == "fast")
     emitter.emit(plan, lambda done: progress(0.4 + 0.2 * done))
     constants.address(np.full(ddr.ALIGNMENT, -1, np.int8))  # the margin after the last constant
     ddr.check_region("weights", len(constants.data))
-    order = synchronize(emitter.instructions, target)
+    order = synchronize(emitter.instructions, emitter.streams, target)
     instructions = [*(emitter.instructions[index] for index in order), isa.Instruction("END")]
     program = Program(
         name=name,

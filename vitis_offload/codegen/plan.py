@@ -30,5 +30,10 @@ class Task:
 
     parts: list[Part]
     chunk: int  # 0 if the channels are not cut
-    depthwise_on_conv: bool
-    cycles: float  # the planner's estimate
+    on_conv: frozenset[int]  # the positions of the depthwise convolutions that run on the conv engine
+    estimates: list[float]  # the planner's cycles on each ruler
+
+    @property
+    def cycles(self) -> float:
+        """What the planner minimises."""
+        return sum(self.estimates) / len(self.estimates)

@@ -15,7 +15,8 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.graph.kernels import Kernel, Window
 from vitis_offload.graph.views import WORKSPACE, Storage, View
 
-_LONGEST_RUN = 12
+_LONGEST_RUN = 12  # in units
+_LONGEST_UNIT = 8  # in kernels
 _LOSING = 1.1  # a run that costs this many times more than its parts do apart is not extended twice
 
 
@@ -51,11 +52,7 @@ class Planner:
 
     def __init__(self, kernels: list[Kernel], target: Target, fast: bool) -> None:
         self.target, self.fast = target, fast
-        self.jobs, self._search = _jobs(kernels, target), TaskSearch(target)
-
-    def _best(self, parts: list[Instances], stored: frozenset[int] | None = None) -> Task | None:
-        depthwise = any(f and f.is_depthwise for f in map(forms.filters_of, parts[0][0]))
-        return self._search.best(parts, stored, [False, True] if depthwise and self.fast else [False])
+        self.jobs, self._search = _jobs(kernels, target), TaskSearch(target, fast)
 
     def _phased(self, pieces: list[Window], pack: bool) -> list[Task] | None:
         """Phases that use the same taps share a task, so that they share the loading of its weights."""
@@ -66,7 +63,7 @@ class Planner:
         for family in families.values():
             plain: list[Instances] = [[[piece] for piece in alike] for alike in family]
             stacked = [(pack and phases.packed(alike, self.target)) or own for alike, own in zip(family, plain)]
-            options = [self._best(parts) for parts in ([plain, stacked] if stacked != plain else [plain])]
+            options = [self._search.best(parts) for parts in ([plain, stacked] if stacked != plain else [plain])]
             if not any(options):
                 return None
             tasks.append(min(filter(None, options), key=lambda task: task.cycles))
@@ -82,26 +79,46 @@ class Planner:
         if self.fast:
             first = forms.augmented(kernels[0], self.target)
             variants += [forms.flattened(kernels, self.target), [first, *kernels[1:]] if first else None]
-        tasks = [self._best([[variant]], stored) for variant in variants if variant]
+        tasks = [self._search.best([[variant]], stored) for variant in variants if variant]
         return [min(filter(None, tasks), key=lambda task: task.cycles)] if any(tasks) else None
 
-    def _alone(self, index: int) -> list[Task]:
-        job, tasks = self.jobs[index], self._together(index, index + 1)
-        if tasks is None and isinstance(job.kernel, Window):
-            tasks = self._phased(phases.row_by_row(job.pieces, self.target), pack=False)
+    def _last_resort(self, job: _Job) -> list[Task]:
+        is_window = isinstance(job.kernel, Window)
+        tasks = self._phased(phases.row_by_row(job.pieces, self.target), pack=False) if is_window else None
         if tasks is None:
             raise OffloadError(f"Layer {job.kernel.layer!r} does not fit {self.target}: {self._search.refusal}.")
         return tasks
 
+    def _follows(self, start: int, position: int) -> bool:
+        """Whether a kernel only finishes, value by value, what those from `start` on have made."""
+        kernel = self.jobs[position].kernel
+        simple = forms.is_channelwise(kernel) and forms.is_pointwise(kernel)
+        made = [job.kernel.output for job in self.jobs[start:position]]
+        reads = any(view.may_overlap(output) for view in kernel.inputs for output in made)
+        return simple and reads and kernel.output.shape[2] >= self.target.channels and position - start < _LONGEST_UNIT
+
+    def _cuts(self) -> list[int]:
+        """Where tasks may start. Between two cuts is a unit, such as a convolution with the ramps of its activation."""
+        cuts = [0]
+        while cuts[-1] < len(self.jobs):
+            start, stop = cuts[-1], cuts[-1] + 1
+            while self.fast and stop < len(self.jobs) and self._follows(start, stop):
+                stop += 1
+            while stop > start + 1 and not self._together(start, stop):
+                stop -= 1
+            cuts.append(stop)
+        return cuts
+
     def plan(self, progress: Callable[[float], None]) -> list[Task]:
-        count = len(self.jobs)
-        # From each kernel to the end: the least cycles, the first tasks, and where those stop.
+        cuts, count = self._cuts(), len(self.jobs)
+        # From each cut to the end: the least cycles, the first tasks, and where those stop.
         best: dict[int, tuple[float, list[Task], int]] = {count: (0, [], count)}
-        for start in reversed(range(count)):
+        for index, start in reversed(list(enumerate(cuts[:-1]))):
             progress(1 - start / count)
-            alone = self._alone(start)
-            best[start], losses = (_cycles(alone) + best[start + 1][0], alone, start + 1), 0
-            for stop in range(start + 2, min(count, start + _LONGEST_RUN) + 1 if self.fast else 0):
+            first, *further = cuts[index + 1 : index + 1 + (_LONGEST_RUN if self.fast else 1)]
+            alone = self._together(start, first) or self._last_resort(self.jobs[start])
+            best[start], losses = (_cycles(alone) + best[first][0], alone, first), 0
+            for stop in further:
                 tasks = self._together(start, stop)
                 if tasks is None:
                     break

@@ -7,10 +7,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from vitis_offload.codegen import forms
 from vitis_offload.codegen.cost import CostModel, Load, Repeats
-from vitis_offload.codegen.dataflow import Dataflow, Unfit
+from vitis_offload.codegen.dataflow import Dataflow
+from vitis_offload.codegen.engines import assignments
+from vitis_offload.codegen.limits import Unfit
 from vitis_offload.codegen.phases import Instances
 from vitis_offload.codegen.plan import Part, Task, Tiling
 from vitis_offload.codegen.tiling import Demand, Placement, Rounds, Strips
@@ -23,8 +26,8 @@ _HOPELESS = 1.15  # times the best so far: smaller chunks are not tried after tw
 
 
 class _PartSearch:
-    def __init__(self, kernels: list[Kernel], stored: frozenset[int], target: Target, depthwise_on_conv: bool) -> None:
-        self.flow = Dataflow(kernels, stored, target, depthwise_on_conv)
+    def __init__(self, kernels: list[Kernel], stored: frozenset[int], target: Target, on_conv: frozenset[int]) -> None:
+        self.flow = Dataflow(kernels, stored, target, on_conv)
         self.model = CostModel(self.flow)
         self.strips = cache(lambda count: Strips(self.flow, count))
         self.most_strips = min(store.view.width for store in self.flow.stores)
@@ -49,8 +52,8 @@ class _PartSearch:
         # Taller rounds load the weights fewer times.
         return [0] * (passes <= 32) + sorted({-(-passes // parts) for parts in (2, 3, 4, 8)} & set(range(2, 17)) | {1})
 
-    def tilings(self, repeats: Repeats, may_keep: bool) -> Iterator[tuple[Load, Tiling, int]]:
-        """Each worthwhile tiling with its load, and how many rounds one chunk takes."""
+    def tilings(self, repeats: Repeats, may_keep: bool) -> Iterator[tuple[list[Load], Tiling, int]]:
+        """Each worthwhile tiling with its load on each ruler, and how many rounds one chunk takes."""
         flow, (instances, chunks, _) = self.flow, repeats
         # Every chunk of a dense convolution reads all of its input, which can then stay on chip.
         dense = [step for step in flow.steps if step.engine == LOAD and step.buffer]
@@ -67,9 +70,9 @@ class _PartSearch:
                     found = self._fewest_strips(Demand(flow, rounds, overlap, kept, repeats=False), 1, 1)
                 while found:
                     strips, placements = found
-                    turns = instances * strips.count * rounds.count
-                    load = self.model.load(strips, rounds, overlap, kept, repeats)
-                    yield load, Tiling(strips.count, bands, placements), turns
+                    turns = instances * strips.count * rounds.storing
+                    loads = [self.model.load(r, strips, rounds, overlap, kept, repeats) for r in flow.target.rulers]
+                    yield loads, Tiling(strips.count, bands, placements), turns
                     # A few more strips than must be let the first start sooner and the last end sooner.
                     finer = overlap and not kept and turns < 8 and 2 * strips.count <= self.most_strips
                     found = self._fewest_strips(demand, 2 * strips.count, self.most_strips) if finer else None
@@ -95,13 +98,24 @@ def _widest_chunk(kernels: list[Kernel], spans: list[range]) -> range:
     return whole
 
 
+class _Found(NamedTuple):
+    task: Task
+    arithmetic: float  # the busier engine's own work
+    streams_weights: bool
+
+
+def _sum(first: list[Load], second: list[Load]) -> list[Load]:
+    return [a + b for a, b in zip(first, second)]
+
+
 def _task(
-    parts: list[Instances], stored: frozenset[int] | None, chunk: int, on_conv: bool, target: Target
-) -> tuple[Task, Load]:
+    parts: list[Instances], stored: frozenset[int] | None, chunk: int, on_conv: frozenset[int], target: Target
+) -> _Found:
     total = parts[0][0][0].output.shape[2]
     spans = forms.chunks(total, chunk) if chunk else []
     count, share = (len(spans), total / chunk) if chunk else (1, 1.0)
-    planned, load, weights = [], Load(), Load()
+    planned, streams = [], False
+    loads = weights = [Load() for _ in target.rulers]
     for instances in parts:
         kernels = instances[0]
         saved = frozenset(range(len(kernels))) if stored is None else stored
@@ -110,17 +124,18 @@ def _task(
             widest = _widest_chunk(kernels, spans)
             kernels = [forms.chunked(kernel, widest) for kernel in kernels]
         search = _PartSearch(kernels, saved, target, on_conv)
-        options = [
-            (own, search.model.resident_weights(share, own.chain / share / turns), tiling)
-            for own, tiling, turns in search.tilings(Repeats(len(instances), count, share), may_keep)
-        ]
+        options = []
+        for own, tiling, turns in search.tilings(Repeats(len(instances), count, share), may_keep):
+            rulers = zip(target.rulers, own)
+            resident = [search.model.resident_weights(r, share, load.conv / share / turns) for r, load in rulers]
+            options.append((own, resident, tiling))
         if not options:
             raise Unfit(f"even its narrowest strip overflows banks of {target.bank_depth} lines")
-        own, weights, tiling = min(options, key=lambda option: (option[0] + option[1]).cycles)
-        load += own
+        own, weights, tiling = min(options, key=lambda option: sum(load.cycles for load in _sum(*option[:2])))
+        loads, streams = _sum(loads, own), streams or search.model.streams_weights
         planned.append(Part(instances, saved, tiling))
-    load += weights
-    return Task(planned, chunk, on_conv, load.cycles), load
+    task = Task(planned, chunk, on_conv, [load.cycles for load in _sum(loads, weights)])
+    return _Found(task, sum(load.arithmetic for load in loads) / len(loads), streams)
 
 
 def _chunk_sizes(kernels: list[Kernel], target: Target) -> list[int]:
@@ -132,22 +147,26 @@ def _chunk_sizes(kernels: list[Kernel], target: Target) -> list[int]:
     return [0] + [size * target.channels for size in sorted(sizes, reverse=True)]
 
 
-def _search(parts: list[Instances], stored: frozenset[int] | None, target: Target, engines: list[bool]) -> Task | str:
+def _search(parts: list[Instances], stored: frozenset[int] | None, target: Target, fast: bool) -> Task | str:
     """The best task, or why even the smallest chunk does not fit."""
     tasks, reason = [], ""
-    for on_conv in engines:
+    try:
+        choices = assignments(parts[0][0], target) if fast else [frozenset()]
+    except Unfit as refusal:
+        return str(refusal)
+    for on_conv in choices:
         best, worse = math.inf, 0
         for chunk in _chunk_sizes(parts[0][0], target):
             try:
-                task, load = _task(parts, stored, chunk, on_conv, target)
+                task, arithmetic, streams = _task(parts, stored, chunk, on_conv, target)
             except Unfit as refusal:
                 reason = str(refusal)
                 continue
             tasks.append(task)
             best = min(best, task.cycles)
             # While the weights outgrow their banks, a smaller chunk may yet be the first in which they do not.
-            worse = worse + 1 if task.cycles > _HOPELESS * best and not load.streamed else 0
-            if worse == 2 or task.cycles < _GOOD_ENOUGH * max(load.chain, load.misc):
+            worse = worse + 1 if task.cycles > _HOPELESS * best and not streams else 0
+            if worse == 2 or task.cycles < _GOOD_ENOUGH * arithmetic:
                 break
     return min(tasks, key=lambda task: task.cycles, default=reason)
 
@@ -183,16 +202,16 @@ def _signature(parts: list[Instances]) -> tuple:
 class TaskSearch:
     """Remembers each answer for as long as its planner lives."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, fast: bool) -> None:
+        self.target, self.fast = target, fast
         self.refusal = ""  # the limit that the last failed search hit
         self._found: dict[tuple, Task | str] = {}
 
-    def best(self, parts: list[Instances], stored: frozenset[int] | None, engines: list[bool]) -> Task | None:
-        """`stored` is None if every output goes to DDR. `engines` are the values of `depthwise_on_conv` to try."""
-        key = (_signature(parts), stored, *engines)
+    def best(self, parts: list[Instances], stored: frozenset[int] | None = None) -> Task | None:
+        """`stored` is None if every output goes to DDR."""
+        key = (_signature(parts), stored)
         if key not in self._found:
-            self._found[key] = _search(parts, stored, self.target, engines)
+            self._found[key] = _search(parts, stored, self.target, self.fast)
         task = self._found[key]
         if isinstance(task, str):
             self.refusal = task

@@ -91,6 +91,8 @@ class Rounds:
         table = table[:, np.concatenate(([True], (np.diff(table) > 0).any(0)))]  # without the idle rounds
         self.count = table.shape[1] - 1
         self.done = dict(zip(flow.steps, table))
+        self.total = dict(zip(flow.steps, table[:, -1].tolist()))
+        self.storing = max(int(np.count_nonzero(np.diff(self.done[store]))) for store in flow.stores)  # of the rounds
         self.rings = {buffer: self._ring(flow, buffer) for buffer in flow.buffers}
 
     def _ring(self, flow: Dataflow, buffer: Buffer) -> Ring:

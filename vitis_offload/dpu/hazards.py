@@ -42,15 +42,22 @@ class _Tracker:
         self.written = np.zeros((queues, target.bias_bank + 1, target.bank_depth), np.int32)
         self.used = np.zeros_like(self.written)
         self.ddr = written_regions
+        self._loaders: set[int] = set()  # the queues that have loaded parameters
 
     def visit(self, operation: Operation, queue: int) -> list[int]:
         stamp = operation.position + 1
         found = [[0] * self.queues]
-        for block in (*operation.inputs, operation.weights, operation.bias):
-            if block is not None:
-                banks, lines = block.banks, block.lines(self.target.bank_depth)
-                found.append(self.written[:, banks, lines].max(axis=(1, 2)).tolist())
-                self.used[queue, banks, lines] = stamp
+        for block in operation.inputs:
+            banks, lines = block.banks, block.lines(self.target.bank_depth)
+            found.append(self.written[:, banks, lines].max(axis=(1, 2)).tolist())
+            self.used[queue, banks, lines] = stamp
+        for block in filter(None, (operation.weights, operation.bias)):
+            banks, lines = block.banks, block.lines(self.target.bank_depth)
+            for loader in self._loaders:
+                found[0][loader] = max(found[0][loader], int(self.written[loader, banks, lines].max()))
+            self.used[queue, banks, lines] = stamp
+        if operation.op == "LOAD" and operation.fields["bank_id"] >= self.target.weight_bank:
+            self._loaders.add(queue)
         for block in operation.outputs:
             banks, lines = block.banks, block.lines(self.target.bank_depth)
             found.append(self.used[:, banks, lines].max(axis=(1, 2)).tolist())
