@@ -143,11 +143,42 @@ class _Grower:
         return self.one_of(*options)
 
 
-def random_graph(seed, scale=1):
-    grower = _Grower(seed, scale)
+class _ThinGrower(_Grower):
+    """Few channels, and layers that enlarge the map: what the folded and interleaved forms are for."""
+
+    def __init__(self, seed, scale):
+        super().__init__(seed, scale)
+        width = self.one_of(4, 6, 8, 9) * self.between(1, 8 * scale)
+        self.layers = [Input(shape=(self.between(1, 24 * scale), width, self.channels()), fix=4)]
+
+    def channels(self):
+        return self.one_of(1, 2, 3, 4, self.between(1, 9), self.between(1, 9), 16, 36)
+
+    def add_transposed(self, x):
+        step = self.between(2, 4)
+        size, groups = self.one_of(step, step + 1, 2 * step), self.one_of(1, 1, x.shape[2])
+        pads = [(self.between(0, size - 1),) * 2 for _ in range(2)]
+        filters = x.shape[2] if groups > 1 else self.channels()
+        return random_conv(self.rng, x, filters, (size, size), pads=pads, groups=groups, upsample=(step, step))
+
+    def add_ramps(self, x):
+        count = x.shape[2]
+        ramps = [random_conv(self.rng, x, count, groups=count, activation=Activation.RELU) for _ in range(2)]
+        return Mul(inputs=[x, Add(inputs=ramps, shape=x.shape, fix=3)], shape=x.shape, fix=x.fix - 2)
+
+    def add_pyramid(self, x):
+        sizes = [self.two_of(3, 4, 5, 9, 13) for _ in range(3)]
+        pools = [plain_pool(x, size, (1, 1), (size[0] // 2, size[1] // 2)) for size in sizes]
+        for pool in pools:
+            pool.shape = x.shape
+        return self.moved(Concat.of([self.moved(pool, x) for pool in pools]), x)
+
+
+def random_graph(seed, scale=1, thin=False):
+    grower = (_ThinGrower if thin else _Grower)(seed, scale)
     makers = [getattr(grower, name) for name in dir(grower) if name.startswith("add_")]
     makers += [grower.add_plain_conv] * 3 + [grower.add_odd_conv, grower.add_binary]
-    wanted = grower.between(2, 10)
+    wanted = grower.between(2, 5 if thin else 10)
     while len(grower.layers) < wanted:
         layer = grower.one_of(*makers)(grower.one_of(*[grower.layers[-1]] * 8, *grower.layers))
         new = layer is not None and layer not in grower.layers

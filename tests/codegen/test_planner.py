@@ -8,8 +8,9 @@ from random_layers import named
 from support import ZCU104
 
 from vitis_offload.codegen import compile_graph, estimate_cycles
-from vitis_offload.codegen.dataflow import Dataflow, Unfit
+from vitis_offload.codegen.dataflow import Dataflow
 from vitis_offload.codegen.homes import KernelBuilder
+from vitis_offload.codegen.limits import Unfit
 from vitis_offload.codegen.planner import Planner
 from vitis_offload.codegen.tiling import Rounds, Strips
 from vitis_offload.codegen.verify import verify
@@ -38,7 +39,7 @@ def plan_of(shape, make, fast=True):
 
 def flow_of(shape, make, target=ZCU104):
     kernels = kernels_of(shape, make, target)
-    return Dataflow(kernels, {len(kernels) - 1}, target, False)
+    return Dataflow(kernels, {len(kernels) - 1}, target, ())
 
 
 def two_convs(x):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step
-from vitis_offload.codegen.parameters import blocks_per_load
+from vitis_offload.codegen.parameters import block_reaches, blocks_per_load
 from vitis_offload.codegen.tiling import Rounds, Strips
 from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE
 from vitis_offload.dpu.ruler import Ruler
@@ -96,15 +97,19 @@ class CostModel:
     def __init__(self, flow: Dataflow) -> None:
         self.flow, self._depth = flow, flow.target.bank_depth
         self._work = {step: step_work(step, flow) for step in flow.steps if step.engine in (CONV, MISC)}
-        self.parameters = Parameters()
-        counted: set[Filters] = set()
-        for step in self._work:
-            if isinstance(step.kernel, Window) and step.kernel.filters and step.kernel.filters not in counted:
-                counted.add(step.kernel.filters)
-                self._count(step, step.kernel, step.kernel.filters)
+        weighted = [(s, s.kernel.filters) for s in self._work if isinstance(s.kernel, Window) and s.kernel.filters]
+        self.parameters = self._parameters({filters: (step, filters) for step, filters in weighted}.values())
+        if self.streams_weights:  # then steps that share their filters each load them
+            self.parameters = self._parameters(weighted)
 
-    def _count(self, step: Step, kernel: Window, filters: Filters) -> None:
-        target, parameters = self.flow.target, self.parameters
+    def _parameters(self, weighted: Iterable[tuple[Step, Filters]]) -> Parameters:
+        parameters = Parameters()
+        for step, filters in weighted:
+            self._count(parameters, step, filters)
+        return parameters
+
+    def _count(self, parameters: Parameters, step: Step, filters: Filters) -> None:
+        target = self.flow.target
         count, height, width, _ = filters.weights.shape
         taps, blocks = height * width, target.lines(count)
         parameters.loads += 1  # the bias
@@ -113,7 +118,7 @@ class CostModel:
             parameters.loads += 1
             parameters.loaded_lines += taps * blocks
             return
-        reaches = self.flow.reaches(kernel)[1]
+        reaches = block_reaches(filters, target.channels)[1]
         together = blocks_per_load(filters, taps * max(reaches), target)
         parameters.loads += count if together == 1 else min(count, target.channels) * -(-blocks // together)
         parameters.loaded_lines += taps * sum(reaches) * count // blocks
@@ -130,8 +135,8 @@ class CostModel:
         lines = self.parameters.loaded_lines
         transfer = lines * self.flow.target.channels / ruler.bytes_per_cycle
         cycles = self.parameters.loads * ruler.issue_cycles + max(lines * ruler.load_factor, transfer)
-        # The next filter cannot load beside one that fills over half of its bank.
-        stalls = cycles if 2 * self.parameters.largest_filter > self._depth else 0
+        # A filter that fills over half of its bank cannot all load beside the one before it.
+        stalls = cycles * max(0, 2 - self._depth / max(1, self.parameters.largest_filter))
         return Load(weights=cycles * times, channel=transfer * times, stalls=stalls * times)
 
     def _transfer(self, ruler: Ruler, step: Step, rows: int, strips: Strips) -> tuple[float, float]:

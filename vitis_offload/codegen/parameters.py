@@ -103,8 +103,14 @@ class ParameterLoader:
 
     def _load_block(self, line: int, weights: np.ndarray) -> None:
         address, (_, height, width, channels) = self.address(weights), weights.shape
-        for lane, one in enumerate(weights):
-            self._load(self.target.weight_bank + lane, line, address + lane * one.size, height * width, channels)
+        lines, taps = self.target.lines(channels), height * width
+        # Of a filter that fills over half of its bank, as much as can be loads beside the one before it.
+        early = (self.target.bank_depth - taps * lines) // lines if self.merge else 0
+        for part in filter(None, (range(taps)[:early], range(taps)[early:])):
+            start = (line + part.start * lines) % self.target.bank_depth
+            for lane, one in enumerate(weights):
+                offset = lane * one.size + part.start * channels
+                self._load(self.target.weight_bank + lane, start, address + offset, len(part), channels)
 
     def _load_in_place(self, line: int, weights: np.ndarray) -> None:
         address, size, lanes = self.address(weights), weights[0].size, self.target.channels

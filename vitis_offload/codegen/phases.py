@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Kernel, Window
 from vitis_offload.graph.views import View
 
+_OUTPUT_LINES = 64  # left free beside an input that stays on chip
 # Kernels of one geometry, which differ only in their addresses. Each inner list runs together.
 Instances = list[list[Kernel]]
 
@@ -25,6 +27,14 @@ class _Phase(NamedTuple):
     taps: range = range(1)
     stride: int = 1
     pad: int = 0
+
+
+class _Lane(NamedTuple):
+    """One output row, and the real rows in its window."""
+
+    output: int
+    inputs: Sequence[int]
+    pad: int
 
 
 def _axis_phases(window: Window, axis: int) -> list[_Phase]:
@@ -139,3 +149,61 @@ def packed(phases: list[Window], target: Target) -> Instances | None:
             )
         )
     return [kernels]
+
+
+def bankfuls(phases: list[Window], target: Target) -> list[Instances]:
+    """Packed, as many at a time as can stay on chip while all the weights pass by."""
+    height, width, channels = phases[0].inputs[0].shape
+    lines = height * width * target.lines(channels)
+    room = target.bank_depth // lines + (target.bank_depth - _OUTPUT_LINES) // lines  # in the two groups
+    batches = -(-len(phases) // (max(1, room) * target.rows))
+    size = -(-len(phases) // (batches * target.rows)) * target.rows
+    groups = [phases[start : start + size] for start in range(0, len(phases), size)]
+    return [packed(group, target) or [[phase] for phase in group] for group in groups]
+
+
+def _gathered_passes(pieces: list[Window], target: Target) -> list[Window] | None:
+    """Only a pass's first row can be padded above, and its last below, so each pass takes at most one of each."""
+    first = pieces[0]
+    taps = first.size[0]
+    above, inner, below = (list[_Lane]() for _ in range(3))
+    for piece in pieces:
+        source = piece.inputs[0]
+        for row, output in enumerate(piece.output.rows):
+            top = row * piece.stride[0] - piece.pad[0]
+            if top < 0 and top + taps > source.height:
+                return None
+            kind = above if top < 0 else below if top + taps > source.height else inner
+            kind.append(_Lane(output, source.rows[max(0, top) : top + taps], max(0, -top)))
+    count = -(-len(above + inner + below) // target.rows)
+    if max(len(above), len(below)) > count or count >= sum(-(-p.output.height // target.rows) for p in pieces):
+        return None
+    passes = []
+    for index in range(count):
+        head, tail = above[index : index + 1], below[index : index + 1]
+        room = target.rows - len(head) - len(tail)
+        own, inner = [*head, *inner[:room], *tail], inner[room:]
+        passes.append(
+            replace(
+                first,
+                inputs=[replace(first.inputs[0], rows=tuple(row for lane in own for row in lane.inputs))],
+                output=replace(first.output, rows=tuple(lane.output for lane in own)),
+                stride=(taps, first.stride[1]),
+                pad=(own[0].pad, first.pad[1]),
+            )
+        )
+    return passes
+
+
+def gathered(pieces: list[Window], target: Target) -> list[Window]:
+    """Phases too tall to pack still leave rows idle in their last pass. This fills passes with rows of any phase.
+
+    Each bank is given every input row that its output row needs, so more is loaded.
+    """
+    classes: dict[tuple, list[Window]] = {}
+    for piece in pieces:
+        source, output = piece.inputs[0], piece.output
+        columns = (source.width, source.step, output.width, output.step, piece.stride[1], piece.pad[1])
+        classes.setdefault((source.storage, piece.size, *columns), []).append(piece)
+    usable = pieces[0].filters and pieces[0].size[0] <= target.max_conv_stride
+    return [piece for alike in classes.values() for piece in (usable and _gathered_passes(alike, target)) or alike]

@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vitis_offload.codegen import forms, phases
+from vitis_offload.codegen import forms, phases, thin
+from vitis_offload.codegen.interleave import interleaved
 from vitis_offload.codegen.phases import Instances
 from vitis_offload.codegen.plan import Task
+from vitis_offload.codegen.pooling import stepwise_pools
 from vitis_offload.codegen.search import TaskSearch
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
@@ -52,22 +54,34 @@ class Planner:
 
     def __init__(self, kernels: list[Kernel], target: Target, fast: bool) -> None:
         self.target, self.fast = target, fast
+        kernels = interleaved(stepwise_pools(kernels, target), target) if fast else kernels
         self.jobs, self._search = _jobs(kernels, target), TaskSearch(target, fast)
 
+    def _family(self, pieces: list[Window], pack: bool) -> list[Task] | None:
+        """Phases that use the same taps. They may share a task, and so the loading of its weights."""
+        classes = phases.by_geometry(pieces)
+        plain: list[Instances] = [[[piece] for piece in alike] for alike in classes]
+        options = [self._tasks([plain])]
+        if pack:
+            stacked = [phases.packed(alike, self.target) or own for alike, own in zip(classes, plain)]
+            gathered = phases.by_geometry(phases.gathered(pieces, self.target))
+            options += [self._tasks([stacked]), self._tasks([[[[p] for p in own] for own in gathered]])]
+            if len(classes) > 1 and stacked != plain:
+                options.append(
+                    self._tasks([[part] for alike in classes for part in phases.bankfuls(alike, self.target)])
+                )
+        return min(options, key=_cycles)
+
+    def _tasks(self, groups: list[list[Instances]]) -> list[Task] | None:
+        tasks = [self._search.best(parts) for parts in groups]
+        return list(filter(None, tasks)) if all(tasks) else None
+
     def _phased(self, pieces: list[Window], pack: bool) -> list[Task] | None:
-        """Phases that use the same taps share a task, so that they share the loading of its weights."""
-        families: dict[object, list[list[Window]]] = {}
-        for alike in phases.by_geometry(pieces):
-            families.setdefault(alike[0].filters, []).append(alike)
-        tasks = []
-        for family in families.values():
-            plain: list[Instances] = [[[piece] for piece in alike] for alike in family]
-            stacked = [(pack and phases.packed(alike, self.target)) or own for alike, own in zip(family, plain)]
-            options = [self._search.best(parts) for parts in ([plain, stacked] if stacked != plain else [plain])]
-            if not any(options):
-                return None
-            tasks.append(min(filter(None, options), key=lambda task: task.cycles))
-        return tasks
+        families: dict[object, list[Window]] = {}
+        for piece in pieces:
+            families.setdefault(piece.filters, []).append(piece)
+        tasks = [self._family(family, pack) for family in families.values()]
+        return [task for own in tasks if own for task in own] if all(tasks) else None
 
     def _together(self, start: int, stop: int) -> list[Task] | None:
         jobs = self.jobs[start:stop]
@@ -79,6 +93,7 @@ class Planner:
         if self.fast:
             first = forms.augmented(kernels[0], self.target)
             variants += [forms.flattened(kernels, self.target), [first, *kernels[1:]] if first else None]
+            variants += thin.folded_forms(kernels, self.target)
         tasks = [self._search.best([[variant]], stored) for variant in variants if variant]
         return [min(filter(None, tasks), key=lambda task: task.cycles)] if any(tasks) else None
 
