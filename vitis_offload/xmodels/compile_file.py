@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import dataclass, field
 
 from vitis_offload.codegen.verify import verify
-from vitis_offload.dpu import timing, xir, xmodel
+from vitis_offload.dpu import timing, tokens, xir, xmodel
 from vitis_offload.dpu.isa import MAX_REGION_BYTES
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.dpu.target import Target
-from vitis_offload.errors import OffloadError, VerificationError, malformed
+from vitis_offload.errors import OffloadError, ProgramError, VerificationError, malformed
 from vitis_offload.progress import Progress
 from vitis_offload.runtime.reports import SubgraphFacts
 from vitis_offload.xmodels.attach import attach
@@ -63,6 +64,33 @@ def _compile_part(
     return program
 
 
+def _is_as_good(old: Program, new: Program) -> bool:
+    """Whether the old program is sound, and the new one slower on a ruler or quicker on neither."""
+    if old.target.fingerprint != new.target.fingerprint:
+        return False
+    try:
+        before, after = (timing.cycles_on_both(program.instructions, new.target) for program in (old, new))
+    except ProgramError:
+        return False
+    beaten = after != before and all(ours <= theirs for ours, theirs in zip(after, before))
+    return not beaten and not tokens.check_tokens(old.instructions, old.target)
+
+
+def _best_program(
+    graph: xir.Graph, part: DpuPart, target: Target, schedule: str, old: Program | None, progress: Progress
+) -> Program:
+    """Our program, or the old one where ours cannot beat it. The subgraph holds whichever is returned."""
+    subgraph, ops = part.subgraph, [graph.ops[name] for name in part.subgraph.all_ops()]
+    attrs, children, tensors = subgraph.attrs, subgraph.children, [copy.deepcopy(op.tensor) for op in ops]
+    program = _compile_part(graph, part, target, schedule, old, progress)
+    if old is None or schedule != "fast" or not _is_as_good(old, program):
+        return program
+    subgraph.attrs, subgraph.children = attrs, children
+    for op, tensor in zip(ops, tensors):
+        op.tensor = tensor
+    return old
+
+
 def compile_xmodel(
     graph: xir.Graph,
     target: Target,
@@ -106,7 +134,9 @@ def compile_xmodel(
     # Shapes that contradict each other show only when the layers are used, where they look like a fault of ours.
     with malformed("The xmodel", "If AMD's tools accept this file, the fault is in offload: please report it."):
         for part in parts:
-            program = _compile_part(graph, part, target, schedule, old.get(part.subgraph.name), progress)
+            program = _best_program(graph, part, target, schedule, old.get(part.subgraph.name), progress)
+            if program is old.get(program.name):
+                result.warnings.append(f"{program.name} keeps its original program, which ours does not beat.")
             cycles = timing.timeline(program.instructions, target).cycles
             result.subgraphs.append(
                 {"name": program.name, "yardstick_cycles": cycles, "estimated_ms": target.milliseconds(cycles)}
