@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import vitis_offload
+from vitis_offload.partitioning import cost
 
 
 @pytest.fixture(autouse=True)
@@ -45,12 +46,13 @@ def three_subgraphs(tmp_path_factory):
 
     def forward(a, b, c, d, e, x):
         y = a(x)
-        p, q = b(y.tanh()), c(y.sin())
-        return d(p.tanh()) + e(q.sigmoid())
+        p, q = b(y.cos()), c(y.sin())
+        return d(p.cos()) + e(q.sin())
 
     torch.manual_seed(3)
-    model = Net(forward, nn.Conv2d(3, 4, 3), *(nn.Conv2d(4, 4, 3, padding=1) for _ in range(4)))
-    built = build_on_noise(model, [(1, 3, 10, 12)], tmp_path_factory.mktemp("three") / "out")
+    # Each convolution is large enough to be worth a trip to the DPU.
+    model = Net(forward, nn.Conv2d(3, 48, 5, padding=1), *(nn.Conv2d(48, 48, 3, padding=1) for _ in range(4)))
+    built = build_on_noise(model, [(1, 3, 18, 20)], tmp_path_factory.mktemp("three") / "out", effort="fast")
     assert [(len(s["inputs"]), len(s["outputs"])) for s in built.report["subgraphs"]] == [(1, 1), (2, 2), (2, 1)]
     return built
 
@@ -58,3 +60,10 @@ def three_subgraphs(tmp_path_factory):
 @pytest.fixture
 def copy(tmp_path):
     return lambda bundle, name="copy": shutil.copytree(bundle, tmp_path / name)
+
+
+@pytest.fixture
+def free_trips(monkeypatch):
+    """For models whose convolutions are too small to be worth a second subgraph."""
+    monkeypatch.setattr(cost, "CALL_MS", 0)
+    monkeypatch.setattr(cost, "conversion_milliseconds", lambda _: 0)

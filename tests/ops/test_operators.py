@@ -41,6 +41,16 @@ ON_DPU = {
         nn.MaxPool2d(2), nn.ReLU6(), norm(), nn.ReLU(), nn.MaxPool2d(1), nn.LeakyReLU(26 / 256)
     ),
     "hard-swish": nn.Hardswish,
+    "SiLU": nn.SiLU,
+    "a clamp": nn.Hardtanh,
+    "another slope": lambda: nn.LeakyReLU(0.2),
+    "a slope over 1": lambda: nn.PReLU(8, 1.5),
+    "channel padding": lambda: Net(lambda x: F.pad(x, (0, 1, 0, 0, 2, 3))),
+    "long kernel": lambda: nn.Sequential(nn.Conv2d(8, 6, (17, 19), (1, 2), (5, 9), groups=2), nn.ReLU()),
+    "long dilated kernel": lambda: nn.Sequential(nn.Upsample((4, 90)), nn.Conv2d(8, 4, (1, 35), dilation=2)),
+    "long transposed kernel": lambda: nn.ConvTranspose2d(8, 8, (1, 35), 2, (0, 6)),
+    "long depthwise padding": lambda: nn.Conv2d(8, 8, (1, 39), padding=(0, 19), groups=8),
+    "large depthwise kernel": lambda: nn.Sequential(nn.Upsample((36, 36)), nn.Conv2d(8, 8, 33, groups=8)),
     "squeeze-excite": lambda: Net(
         lambda fc, x: x * F.hardsigmoid(fc(x.mean((2, 3))))[:, :, None, None], nn.Linear(8, 8)
     ),
@@ -73,10 +83,10 @@ ON_DPU = {
 # name: (the module, its operator, words of the reason)
 ON_CPU = {
     "stride": (lambda: nn.Conv2d(8, 8, 1, 9), "nn.conv2d", "stride 9 is over 8"),
-    "kernel": (lambda: nn.Conv2d(8, 6, 17, padding=5, groups=2), "nn.conv2d", "kernel size 17 is over 16"),
-    "transposed kernel": (lambda: nn.ConvTranspose2d(8, 8, (1, 35), 2), "nn.conv2d_transpose", "18 is over 16"),
-    "slope": (lambda: nn.LeakyReLU(0.2), "nn.leakyrelu", "slope 0.2 is not 26/256"),
-    "clamp": (nn.Hardtanh, "clip", "-1..1"),
+    "kernel": (lambda: nn.Conv2d(8, 8, (1, 257), padding=(0, 128)), "nn.conv2d", "kernel size 257 is over 256"),
+    "exp": (lambda: Net(torch.exp), "exp", "grows too fast"),
+    "pole": (lambda: Net(lambda x: 1 / (x - 70 / 3)), "divide", "not finite"),
+    "threshold": (lambda: nn.Threshold(0.1, 0), "where", "jumps"),
     "corners": (lambda: nn.UpsamplingBilinear2d(scale_factor=2), "resize", "aligns the corners"),
     "odd bilinear": (lambda: nn.Upsample(scale_factor=1.55, mode="bilinear"), "resize", "10x12 to 15x18"),
     "attention": (lambda: Net(lambda x: x @ x.transpose(2, 3)), "matmul", "computed at run time"),
@@ -117,7 +127,7 @@ def test_on_the_dpu(name):
 
 
 @pytest.mark.parametrize("name", ON_CPU)
-def test_on_the_cpu_with_a_reason(name, tmp_path):
+def test_on_the_cpu_with_a_reason(name, tmp_path, free_trips):
     make, op, reason = ON_CPU[name]
     analysis = analyse(sandwich(make()), SHAPE)
     assert len(analysis.partition.subgraphs) == 2
@@ -126,7 +136,7 @@ def test_on_the_cpu_with_a_reason(name, tmp_path):
     assert float_error(analysis, tmp_path) < 1e-5
 
 
-def test_the_partitioned_module_is_plain_relax_that_matches_pytorch():
+def test_the_partitioned_module_is_plain_relax_that_matches_pytorch(free_trips):
     names = (
         "transposed",
         "spatial gate",
@@ -136,8 +146,11 @@ def test_the_partitioned_module_is_plain_relax_that_matches_pytorch():
         "zero padding",
         "broadcast",
         "hard-swish",
+        "SiLU",
+        "a clamp",
+        "a slope over 1",
     )
-    branches = [sandwich(ON_DPU[name]()) for name in names] + [sandwich(nn.PixelShuffle(2)), sandwich(nn.Tanh())]
+    branches = [sandwich(ON_DPU[name]()) for name in names] + [sandwich(nn.PixelShuffle(2)), sandwich(Net(torch.sin))]
     model, x = Net(lambda *layers: [branch(layers[-1]) for branch in layers[:-1]], *branches), noise(SHAPE)
     module = vitis_offload.partition(model, (torch.tensor(x),), "DPUCZDX8G-kv260")
     assert {name.name_hint for name in module.functions} == {"main", "vitis_ai_0", "vitis_ai_1"}
@@ -164,12 +177,13 @@ def test_the_fingerprint_decides():
     assert not analyse(argmax, SHAPE).partition.cpu_ops
     (refusal,) = analyse(argmax, SHAPE, target=resolve_target("zcu104@2.5")).partition.cpu_ops.values()
     assert "lacks argmax" in refusal.reason
-    (refusal,) = analyse(leaky, SHAPE, target=Target(0x101000046010407)).partition.cpu_ops.values()
-    assert "without leaky ReLU" in refusal.reason
+    for target, kinds in ((ZCU104, ["conv"]), (Target(0x101000046010407), ["conv", "scale", "add"])):
+        (subgraph,) = analyse(leaky, SHAPE, target=target).partition.subgraphs
+        assert [layer.kind for layer in subgraph.graph.layers] == ["input", *kinds, "conv"]
 
 
 def test_a_region_without_a_convolution_and_a_batch_stay_on_the_cpu():
-    partition = analyse(nn.Sequential(nn.Conv2d(8, 8, 1), nn.Tanh(), nn.MaxPool2d(2), nn.Tanh()), SHAPE).partition
+    partition = analyse(nn.Sequential(nn.Conv2d(8, 8, 1), Net(torch.sin), nn.MaxPool2d(2)), SHAPE).partition
     assert len(partition.subgraphs) == 1
     assert "no convolution" in {node.op: refusal.reason for node, refusal in partition.cpu_ops.items()}["nn.max_pool2d"]
     assert "batch size 2 is over 1" in analyse(nn.Conv2d(8, 8, 1), (2, 8, 4, 4)).report()["cpu_ops"][0]["reason"]
@@ -185,10 +199,12 @@ def test_rewrites_that_change_the_function_are_suggested_and_need_allowing():
     model = nn.Sequential(
         convs[0], nn.SiLU(), convs[1], nn.Sigmoid(), convs[2], nn.LeakyReLU(0.1), convs[3], nn.Sigmoid()
     )
-    report = analyse(model, SHAPE).report()
-    assert len(report["subgraphs"]) == 4
-    saved = {" ".join(entry["allow"]): entry["subgraphs_saved"] for entry in report["suggestions"]}
-    assert [saved[name] for name in ("silu-to-hardswish", "sigmoid-to-hardsigmoid", "leaky-slope")] == [1, 1, 1]
+    slow = nn.Sequential(convs[0], *(layer for _ in range(8) for layer in (nn.LeakyReLU(0.1), nn.Conv2d(8, 8, 1))))
+    report = analyse(slow, (1, 8, 40, 40)).report()
+    assert len(report["subgraphs"]) == 1
+    assert [
+        entry["estimated_ms_saved"] > 0 for entry in report["suggestions"] if entry["allow"] == ["leaky-slope"]
+    ] == [True]
     allowed = analyse(
         model, SHAPE, allow=["silu-to-hardswish,sigmoid-to-hardsigmoid", "leaky-slope", "cap-dilation=3"]
     ).partition

@@ -41,7 +41,7 @@ UNARY = (
     functional.hardswish,
     functional.silu,
     torch.tanh,
-    functional.gelu,
+    torch.sin,
     lambda x: functional.leaky_relu(x, 26 / 256),
     lambda x: functional.max_pool2d(x, 3, 1, 1),
     lambda x: functional.avg_pool2d(functional.interpolate(x, scale_factor=2, mode="bilinear"), 2),
@@ -74,7 +74,7 @@ def mixed_model(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_random_mix_of_dpu_and_cpu_operators(seed, tmp_path):
+def test_random_mix_of_dpu_and_cpu_operators(seed, tmp_path, free_trips):
     report, _, _ = check_passes(mixed_model(seed), [(1, 8, 7, 7)], tmp_path / "out", target=("B4096", "B800")[seed % 2])
     assert report["subgraphs"] and report["dpu_share"] == 1
 

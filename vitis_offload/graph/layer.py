@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -55,13 +56,13 @@ class Layer(abc.ABC):
     kinds: ClassVar[dict[str, type[Layer]]] = {}
     shifts_by_copying: ClassVar[bool] = False  # a copy can bring an input to its fix point, should the two differ
     absorbs_scales: ClassVar[bool] = False  # its own parameters can undo a scale on each channel of its input
-    coarsest_input: ClassVar[int] = 2 * LOWEST_FIX  # this fix point already holds all inputs that it can tell apart
 
     inputs: list[Layer] = field(default_factory=list)
     shape: Shape
     name: str = ""
     origin: str = ""  # the module path in the user's model
     fix: int = 0
+    scale: np.ndarray | None = None  # what equalization has multiplied each channel by
 
     def __init_subclass__(cls) -> None:
         Layer.kinds[cls.__name__] = cls
@@ -76,6 +77,15 @@ class Layer(abc.ABC):
     @property
     def multiplications(self) -> int:
         return 0
+
+    @property
+    def scales(self) -> np.ndarray:
+        return np.ones(self.shape[2]) if self.scale is None else self.scale
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether its values fill the range of fix point 7, so that they are better not rescaled."""
+        return False
 
     @abc.abstractmethod
     def forward(self, *x: Any) -> Any:
@@ -123,6 +133,10 @@ class Layer(abc.ABC):
         channels = np.arange(self.shape[2])
         return [(source, channels, channels) for source in self.inputs]
 
+    def input_bounds(self) -> tuple[float, float]:
+        """Its input may saturate beyond these, because the result no longer changes."""
+        return -math.inf, math.inf
+
     def settle_fix(self) -> None:  # noqa: B027
         """Lower its own or its inputs' fix points until its shifts are legal. Lowering never saturates anything."""
 
@@ -166,6 +180,16 @@ class LayerGraph:
         for output in self.outputs:
             users[output].append(None)
         return users
+
+    def bounds(self) -> dict[Layer, tuple[np.ndarray, np.ndarray]]:
+        """For each layer whose users cannot tell large values apart: the limits of each channel that matter."""
+        found = {}
+        for layer, users in self.users().items():
+            limits = [(-math.inf, math.inf) if user is None else user.input_bounds() for user in users]
+            low, high = min((x for x, _ in limits), default=-math.inf), max((x for _, x in limits), default=math.inf)
+            if math.isfinite(low) or math.isfinite(high):
+                found[layer] = (low * layer.scales).astype(np.float32), (high * layer.scales).astype(np.float32)
+        return found
 
     def rebuilt(self, change: Callable[[Layer, Layer], Layer] = lambda old, new: new) -> LayerGraph:
         """A copy, in which `change(old, new)` stands for each layer; `new` is `old` with its inputs already changed."""

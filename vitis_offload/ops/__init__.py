@@ -3,6 +3,7 @@
 from vitis_offload.ops import activation, dense, resize  # noqa: F401  (they only register patterns)
 from vitis_offload.ops.concat import Concat
 from vitis_offload.ops.conv import Conv
+from vitis_offload.ops.curve import Curve
 from vitis_offload.ops.elementwise import Add, Mul
 from vitis_offload.ops.hard_sigmoid import HardSigmoid
 from vitis_offload.ops.leaves import Constant, Input
@@ -17,6 +18,7 @@ __all__ = [
     "Concat",
     "Constant",
     "Conv",
+    "Curve",
     "DepthToSpace",
     "HardSigmoid",
     "Input",

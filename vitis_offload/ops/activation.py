@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from vitis_offload.dpu.isa import Activation
+from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import LEAKY_SLOPE
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.conv import Conv, site_conv, unit_conv
 from vitis_offload.ops.elementwise import Add
-from vitis_offload.ops.patterns import Context, Layout, Placed, Unsupported, lowers, require
+from vitis_offload.ops.patterns import Context, Layout, Placed, constant, lowers, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads
 
 
@@ -25,23 +28,44 @@ def relu(node: Node, context: Context) -> Placed:
     return _activated(node, context, Activation.RELU)
 
 
+def is_relu(clip: Node) -> bool:
+    return clip.attrs["min"] == 0 and clip.attrs["max"] in (6, math.inf)
+
+
 @lowers("clip")
 def relu6(node: Node, context: Context) -> Placed:
-    """From 0 to 6 (ReLU6), or from 0 up."""
-    low, high = node.attrs["min"], node.attrs["max"]
-    require(low == 0 and high in (6, math.inf), f"it clamps to {low:g}..{high:g}, not to 0..6", "Use ReLU or ReLU6.")
-    return _activated(node, context, Activation.RELU6 if high == 6 else Activation.RELU)
+    """From 0 to 6 (ReLU6), or from 0 up. Any other clamp is a curve."""
+    require(is_relu(node), "it is a clamp that ramps cannot follow", "Use ReLU or ReLU6.")
+    return _activated(node, context, Activation.RELU6 if node.attrs["max"] == 6 else Activation.RELU)
+
+
+def leaky(source: Layer, slopes: np.ndarray, target: Target) -> Layer:
+    """x above 0, and slope * x below. The DPU has only the slope 26/256, and not on every fingerprint."""
+    if not slopes.any():
+        return Conv.affine(source, activation=Activation.RELU)
+    if np.allclose(slopes, LEAKY_SLOPE, 1e-6, 0) and (target.conv_leaky or target.alu_leaky):
+        return Conv.affine(source, activation=Activation.LEAKY)
+    if slopes.max() <= 1:
+        correction = Conv.affine(source, slopes - 1, activation=Activation.RELU)
+    else:  # a negative factor cannot pass through the ReLU
+        correction = Conv.affine(Conv.affine(source, -1, activation=Activation.RELU), 1 - slopes)
+    return Add(inputs=[source, correction], shape=source.shape)
 
 
 @lowers("nn.leakyrelu")
 def leaky_relu(node: Node, context: Context) -> Placed:
-    """With slope 26/256 exactly, where the fingerprint has it. After a depthwise conv, that runs on the conv engine."""
-    slope = node.attrs["alpha"]
-    if not (context.target.conv_leaky or context.target.alu_leaky):
-        raise Unsupported("this DPU was built without leaky ReLU", "Use ReLU, or a DPU with leaky ReLU enabled.")
-    way_out = "Pass --allow leaky-slope, or train with a slope of 26/256."
-    require(math.isclose(slope, LEAKY_SLOPE, rel_tol=1e-6), f"slope {slope:g} is not 26/256", way_out)
-    return _activated(node, context, Activation.LEAKY)
+    """Exactly, with any slope. 26/256 is free where the fingerprint has it; another is x + (1 - slope) * relu(-x)."""
+    layout = context.layout(node.args[0])
+    slopes = np.array([node.attrs["alpha"]])
+    return Placed(leaky(context.take(node.args[0], layout), slopes, context.target), layout.order)
+
+
+@lowers("nn.prelu")
+def prelu(node: Node, context: Context) -> Placed:
+    """As a leaky ReLU with a slope for each channel, however it is spelled."""
+    layout = Layout.channels_at(node.attrs["axis"] % len(node.shape), node.shape)
+    slopes = constant(node.args[1], "slopes").ravel()
+    return Placed(leaky(context.take(node.args[0], layout), slopes, context.target), layout.order)
 
 
 @lowers("batch_norm")

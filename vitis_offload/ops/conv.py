@@ -22,12 +22,14 @@ from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
 from vitis_offload.ops.patterns import Context, Limit, Placed, constant, image, lowers, map_shape, pair, require
+from vitis_offload.ops.remap import Remap
 from vitis_offload.ops.sliding import Sliding
 from vitis_offload.ops.xir_reading import KEEP, Site, height_first, reads
 
 KERNEL = Limit(
     "conv", "kernel size", lambda target: target.max_conv_kernel, "Stack two smaller convolutions, and fine-tune."
 )
+SPLIT_KERNEL = Limit("any conv", "kernel size", lambda _: 256, "Stack smaller convolutions, and fine-tune.")
 STRIDE = Limit("conv", "stride", lambda target: target.max_conv_stride, "Use two strided layers, and fine-tune.")
 TRANSPOSED_KERNEL = Limit("transposed conv", "kernel size over stride", KERNEL.bound, "Use a smaller kernel.")
 DEPTHWISE_KERNEL = Limit("depthwise conv", "kernel size", lambda _: 256, "Use a smaller kernel.")
@@ -74,6 +76,19 @@ class Conv(Sliding):
     def loaded_size(self) -> list[int]:
         """Of the largest filter that is loaded; a transposed convolution loads one phase at a time."""
         return [-(-size * math.gcd(u, d) // u) for size, u, d in zip(self.size, self.upsample, self.dilation)]
+
+    @property
+    def loaded_pad(self) -> int:
+        """The most taps of a loaded filter that meet the padding at the near ends."""
+        return max(min(taps - 1, -(-pad // d)) for taps, pad, d in zip(self.loaded_size, self.pad, self.dilation))
+
+    def longest_kernel(self, target: Target) -> Pair:
+        """The most taps along each axis that a convolution like this one can have in one piece."""
+        most = (DEPTHWISE_KERNEL if self.is_depthwise else KERNEL).bound(target)
+        rows, columns = (most * u // math.gcd(u, d) for u, d in zip(self.upsample, self.dilation))
+        if self.is_depthwise and not self.is_transposed:
+            rows = min(rows, DEPTHWISE_TAPS.bound(target) // min(columns, self.size[1]))
+        return rows, columns
 
     @property
     def input_size(self) -> Pair:
@@ -220,6 +235,10 @@ class Conv(Sliding):
         else:
             kernel = relax.const(np.ascontiguousarray(weights))
             y = relax.op.nn.conv2d(x[0], kernel, self.stride, padding, self.dilation, self.groups, "NHWC", "OHWI")
+            if any(
+                over <= -step for over, step in zip(self.overhang, self.stride)
+            ):  # it stops short of the input's end
+                y = relax.op.strided_slice(y, [1, 2], [0, 0], list(self.shape[:2]))
         y = relax.op.add(y, relax.const(bias))
         if self.activation == Activation.LEAKY:
             return relax.op.nn.leakyrelu(y, LEAKY_SLOPE)
@@ -335,7 +354,7 @@ class Conv(Sliding):
             DEPTHWISE_KERNEL.check(max(taps), target)
             DEPTHWISE_STRIDE.check(max(strides), target)
             DEPTHWISE_TAPS.check(math.prod(taps), target)
-            DEPTHWISE_PAD.check(max(min(t - 1, -(-p // d)) for t, p, d in zip(taps, self.pad, self.dilation)), target)
+            DEPTHWISE_PAD.check(self.loaded_pad, target)
         else:
             (TRANSPOSED_KERNEL if self.is_transposed else KERNEL).check(max(taps), target)
             STRIDE.check(max(strides), target)
@@ -369,7 +388,15 @@ def _conv(node: Node, context: Context, weights: np.ndarray, **geometry: Any) ->
         dilation=pair(node.attrs["dilation"], 1),
         **geometry,
     )
-    layer.check_limits(context.target)
+    if context.for_amd_compiler:
+        layer.check_limits(context.target)
+        return Placed(layer, order)
+    if layer.is_depthwise and not layer.is_transposed and layer.loaded_pad > DEPTHWISE_PAD.bound(context.target):
+        above_below, left_right = zip(layer.pad, layer.far_pad)
+        layer = replace(layer, inputs=[Remap.padding(source, above_below, left_right)], pad=(0, 0))
+    SPLIT_KERNEL.check(max(layer.loaded_size), context.target)
+    rows, columns = layer.longest_kernel(context.target)  # a longer one is split later, once its activation is known
+    replace(layer, weights=layer.weights[:, :rows, :columns]).check_limits(context.target)
     return Placed(layer, order)
 
 
@@ -380,7 +407,7 @@ def _filters_and_pad(node: Node) -> tuple[np.ndarray, Pair]:
 
 @lowers("nn.conv2d", "nn.conv1d")
 def convolution(node: Node, context: Context) -> Placed:
-    """Any dilation, padding and groups. Channels past a bank's capacity are split, and the parts added."""
+    """Any dilation, padding and groups. A kernel or channels past the limits are split, and the parts added."""
     weights, pad = _filters_and_pad(node)
     return _conv(node, context, weights, stride=pair(node.attrs["strides"], 1), pad=pad)
 

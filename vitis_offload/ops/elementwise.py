@@ -178,7 +178,7 @@ def arithmetic(node: Node, context: Context) -> Placed:
     layout = context.layout(*whole)
     first, second = (_operand(node, arg, layout, context) for arg in node.args)
     if node.op == "multiply":
-        swap = left not in whole or "gate" in left.attrs
+        swap = left not in whole or first.is_gate
         return Placed(Mul(inputs=[second, first] if swap else [first, second], shape=layout.shape), layout.order)
     second = Conv.affine(second, -1.0) if node.op == "subtract" else second
     return Placed(Add(inputs=[first, second], shape=layout.shape), layout.order)

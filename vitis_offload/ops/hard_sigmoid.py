@@ -16,6 +16,7 @@ from vitis_offload.graph.kernels import Window
 from vitis_offload.graph.layer import Builder, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import fresh
+from vitis_offload.ops.formula import OPERATORS, Operator
 from vitis_offload.ops.patterns import Context, Placed, lowers, recognises, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads
 
@@ -30,11 +31,16 @@ def _expression(x: Any) -> Any:
 class HardSigmoid(Layer):
     """The hardware has no upper clamp but int8 saturation, so the output's fix point is at least 7."""
 
-    coarsest_input = 5  # holds -4..4, and the function is flat outside -3..3
-
     @property
     def kind(self) -> str:
         return "hard sigmoid"
+
+    @property
+    def is_gate(self) -> bool:
+        return True
+
+    def input_bounds(self) -> tuple[float, float]:
+        return -3, 3
 
     def forward(self, *x: Any) -> Any:
         return functional.hardsigmoid(x[0])
@@ -78,8 +84,11 @@ class HardSigmoid(Layer):
         self.cap_fix(14 + max(self.inputs[0].fix, 0))
 
 
+OPERATORS["hard_sigmoid"] = Operator(functional.hardsigmoid, _expression)
+
+
 def hard_sigmoid_node(x: Node, origin: str) -> Node:
-    return Node("hard_sigmoid", [x], x.shape, x.dtype, {"gate": True}, _expression, origin)
+    return Node("hard_sigmoid", [x], x.shape, x.dtype, {}, _expression, origin)
 
 
 def _sixth_of(node: Node) -> Node | None:
@@ -115,7 +124,7 @@ def _spelled_out(node: Node) -> Node | None:
 
 @lowers("hard_sigmoid")
 def hard_sigmoid(node: Node, context: Context) -> Placed:
-    """On the ALU. Hard-swish is this and a multiplication."""
+    """On the ALU."""
     layout = context.layout(node.args[0])
     return Placed(HardSigmoid(inputs=[context.take(node.args[0], layout)], shape=layout.shape), layout.order)
 

@@ -92,6 +92,7 @@ class Context(Protocol):
 
     target: Target
     for_amd_compiler: bool
+    order: dict[Node, int]  # the position of each node that is not barred from the DPU
 
     def placed(self, node: Node) -> Placed | None:
         """How the DPU already holds a value, if it does."""

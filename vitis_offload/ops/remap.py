@@ -14,6 +14,8 @@ from vitis_offload.graph.kernels import Pair
 from vitis_offload.graph.layer import Builder, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
+from vitis_offload.ops.concat import Concat
+from vitis_offload.ops.leaves import Constant
 from vitis_offload.ops.movement import Movement, Select
 from vitis_offload.ops.patterns import USE_NATIVE, Context, Placed, Unsupported, image, lowers, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix
@@ -161,14 +163,23 @@ class Remap(Movement):
 
 @lowers("nn.pad")
 def pad(node: Node, context: Context) -> Placed:
-    """With zeros, or by reflecting or repeating the edge. Zeros fold into a convolution after it."""
+    """With zeros (channels too), or by reflecting or repeating the edge. Zeros fold into a convolution after it."""
     widths, mode = node.attrs["pad_width"], node.attrs["pad_mode"]
     value = node.attrs["pad_value"]
     require(mode != "constant" or value == 0, f"it pads with {value:g}, not with 0", "Pad with zeros.")
-    require(len(widths) >= 6 and not any(widths[:4]), "it pads the batch or the channels", "Concatenate zeros instead.")
+    require(len(widths) >= 6 and not any(widths[:2]), "it pads the batch", "Concatenate zeros instead.")
+    front, back = widths[2:4]
+    require(
+        not (front or back) or (mode == "constant" and min(front, back) >= 0),
+        "it crops or mirrors the channels",
+        "Slice or concatenate them instead.",
+    )
     source, order = image(node.args[0], context)
     numpy_mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    return Placed(Remap.padding(source, widths[4:-2] or (0, 0), widths[-2:], numpy_mode), order)
+    padded = Remap.padding(source, widths[4:-2] or (0, 0), widths[-2:], numpy_mode)
+    shapes = [(*padded.shape[:2], count) for count in (front, back)]
+    before, after = (Constant(shape=shape, data=np.zeros(shape, np.float32)) for shape in shapes)
+    return Placed(Concat.of([part for part in (before, padded, after) if part.shape[2]]), order)
 
 
 @reads("pad")

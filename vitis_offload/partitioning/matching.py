@@ -10,6 +10,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Constant, Input, Reshape
+from vitis_offload.ops.curve import function_of_one_tensor
 from vitis_offload.ops.patterns import PATTERNS, Layout, Placed, Unsupported
 from vitis_offload.partitioning import rearrange, reasons
 
@@ -30,6 +31,7 @@ class Matcher:
     ) -> None:
         self.target, self._check = target, check
         self.for_amd_compiler = check is not None
+        self.order = {node: index for index, node in enumerate(nodes) if node.args and node not in barred}
         self.held: dict[Node, Placed] = {}
         self.reasons = dict(barred)
         self.owners: dict[Layer, Node] = {}
@@ -52,19 +54,20 @@ class Matcher:
             ):
                 self.held[node] = Placed(layer, layout.order)
 
+    def _by_its_pattern(self, node: Node) -> Placed:
+        if node.op not in PATTERNS:
+            raise reasons.no_engine(node.op)
+        if refusal := reasons.wrong_type(node):
+            raise refusal
+        return PATTERNS[node.op](node, self)
+
     def _lower(self, node: Node) -> Placed:
         if node.move:
             if node.args[0] not in self.held or node.dtype != "float32":
                 raise reasons.ONLY_MOVES
             return rearrange.moved(self.held[node.args[0]], node)
-        if node.op not in PATTERNS:
-            raise reasons.no_engine(node.op)
-        if refusal := reasons.wrong_type(node):
-            raise refusal
-        held = PATTERNS[node.op](node, self)
-        if isinstance(
-            held.layer, (Input, Constant)
-        ):  # it turned out to do nothing, but the DPU must have something to return
+        held = function_of_one_tensor(node, self) or self._by_its_pattern(node)
+        if isinstance(held.layer, (Input, Constant)):  # it does nothing, but the DPU must have something to return
             held = held._replace(layer=Reshape(inputs=[held.layer], shape=held.layer.shape))
         self._adopt(held.layer, node)
         return held

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.graph.stages import components, stages
-from vitis_offload.ops import Constant, Conv, Input
+from vitis_offload.ops import Constant, Conv, Curve, Input
 from vitis_offload.ops.elementwise import Binary
+from vitis_offload.ops.formula import OPERATORS
 from vitis_offload.ops.patterns import Layout, Unsupported
-from vitis_offload.partitioning import reasons
+from vitis_offload.partitioning import cost, reasons
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
-from vitis_offload.rewrite.approximate import is_silu
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
 
@@ -101,18 +102,57 @@ class _Attempt:
         earlier = all(self.stage.get(source, self.stage[layer]) < self.stage[layer] for source in layer.inputs)
         return isinstance(layer, Binary) and earlier and any(self.stage[source] for source in layer.inputs)
 
-    def better_on_cpu(self) -> dict[Node, Unsupported]:
-        owners = self.matcher.owners
+    @cached_property
+    def _parts(self) -> list[list[Layer]]:
+        """The connected pieces of each DPU stage."""
         layers = {item: stage for item, stage in self.stage.items() if isinstance(item, Layer) and stage % 2}
-        found: dict[Node, Unsupported] = {}
-        for part in components(layers, lambda layer: layer.inputs):
-            if any(isinstance(layer, Conv) and is_heavy(owners[layer]) for layer in part):
-                found |= {owners[layer]: reasons.INPUTS_ELSEWHERE for layer in filter(self._joins_other_stages, part)}
-            else:
-                found |= {owners[layer]: reasons.NO_CONVOLUTION for layer in part}
+        return components(layers, lambda layer: layer.inputs)
+
+    @cached_property
+    def exported(self) -> set[Layer]:
+        edges = ((source, item) for item in self.stage for source in self.sources(item))
+        return {source for source, item in edges if isinstance(source, Layer) and self.stage[source] < self.stage[item]}
+
+    def _is_convolution(self, layer: Layer) -> bool:
+        return isinstance(layer, Conv) and is_heavy(self.matcher.owners[layer])
+
+    def _misplaced(self, part: list[Layer]) -> dict[Layer, Unsupported]:
+        convolutions = list(filter(self._is_convolution, part))
+        if not convolutions:
+            return dict.fromkeys(part, reasons.NO_CONVOLUTION)
+        members = set(part)
+        before = set(ancestors(convolutions, lambda layer: layer.inputs if layer in members else []))
+        last_curves = [x for x in part if isinstance(x, Curve) and not x.outline.gain and x not in before]
+        return dict.fromkeys(filter(self._joins_other_stages, part), reasons.INPUTS_ELSEWHERE) | dict.fromkeys(
+            last_curves, reasons.CURVE_AT_THE_END
+        )
+
+    def _saving(self, part: list[Layer]) -> float:
+        """In ms, apart from the call. The DPU's own time is left out: it is hundreds of times quicker."""
+        members = set(part)
+        ports = {source for layer in part for source in self.sources(layer) if source not in members}
+        crossing = [x for x in ports | (members & self.exported) if isinstance(x, Layer)]
+        return sum(map(cost.milliseconds_on_cpu, part)) - cost.conversion_milliseconds(crossing)
+
+    def _not_worth_a_trip(self) -> dict[Layer, Unsupported]:
+        """The stage that saves most stays in any case: whoever asks for a DPU bundle wants one."""
+        by_stage: dict[int, list[list[Layer]]] = {}
+        for part in self._parts:
+            by_stage.setdefault(self.stage[part[0]], []).append(part)
+        savings = {stage: sum(map(self._saving, parts)) for stage, parts in by_stage.items()}
+        found: dict[Layer, Unsupported] = {}
+        for stage in set(savings) - {max(savings, key=savings.__getitem__, default=0)}:
+            worthwhile = sum(max(0, self._saving(part)) for part in by_stage[stage]) > cost.CALL_MS
+            for part in by_stage[stage]:
+                if not worthwhile or self._saving(part) < 0:
+                    found |= dict.fromkeys(part, reasons.NOT_WORTH_A_TRIP)
         return found
 
-    def subgraph(self, name: str, stage: int, exported: set[Layer]) -> Subgraph:
+    def better_on_cpu(self) -> dict[Node, Unsupported]:
+        misplaced = {layer: reason for part in self._parts for layer, reason in self._misplaced(part).items()}
+        return {self.matcher.owners[layer]: why for layer, why in (misplaced or self._not_worth_a_trip()).items()}
+
+    def subgraph(self, name: str, stage: int) -> Subgraph:
         copies: dict[Layer, Layer] = {}
         inputs: list[Layer] = []
         own = [item for item, at in self.stage.items() if at == stage and isinstance(item, Layer)]
@@ -124,7 +164,7 @@ class _Attempt:
                     copies[source] = Input(shape=source.shape, origin=source.origin)
                     inputs.append(source)
             copies[layer] = replace(layer, inputs=[copies[source] for source in layer.inputs])
-        outputs = [layer for layer in own if layer in exported]
+        outputs = [layer for layer in own if layer in self.exported]
         graph = LayerGraph([copies[layer] for layer in inputs], [copies[layer] for layer in outputs])
         return Subgraph(name, graph, [self.matcher.imports.get(layer, layer) for layer in inputs], outputs)
 
@@ -141,9 +181,10 @@ class _Attempt:
         steps = [item for item in self.stage if isinstance(item, Node)]
         nodes = [node for node in steps if node.args and node.op != "item" and not self.download(node)]
         found = {node: self.matcher.reasons.get(node, reasons.ONLY_MOVES) for node in nodes}
-        for node in filter(is_silu, nodes):
-            parts = [part for part in (node, *node.args) if part is node or part.op == "sigmoid"]
-            found |= {part: reasons.no_engine("silu") for part in parts if "keep-on-cpu" not in found[part].reason}
+        for node in reversed(nodes):  # a comparison, say, is on the CPU only because what uses it is
+            found |= {
+                arg: found[node] for arg in node.args if arg in found and arg.dtype == "bool" and arg.op in OPERATORS
+            }
         return found | dict.fromkeys(self._impossible_moves(), reasons.CANNOT_MOVE)
 
 
@@ -175,13 +216,12 @@ def partition_graph(
             break
         barred |= more
     stage, rewrites = attempt.stage, source.rewrites + attempt.matcher.notes
-    exported = {s for item in stage for s in attempt.sources(item) if isinstance(s, Layer) and stage[s] < stage[item]}
     steps: list[Node | Subgraph] = []
     for number in sorted(set(stage.values())):
         if number % 2 == 0:
             steps += [item for item, at in stage.items() if at == number and isinstance(item, Node)]
             continue
-        subgraph = attempt.subgraph(f"vitis_ai_{sum(isinstance(step, Subgraph) for step in steps)}", number, exported)
+        subgraph = attempt.subgraph(f"vitis_ai_{sum(isinstance(step, Subgraph) for step in steps)}", number)
         subgraph.graph = fit_to_banks(
             narrow(fuse(subgraph.graph, target, rewrites)), target, rewrites, check is not None
         )

@@ -6,16 +6,10 @@ import fnmatch
 
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.patterns import Unsupported
-from vitis_offload.rewrite.approximate import WAYS_OUT
 
-_SMOOTH = "Use ReLU, ReLU6 or hard-swish, and fine-tune."
 _NORM = "Use batch norm, which folds away, and fine-tune."
 _AT_THE_END = "It costs little at the end of a model; elsewhere, replace it or move it there."
 _WAYS_OUT = {
-    **WAYS_OUT,
-    **dict.fromkeys(
-        ("tanh", "nn.gelu", "nn.gelu_tanh", "erf", "nn.softplus", "nn.selu", "nn.prelu", "nn.silu"), _SMOOTH
-    ),
     **dict.fromkeys(("nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.rms_norm", "variance", "rsqrt"), _NORM),
     **dict.fromkeys(("nn.conv3d", "nn.max_pool3d", "nn.avg_pool3d"), "Use 2-D operators."),
 }
@@ -34,6 +28,13 @@ NO_CONVOLUTION = Unsupported(
 INPUTS_ELSEWHERE = Unsupported(
     "none of its inputs is made in the DPU subgraph that would run it, so it stays in float",
     "It joins the DPU when the CPU operator before it does.",
+)
+CURVE_AT_THE_END = Unsupported(
+    "no convolution comes after it in its subgraph, so it stays in float", "Nothing is needed: it is exact there."
+)
+NOT_WORTH_A_TRIP = Unsupported(
+    "a trip to the DPU, with its conversions, would take longer than the CPU does",
+    "Nothing is needed: it is quicker on the CPU, and exact.",
 )
 DECODES = Unsupported(
     "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values",

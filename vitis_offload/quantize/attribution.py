@@ -23,29 +23,27 @@ def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict
     floats = {layer.name: layer for layer in exact.layers}
     noise = {layer.name: np.zeros(layer.shape[2]) for layer in quantized.layers}
     signal, saturated = dict.fromkeys(noise, 0.0), dict.fromkeys(noise, 0.0)
-    count = len(batch[0])
+    count, named = len(batch[0]), {layer.name: layer for layer in quantized.layers}
+    bounds = {layer.name: limits for layer, limits in exact.bounds().items()}
 
-    def record(layer: Layer, wanted: np.ndarray, value: np.ndarray) -> np.ndarray:
-        noise[layer.name] += np.square(dequantize(value, layer.fix) - wanted).mean((0, 1)) / count
+    def record(layer: Layer, wanted: np.ndarray, value: np.ndarray) -> None:
+        wanted, got = (
+            np.clip(x, *bounds.get(layer.name, (-np.inf, np.inf))) for x in (wanted, dequantize(value, layer.fix))
+        )
+        noise[layer.name] += np.square(got - wanted).mean((0, 1)) / count
         signal[layer.name] += float(np.square(wanted).mean()) / count
         saturated[layer.name] += np.count_nonzero(np.abs(wanted) > 128.5 * 2.0**-layer.fix) / wanted.size / count
-        return value
-
-    def compute(layer: Layer, *x: np.ndarray) -> np.ndarray:
-        original = floats.get(layer.name, layer)
-        if [source.name for source in original.inputs] != [source.name for source in layer.inputs]:
-            original = layer
-        wanted = original.forward(
-            *(to_torch(dequantize(value, source.fix)[None]) for value, source in zip(x, layer.inputs))
-        )
-        return record(layer, to_numpy(wanted)[0], layer.reference(*x))
 
     for sample in one_by_one(batch):
-        inputs = [
-            record(layer, x[0], value)
-            for layer, x, value in zip(quantized.inputs, sample, int8_inputs(quantized, sample))
-        ]
-        quantized.run(inputs, compute)
+        given = {layer: x[0] for layer, x in zip(quantized.inputs, sample)}
+        values: dict[str, np.ndarray] = {}
+        for layer, value in quantized.walk(int8_inputs(quantized, sample), lambda layer, *x: layer.reference(*x)):
+            if layer.name not in floats:  # a step on the way to a layer, whose error counts as that layer's
+                continue
+            values[layer.name], original = value, floats[layer.name]
+            x = [to_torch(dequantize(values[s.name], named[s.name].fix)[None]) for s in original.inputs]
+            wanted = given[layer] if layer in given else to_numpy(original.forward(*x))[0]
+            record(layer, wanted, value)
     small = sum(math.prod(layer.shape) for layer in exact.layers) <= _MOST_ELEMENTS
     stats = sensitivity.measure(exact, batch) if small else {}
     result = {}

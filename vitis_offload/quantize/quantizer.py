@@ -12,7 +12,7 @@ from vitis_offload.quantize.equalize import align, equalize
 from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
-from vitis_offload.quantize.scales import with_whole_biases
+from vitis_offload.quantize.scales import with_unit_gates, with_whole_biases
 from vitis_offload.runtime.reports import Step
 
 _SENSITIVITY_SAMPLES = 24
@@ -31,7 +31,7 @@ class Quantizer:
     """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`."""
 
     def __init__(self, graph: LayerGraph) -> None:
-        self._plain = Ranges(graph)
+        self._plain = Ranges(with_unit_gates(graph))
         self._equalized: Ranges | None = None
         self._batch: Batch = []
         self._held_out = self._seen = 0

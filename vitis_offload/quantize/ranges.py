@@ -7,7 +7,9 @@ import numpy as np
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Curve
 from vitis_offload.quantize.activations import Batch, float_values
+from vitis_offload.quantize.ramp_fitting import fit_ramps
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
 _BINS = 0x7F800000 >> _DROPPED_BITS
@@ -21,6 +23,7 @@ _FINER_TRIED = 4
 _BITS_WORTH_A_COPY = 2
 _MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close scores are rare
 _TOLERATED_SCORE_NOISE = 1e-3  # 30 dB, which is about what the layers before add
+_RESERVOIR_PIXELS = 512
 _HEADROOM = 1.15  # new data has larger values than the calibration data had
 
 
@@ -82,12 +85,33 @@ class Scores(Histogram):
         return max([super().chosen_fix(), *fixes[harmless].tolist()])
 
 
+class Reservoir:
+    """Some pixels of each sample, in the model's own units. It thins itself evenly, so its size is bounded."""
+
+    def __init__(self) -> None:
+        self._parts: list[np.ndarray] = []
+        self._each, self._generator = _RESERVOIR_PIXELS, np.random.default_rng(0)
+
+    def add(self, values: np.ndarray, scales: np.ndarray) -> None:
+        at = [self._generator.integers(size, size=min(self._each, values[..., 0].size)) for size in values.shape[:-1]]
+        self._parts.append((values[tuple(at)] / scales).astype(np.float32))
+        if self._each > 1 and sum(map(len, self._parts)) > 2 * _RESERVOIR_PIXELS:
+            self._each //= 2
+            self._parts = [part[: self._each] for part in self._parts]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.concatenate(self._parts)
+
+
 class Ranges:
     """Histograms of all of a graph's tensors, by layer name."""
 
     def __init__(self, graph: LayerGraph) -> None:
         self.graph = graph
         self.histograms = {layer.name: Histogram() for layer in graph.layers}
+        self._curve_inputs = {layer.name: Reservoir() for layer in graph.layers if isinstance(layer, Curve)}
+        self._users, self._bounds = graph.users(), graph.bounds()
         for layer in graph.outputs:
             if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES:
                 self.histograms[layer.name] = Scores()
@@ -96,7 +120,10 @@ class Ranges:
         """Returns the graph's outputs."""
         outputs = {}
         for layer, value in float_values(self.graph, batch):
-            if not np.isfinite(self.histograms[layer.name].add(value).peak):
+            for curve in (user for user in self._users[layer] if isinstance(user, Curve)):
+                self._curve_inputs[curve.name].add(value, layer.scales)
+            needed = np.clip(value, *self._bounds[layer]) if layer in self._bounds else value
+            if not np.isfinite(self.histograms[layer.name].add(needed).peak):
                 raise OffloadError(
                     f"{layer.origin or layer.name} gives NaN or infinity on the calibration data, "
                     "so it cannot be quantized."
@@ -106,13 +133,14 @@ class Ranges:
         return [outputs[layer] for layer in self.graph.outputs]
 
     def fixed(self) -> LayerGraph:
-        """A copy of the float graph, with legal fix points on its activations."""
+        """A copy of the float graph, with legal fix points on its activations, and ramps for its curves."""
         graph = self.graph.rebuilt()
-        for layer, users in graph.users().items():
+        for layer in graph.layers:
             layer.fix = max(self.histograms[layer.name].chosen_fix(), layer.lowest_fix)
-            if None not in users:
-                layer.fix = max(layer.fix, min((user.coarsest_input for user in users if user), default=layer.fix))
         settle(graph)
+        for layer in graph.layers:
+            if isinstance(layer, Curve):
+                layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows)
         return graph
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from vitis_offload.fixedpoint import quantize
-from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.ops import Conv
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
@@ -147,6 +147,14 @@ def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
     )
 
 
+def _through(last: Layer, values: dict[Layer, np.ndarray]) -> np.ndarray:
+    """The int8 value of the last of the layers that one float layer became."""
+    for layer in ancestors([last], lambda layer: [] if layer in values else layer.inputs):
+        if layer not in values:
+            values[layer] = layer.reference(*(values[source] for source in layer.inputs))
+    return values[last]
+
+
 def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[float], None]) -> LayerGraph:
     """The last `held_out` samples are not fitted to.
 
@@ -171,11 +179,9 @@ def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[fl
             exact = layer.activate(before)
         else:
             exact = layer.forward(*(source.exact for source in sources))
-        steps = [quantized] if quantized.inputs == layer.inputs else [quantized.inputs[0], quantized]
-        values = [source.int8 for source in sources]
-        for step in steps:
-            values = [[step.reference(*(value[index] for value in values)) for index in range(count)]]
-        return _State(quantized, exact, values[0])
+        return _State(
+            quantized, exact, [_through(quantized, {s.layer: s.int8[n] for s in sources}) for n in range(count)]
+        )
 
     inputs = [
         _State(replace(layer), to_torch(x), list(quantize(x, layer.fix))) for layer, x in zip(fixed.inputs, batch)

@@ -9,7 +9,7 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.fixedpoint import quantize_weights, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Constant, Conv
+from vitis_offload.ops import Constant, Conv, Curve
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 
 
@@ -47,6 +47,8 @@ def rounded(layer: Layer) -> Layer:
     """The layer's own and its inputs' fix points must be set."""
     if isinstance(layer, Constant):
         return replace(layer, data=quantize_weights(layer.data, layer.fix))
+    if isinstance(layer, Curve):
+        return layer.as_ramps()
     if not isinstance(layer, Conv):
         return layer
     finest = layer.finest_fix
@@ -68,6 +70,8 @@ def shape_only(graph: LayerGraph) -> LayerGraph:
 
     def blank(_: Layer, layer: Layer) -> Layer:
         layer.fix = 0 if layer.kind == "argmax" else 7
+        if isinstance(layer, Curve):
+            return layer.as_ramps()
         if isinstance(layer, Conv):
             weights, bias = (np.broadcast_to(np.int8(0), value.shape) for value in (layer.weights, layer.bias))
             return replace(layer, weights=weights, bias=bias, weight_fix=7, bias_fix=7)

@@ -13,7 +13,7 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.fixedpoint import widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Constant, Conv
+from vitis_offload.ops import Constant, Conv, Curve
 
 _LARGEST_NUDGE = 0.2  # beyond this, a channel would clip or lose more than its bias gains
 
@@ -62,6 +62,8 @@ class ScaleClasses:
 
         def rescale(old: Layer, new: Layer) -> Layer:
             after = scales[self.of[old]]
+            if (after != 1).any():
+                new.scale = new.scales * after
             if isinstance(new, Constant):
                 return replace(new, data=(new.data * after).astype(np.float32))
             if not isinstance(new, Conv):
@@ -71,6 +73,21 @@ class ScaleClasses:
             return replace(new, weights=new.weights * factors, bias=(new.bias * after).astype(np.float32))
 
         return self.graph.rebuilt(rescale)
+
+
+def with_unit_gates(graph: LayerGraph) -> LayerGraph:
+    """The same function, with the input of each x * gate(x) scaled so that the gate's top is 127/128, as in int8."""
+    users = graph.users()
+
+    def rescale(old: Layer, new: Layer) -> Layer:
+        user, *others = users[old] or [None]
+        if others or not (isinstance(user, Curve) and user.outline.gain and isinstance(new, Conv)):
+            return new
+        factor = user.outline.gain * 128 / 127
+        scaled = replace(new, weights=new.weights * factor, bias=new.bias * factor, scale=new.scales * factor)
+        return new if new.activation == Activation.RELU6 else scaled
+
+    return graph.rebuilt(rescale)
 
 
 def with_whole_biases(graph: LayerGraph) -> LayerGraph:

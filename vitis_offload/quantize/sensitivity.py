@@ -59,8 +59,13 @@ def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
     moments = {layer.name: np.zeros((3, layer.shape[2])) for layer in graph.layers}
     generator, count = torch.Generator().manual_seed(0), len(batch[0])
 
+    bounds = graph.bounds()
+
     def tracked(layer: Layer, before: Any, value: Any) -> Any:
         stats, plain, before = result[layer.name], value.detach(), before.detach()
+        if layer in bounds:
+            low, high = (torch.from_numpy(limit).view(-1, 1, 1) for limit in bounds[layer])
+            plain, before = plain.clamp(low, high), before.clamp(low, high)
         peaks = plain.abs().amax((0, 2, 3)).double().numpy()
         moments[layer.name] += np.array([peaks**4, _means(before), _means(before.square())]) / count
         if not torch.is_grad_enabled():

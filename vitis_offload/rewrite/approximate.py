@@ -89,11 +89,6 @@ APPROXIMATIONS = {
     ),
     "leaky-slope": Approximation("The slope of every leaky ReLU becomes 26/256.", _leaky),
 }
-# For the operators that the DPU lacks.
-WAYS_OUT = {
-    "sigmoid": "Before a convolution, pass --allow sigmoid-to-hardsigmoid. At the end of a model it costs little.",
-    "silu": "Pass --allow silu-to-hardswish, ideally after fine-tuning with hard-swish.",
-}
 
 
 def parse_allowed(names: Iterable[str]) -> list[str]:

@@ -9,6 +9,7 @@ from tvm import relax
 
 from vitis_offload.graph.source import Node, SourceGraph
 from vitis_offload.ops.patterns import RECOGNISERS
+from vitis_offload.rewrite.focus import focus_into_convolution
 
 
 def _clip(node: Node, x: Node, low: float, high: float) -> Node:
@@ -51,4 +52,4 @@ def _identity(node: Node) -> Node | None:
 def canonicalize(graph: SourceGraph) -> SourceGraph:
     for rule in (_identity, _joined_clips, *RECOGNISERS):
         graph = graph.rewritten(rule)
-    return graph
+    return graph.rewritten(focus_into_convolution, "Focus made a strided convolution")

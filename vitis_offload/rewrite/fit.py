@@ -1,4 +1,4 @@
-"""Makes convolutions fit a target's banks: exactly by reshaping where that works, otherwise by splitting channels."""
+"""Makes convolutions fit a target's banks: exactly by reshaping where that works, otherwise by splitting."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Add, Concat, Conv, Reshape, Select
+from vitis_offload.ops import Add, Concat, Conv, Remap, Reshape, Select
 from vitis_offload.ops.conv import KERNEL, STRIDE
 from vitis_offload.ops.patterns import Unsupported
 
@@ -71,8 +71,46 @@ def _split_groups(conv: Conv) -> list[Conv]:
     ]
 
 
-def _split_channels(conv: Conv, most: int, target: Target) -> Layer:
+def _summed(parts: list[Layer], conv: Conv) -> Layer:
     """The DPU keeps no partial sums, so each part is rounded to int8 before they are added."""
+    while len(parts) > 1:  # as a tree, which rounds the running sum fewer times
+        parts = [*parts[2:], Add(inputs=parts[:2], shape=conv.shape, origin=conv.origin)]
+    if conv.activation in (Activation.NONE, Activation.RELU):
+        return replace(parts[0], relu=conv.activation == Activation.RELU)  # type: ignore[call-arg]
+    return replace(Conv.affine(parts[0], activation=conv.activation), origin=conv.origin)
+
+
+def _taps(conv: Conv, rows: range, columns: range) -> tuple[Conv, list[np.ndarray]]:
+    """The convolution with only these taps, and the rows and columns of its output that are wanted.
+
+    Later taps start further in, which is a negative padding: crop the input, or the output if it is transposed.
+    """
+    pad = [amount - taps.start * step for amount, taps, step in zip(conv.pad, (rows, columns), conv.dilation)]
+    top, left = (max(0, -amount) for amount in pad)
+    part = replace(
+        conv,
+        weights=conv.weights[:, rows.start : rows.stop, columns.start : columns.stop].copy(),
+        bias=conv.bias * (rows.start == columns.start == 0),
+        pad=(pad[0] + top, pad[1] + left),
+        activation=Activation.NONE,
+    )
+    height, width, channels = conv.shape
+    if conv.is_transposed:
+        return replace(part, shape=(height + top, width + left, channels)), [
+            top + np.arange(height),
+            left + np.arange(width),
+        ]
+    cropped = Remap.padding(conv.inputs[0], (-top, 0), (-left, 0))
+    cropped.origin = cropped.origin or conv.origin
+    return replace(part, inputs=[cropped]), [np.arange(height), np.arange(width)]
+
+
+def _even_runs(size: int, most: int) -> list[range]:
+    length = -(-size // -(-size // most))
+    return [range(size)[start : start + length] for start in range(0, size, length)]
+
+
+def _split_channels(conv: Conv, most: int, target: Target) -> Layer:
     channels = conv.weights.shape[3]
     size = -(-channels // -(-channels // most))
     size = min(most, target.lines(size) * target.channels)
@@ -87,14 +125,15 @@ def _split_channels(conv: Conv, most: int, target: Target) -> Layer:
                 conv, inputs=[source], weights=weights.copy(), bias=conv.bias * (start == 0), activation=Activation.NONE
             )
         )
-    while len(parts) > 1:  # as a tree, which rounds the running sum fewer times
-        parts = [*parts[2:], Add(inputs=parts[:2], shape=conv.shape, origin=conv.origin)]
-    if conv.activation in (Activation.NONE, Activation.RELU):
-        return replace(parts[0], relu=conv.activation == Activation.RELU)  # type: ignore[call-arg]
-    return replace(Conv.affine(parts[0], activation=conv.activation), origin=conv.origin)
+    return _summed(parts, conv)
 
 
 def fit_conv(conv: Conv, target: Target, notes: Counter[str], for_amd_compiler: bool = False) -> Layer:
+    runs = list(itertools.product(*map(_even_runs, conv.size, conv.longest_kernel(target))))
+    if len(runs) > 1 and conv.weights.dtype != np.int8:
+        notes["long kernel split into a sum"] += 1
+        pieces = (_taps(conv, *taps) for taps in runs)
+        return _summed([Remap.of(fit_conv(part, target, notes), *kept) for part, kept in pieces], conv)
     most = _most_channels(conv, target, for_amd_compiler)
     if conv.is_depthwise or _reach(conv, target) <= most:
         return conv

@@ -1,0 +1,61 @@
+"""Estimates of what the Cortex-A53 spends on a frame. They decide the partition, and fill the report.
+
+The constants are other people's measurements of one core at 1.2 GHz; docs/performance.md names the sources.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from vitis_offload.graph.layer import Layer
+from vitis_offload.graph.source import Node, is_heavy
+from vitis_offload.ops import Conv, Curve
+
+CALL_MS = 0.25  # one call through VART, from Python
+_NS_PER_MULTIPLICATION = 0.6
+_NS_PER_FLOAT = 4.1  # to stream it through memory
+_NS_PER_INT8 = 0.4  # for VART to pass it on
+_NS_PER_TRANSCENDENTAL = 68.0  # TVM calls the scalar library function
+_TRANSCENDENTAL = ("sigmoid", "tanh", "exp", "log", "erf", "gelu", "softmax", "sin", "cos", "softplus", "silu", "selu")
+_FREE = ("reshape", "squeeze", "expand_dims", "flatten")
+
+
+def multiplications(node: Node) -> int:
+    if not is_heavy(node):
+        return 0
+    x, weights = node.args[:2]
+    if node.op == "matmul":
+        return math.prod(node.shape) * x.shape[-1]
+    return math.prod(x.shape if "transpose" in node.op else node.shape) * math.prod(weights.shape[1:])
+
+
+def _is_transcendental(op: str) -> bool:
+    return op.removeprefix("nn.").split("_")[0] in _TRANSCENDENTAL
+
+
+def _milliseconds(streamed: int, multiplied: int, transcendentals: int) -> float:
+    """Memory and arithmetic overlap, so the slower of the two counts."""
+    arithmetic = multiplied * _NS_PER_MULTIPLICATION + transcendentals * _NS_PER_TRANSCENDENTAL
+    return max(streamed * _NS_PER_FLOAT, arithmetic) / 1e6
+
+
+def cpu_milliseconds(node: Node) -> float:
+    touched = (node,) if node.move else (node, *node.args)  # a slice reads only what it keeps
+    elements = 0 if node.op in _FREE else max(math.prod(value.shape) for value in touched)
+    return _milliseconds(elements, multiplications(node), elements * _is_transcendental(node.op))
+
+
+def milliseconds_on_cpu(layer: Layer) -> float:
+    """If the CPU did a DPU layer's work."""
+    elements = max(math.prod(x.shape) for x in (layer, *layer.inputs))
+    if isinstance(layer, Curve):
+        return _milliseconds(elements, 0, elements * sum(_is_transcendental(op) for op, *_ in layer.formula))
+    if isinstance(layer, Conv) and not layer.is_affine:
+        return _milliseconds(max(elements, layer.weights.size), layer.multiplications, 0)
+    return 0.0 if layer.shares_fix or isinstance(layer, Conv) else _milliseconds(elements, 0, 0)
+
+
+def conversion_milliseconds(ports: Iterable[Layer]) -> float:
+    """Quantizing or dequantizing these tensors, transposing them, and passing them to or from the DPU."""
+    return sum(math.prod(layer.shape) for layer in ports) * (_NS_PER_FLOAT + _NS_PER_INT8) / 1e6
