@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from vitis_offload.errors import OffloadError
@@ -30,17 +32,26 @@ def read_text(path: Path) -> str:
     return decoded(read_bytes(path), str(path))
 
 
-def write_file(path: Path, data: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.part")
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write, with the same suffix, which takes the place of `path` if all goes well."""
+    temporary = path.with_name(f".{path.stem}.{os.getpid()}.part{path.suffix}")
     try:
         if path.exists() and not path.is_file():  # /dev/stdout, or a folder, which gives the right error
-            path.write_bytes(data)
+            yield path
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            temporary.write_bytes(data)
+            yield temporary
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise OffloadError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def write_file(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write_bytes(data)

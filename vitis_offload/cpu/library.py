@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax, s_tir, te, tirx
 from tvm.relax.backend.cpu_generic import pipeline
 
@@ -45,11 +46,17 @@ def _inlined(function: Any) -> Any:
     return plan.mod["main"]
 
 
+def _without_scopes(function: Any) -> Any:
+    """TVM's scatter kernels carry a pragma that its own code generator then warns of."""
+    unwrap = (tirx.AttrStmt, lambda statement: statement.body if statement.attr_key == "pragma_scope" else statement)
+    return function.with_body(tvm_ffi.structural_map(function.body, unwrap))
+
+
 @tvm.transform.module_pass(opt_level=0)
 def _inline_all(module: tvm.IRModule, _: Any) -> tvm.IRModule:
     for name, function in list(module.functions_items()):
         if isinstance(function, tirx.PrimFunc) and SCHEDULED not in (function.attrs or {}):
-            module[name] = _inlined(function)
+            module[name] = _inlined(_without_scopes(function))
     return module
 
 

@@ -89,12 +89,15 @@ def sliced(x: Any, axis: int, cut: slice) -> Any:
 
 def padded(x: Any, pads: Pads, mode: str = "constant", value: Any = 0) -> Any:
     """`mode` is one of NumPy's. A negative pad crops."""
+    pads = list(pads)
     for axis, (before, after) in enumerate(pads):
-        x = sliced(x, axis, slice(max(-before, 0), dims(x)[axis] + min(after, 0)))
-    pads = [(max(int(before), 0), max(int(after), 0)) for before, after in pads]
+        size = dims(x)[axis]
+        x = sliced(x, axis, slice(max(-before, 0), max(size + min(after, 0), 0)))
+        # A crop that is wider than the tensor goes on into the pad on the other side.
+        pads[axis] = max(int(before + min(size + after, 0)), 0), max(int(after + min(size + before, 0)), 0)
     if not np.any(pads):
         return x
-    if mode == "constant" and dtype(x) == "float32":
+    if mode == "constant" and dtype(x) == "float32" and 0 not in dims(x):
         return emit(relax.op.nn.pad(x, [width for pair in pads for width in pair], "constant", float(value)))
     for axis, pair in enumerate(pads):
         if any(pair) and mode == "constant":

@@ -101,7 +101,9 @@ def _from_module(name: str, module: nn.Module, examples: list[np.ndarray], sourc
     if source == RANDOM:
         _tried(lambda: weights.fit_stand_ins(module, examples), examples)
     elif source:
-        weights.load_checkpoint(module, source)
+        weights.load_checkpoint(
+            module, source, lambda: torch_import.used_state(torch_import.lowered(torch_import.export(module, examples)))
+        )
     weights.check_finite(module)
     return Model(
         name,
@@ -125,10 +127,12 @@ def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, ne
                 ) from error
             source, warnings = RANDOM, [f"{problem} Going on with seeded stand-ins."]
     module = _seeded(lambda: named.create(False)) if module is None else module
+    if source not in (None, RANDOM):
+        warnings += zoo.as_if_pretrained(name, module)
     fixed = getattr(module, "image_size", None)  # a ViT takes one size, which depends on how it was created
     shape = (1, 3, fixed, fixed) if isinstance(fixed, int) else named.shape
     model = _from_module(name, module, examples or example_inputs([shape]), source)
-    model.preprocessing, model.warnings = named.preprocessing, warnings
+    model.preprocessing, model.head, model.warnings = named.preprocessing, named.head, warnings
     model.classes = named.classes if source is None else []
     return model
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +13,60 @@ import torch
 from torch import nn
 
 from vitis_offload.errors import OffloadError, first_line
+from vitis_offload.files import read_bytes
+from vitis_offload.frontend.unpickling import HoldsCode, StandIn, load_tensors
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights", "params")
+_COUNTER = "num_batches_tracked"
 _LISTED = 3
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise OffloadError(f"There is no weights file at {path}.")
-    with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
-    # Training scripts save their arguments and metrics beside the weights. These types hold data and run nothing.
-    scalar = np.float64(0).__reduce__()[0]
-    harmless = [argparse.Namespace, np.dtype, scalar, (scalar, "numpy.core.multiarray.scalar")]
-    harmless += [type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")]
+    is_safetensors = read_bytes(path, 9)[8:] == b"{"
     try:
-        with torch.serialization.safe_globals(harmless):
-            return safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+        content = safetensors.torch.load_file(path) if is_safetensors else load_tensors(path)
+    except HoldsCode:
+        raise _holds_objects(path) from None
     except Exception as error:
-        if "GLOBAL" in str(error) or "TorchScript" in str(error):
-            raise OffloadError(
-                f"{path} holds Python objects, and loading those could run code. Save only the tensors: "
-                "torch.save(model.state_dict(), FILE)."
-            ) from None
-        raise OffloadError(f"{path} is truncated or is not a checkpoint ({first_line(error)[:100]}).") from None
+        is_pointer = read_bytes(path, 30).startswith(b"version https://git-lfs")
+        problem = "a Git LFS pointer: run `git lfs pull`" if is_pointer else "truncated or is not a checkpoint"
+        raise OffloadError(f"{path} is {problem} ({first_line(error)[:100]}).") from None
+    return _tensors(content, path)
+
+
+def _holds_objects(path: Path) -> OffloadError:
+    return OffloadError(
+        f"{path} holds Python objects, and loading those could run code. Save only the tensors: "
+        "torch.save(model.state_dict(), FILE)."
+    )
+
+
+def _is_state(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(map(torch.is_tensor, value.values()))
 
 
 def _tensors(content: Any, path: Path) -> dict[str, Any]:
-    while isinstance(content, Mapping):
-        nested = [
-            key
-            for key, value in content.items()
-            if isinstance(value, Mapping) and any(map(torch.is_tensor, value.values()))
-        ]
-        known = [key for key in _WRAPPER_KEYS if isinstance(content.get(key), Mapping)]
-        if not known and len(nested) > 1:
-            raise OffloadError(
-                f"{path} holds several sets of weights ({', '.join(map(str, nested))}). Save the one you mean alone."
-            )
-        if not known and not nested:
-            return {str(key): value for key, value in content.items() if torch.is_tensor(value)}
-        content = content[(known or nested)[0]]
-    raise OffloadError(f"{path} holds a {type(content).__name__}, not a state dict.")
+    if isinstance(content, (list, tuple)):
+        content = dict(enumerate(content))
+    if not isinstance(content, Mapping):
+        raise OffloadError(f"{path} holds a {type(content).__name__}, not a state dict.")
+    nested = [key for key, value in content.items() if _is_state(value)]
+    wrapped = [
+        key
+        for key in _WRAPPER_KEYS
+        if key in nested or (isinstance(content.get(key), Mapping) and any(map(_is_state, content[key].values())))
+    ]
+    if not wrapped and len(nested) > 1:
+        raise OffloadError(
+            f"{path} holds several sets of weights ({', '.join(map(str, nested))}). Save the one you mean alone."
+        )
+    if wrapped or nested:
+        return _tensors(content[(wrapped or nested)[0]], path)
+    if not _is_state(content) and any(isinstance(value, StandIn) for value in (content, *content.values())):
+        raise _holds_objects(path)
+    return {str(key): value for key, value in content.items() if torch.is_tensor(value)}
 
 
 def _without_prefix(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,19 +80,26 @@ def _some(items: list[str]) -> str:
     return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED} more" if len(items) > _LISTED else "")
 
 
-def load_checkpoint(module: nn.Module, path: str | os.PathLike[str]) -> None:
+def load_checkpoint(
+    module: nn.Module, path: str | os.PathLike[str], used: Callable[[], Collection[str]] | None = None
+) -> None:
+    """`used` names the state that the model's outputs depend on. The rest may be missing, or of another shape."""
     wanted = module.state_dict(keep_vars=True)
-    state = _without_prefix(_tensors(_read(Path(path)), Path(path)), wanted)
-    given = {id(tensor) for key, tensor in wanted.items() if key in state}  # tied weights are saved once
-    optional = ("aux", "num_batches_tracked")
-    missing = [
-        key for key, tensor in wanted.items() if id(tensor) not in given and not any(w in key.lower() for w in optional)
-    ]
-    extra = [key for key in state if key not in wanted and not any(word in key.lower() for word in optional)]
+    wanted = {key: tensor for key, tensor in wanted.items() if torch.is_tensor(tensor)}
+    state = _without_prefix(_read(Path(path)), wanted)
+    state = {key: tensor for key, tensor in state.items() if not key.endswith(_COUNTER)}
+    extra = [key for key in state if key not in wanted and "aux" not in key.lower()]  # a head that only training has
+    fitting = {key: tensor for key, tensor in state.items() if key in wanted and tensor.shape == wanted[key].shape}
+    given = {id(wanted[key]) for key in fitting}  # tied weights are saved once
+    lacking = {key: tensor for key, tensor in wanted.items() if id(tensor) not in given and not key.endswith(_COUNTER)}
+    if lacking and used and not extra:
+        needed = {id(wanted[key]) for key in used() if key in wanted}
+        lacking = {key: tensor for key, tensor in lacking.items() if id(tensor) in needed}
+    missing = [key for key in lacking if key not in state]
     misshapen = [
         f"{key} is {tuple(state[key].shape)} in the file and {tuple(tensor.shape)} in the model"
-        for key, tensor in wanted.items()
-        if key in state and state[key].shape != tensor.shape
+        for key, tensor in lacking.items()
+        if key in state
     ]
     problems = [
         f"{label}{_some(keys)}"
@@ -90,7 +108,7 @@ def load_checkpoint(module: nn.Module, path: str | os.PathLike[str]) -> None:
     ]
     if problems:
         raise OffloadError(f"The weights in {path} do not fit the model: {'; '.join(problems)}.")
-    module.load_state_dict(state, strict=False)
+    module.load_state_dict(fitting, strict=False)
 
 
 def check_finite(module: nn.Module) -> None:

@@ -24,6 +24,7 @@ class Named:
     shape: tuple[int, ...]
     preprocessing: Preprocessing
     classes: list[str]
+    head: str = ""
 
 
 def classifiers() -> list[str]:
@@ -34,6 +35,15 @@ def segmenters() -> list[str]:
     return torchvision.models.list_models(torchvision.models.segmentation)
 
 
+def torchvision_model(name: str, weights: Any, **options: Any) -> Any:
+    previous = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_SECONDS)  # torchvision would wait forever behind a firewall
+    try:
+        return torchvision.models.get_model(name, weights=weights, progress=False, **options)
+    finally:
+        socket.setdefaulttimeout(previous)
+
+
 def _torchvision(name: str) -> Named:
     weights = torchvision.models.get_model_weights(name).DEFAULT
     transforms, segments = weights.transforms(), name in segmenters()
@@ -42,14 +52,7 @@ def _torchvision(name: str) -> Named:
         options: dict[str, Any] = {"weights_backbone": None} if segments else {}
         if name in ("googlenet", "inception_v3") and not pretrained:
             options = {"aux_logits": False, "init_weights": False}
-        previous = socket.getdefaulttimeout()
-        socket.setdefaulttimeout(_DOWNLOAD_TIMEOUT_SECONDS)  # torchvision would wait forever behind a firewall
-        try:
-            module = torchvision.models.get_model(
-                name, weights=weights if pretrained else None, progress=False, **options
-            )
-        finally:
-            socket.setdefaulttimeout(previous)
+        module = torchvision_model(name, weights if pretrained else None, **options)
         if getattr(module, "aux_classifier", None):
             module.aux_classifier = None
         return module
@@ -58,6 +61,18 @@ def _torchvision(name: str) -> Named:
     crop = None if segments else size / transforms.resize_size[0]
     preprocessing = Preprocessing(tuple(transforms.mean), tuple(transforms.std), crop, transforms.interpolation.value)
     return Named(create, (1, 3, size, size), preprocessing, list(weights.meta["categories"]))
+
+
+def as_if_pretrained(name: str, module: Any) -> list[str]:
+    """Sets what torchvision sets along with its pretrained weights, which no checkpoint records, and says so."""
+    if not isinstance(module, (torchvision.models.GoogLeNet, torchvision.models.Inception3)):
+        return []
+    module.transform_input = True
+    return [
+        f"{name} was made with transform_input=True, as torchvision makes it for its pretrained weights and so for "
+        "anything fine-tuned from them; the weights file cannot tell. If yours was trained without it, build "
+        f"FILE.py:CALLABLE, where the callable returns torchvision.models.{name.lower()}(transform_input=False)."
+    ]
 
 
 def _timm(name: str) -> Named:
@@ -92,7 +107,7 @@ def find(name: str) -> Named:
         return _torchvision(wanted)
     if wanted in torchvision.models.list_models():
         raise OffloadError(
-            f"{name} is neither a classifier nor a segmenter. Wrap its network in a function, "
+            f"{name} is neither a classifier nor a segmenter, nor an SSD. Wrap its network in a function, "
             "and build FILE.py:CALLABLE."
         )
     close = difflib.get_close_matches(wanted, [*ALIASES, *names], 1)
@@ -100,5 +115,5 @@ def find(name: str) -> Named:
         f"Unknown model {name!r}."
         + (f" Did you mean {close[0]}?" if close else "")
         + " `offload models` lists the names; "
-        "a model can also be timm:NAME, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx."
+        "a model can also be timm:NAME, ultralytics:FILE.pt, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx."
     )

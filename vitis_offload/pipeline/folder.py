@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import json
 import os
@@ -30,18 +31,25 @@ def _own_files(folder: Path) -> set[str] | None:
         return None
 
 
+def _is_fixed(folder: Path) -> bool:
+    """A mount point, as `docker run -v` makes, cannot be replaced; nor can a folder in one that is read-only."""
+    return folder.is_dir() and (os.path.ismount(folder) or not os.access(folder.parent, os.W_OK))
+
+
 def check_output(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise OffloadError(f"{folder} is a file. -o takes a folder.")
-    if folder.is_dir() and any(folder.iterdir()) and _own_files(folder) is None:
+    entries = folder.iterdir() if folder.is_dir() else ()
+    if any(not entry.name.startswith((_STAGING, "lost+found")) for entry in entries) and _own_files(folder) is None:
         raise OffloadError(f"{folder} is not empty and is not a bundle, so it is left alone. Give -o another folder.")
-    if folder.resolve() == Path.cwd() or folder.resolve() in Path.cwd().parents:
+    real = folder.resolve()
+    if not _is_fixed(real) and (real == Path.cwd() or real in Path.cwd().parents):
         raise OffloadError(
             f"{folder} is, or holds, the current folder, which a build would replace. Give -o another folder."
         )
-    parent = next(parent for parent in folder.resolve().parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise OffloadError(f"Cannot make {folder}: {parent} is not a folder that you can write to.")
+    home = real if _is_fixed(real) else next(parent for parent in real.parents if parent.exists())
+    if not home.is_dir() or not os.access(home, os.W_OK):
+        raise OffloadError(f"Cannot make {folder}: {home} is not a folder that you can write to.")
 
 
 @contextlib.contextmanager
@@ -65,7 +73,7 @@ def _carry_over(old: Path, new: Path) -> None:
     """The user's own files in the old bundle's folder stay."""
     own = _own_files(old) or set()
     for parent, folders, files in os.walk(old):
-        folders[:] = [name for name in folders if name != "__pycache__"]
+        folders[:] = [name for name in folders if not name.startswith(("__pycache__", _STAGING))]
         for path in (Path(parent, name) for name in (*files, *folders)):
             relative = path.relative_to(old)
             if (
@@ -87,7 +95,11 @@ def _swap(new: Path, folder: Path) -> None:
         return
     # This file system cannot exchange. A kill between the two renames leaves the old bundle whole, under this name.
     aside = Path(tempfile.mkdtemp(prefix=f"{folder.name}.previous-", dir=folder.parent))
-    folder.rename(aside)
+    try:
+        folder.rename(aside)
+    except OSError:
+        aside.rmdir()
+        raise
     try:
         new.rename(folder)
     except BaseException:
@@ -96,26 +108,63 @@ def _swap(new: Path, folder: Path) -> None:
     aside.rename(new)
 
 
+def _move_in(new: Path, folder: Path) -> None:
+    """File by file, and undone if one fails. The manifest goes first: after a kill, its checksums refuse the mix."""
+    fresh = [manifest.NAME, *sorted((_own_files(new) or set()) - {manifest.NAME})]
+    # Only what is really there: an old manifest's names are not to be trusted as paths.
+    present = {Path(top, name).relative_to(folder).as_posix() for top, _, names in os.walk(folder) for name in names}
+    stale = (present & (_own_files(folder) or set())) - set(fresh)
+    with contextlib.ExitStack() as undo:
+        for index, name in enumerate([*fresh, *stale]):
+            path, aside = folder / name, new.parent / f"old-{index}"
+            if name in present:
+                path.rename(aside)
+                undo.callback(aside.replace, path)
+            if name not in stale:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                (new / name).rename(path)
+                undo.callback(path.unlink)
+        undo.pop_all()
+
+
+@contextlib.contextmanager
+def _staging(home: Path) -> Iterator[Path]:
+    """A name for the new bundle, in a hidden folder that is removed afterwards."""
+    with contextlib.ExitStack() as stack:
+        with _locked(home):
+            _remove_abandoned(home)
+            staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=home))
+            stack.enter_context(_locked(staging))
+            stack.callback(shutil.rmtree, staging, ignore_errors=True)
+        yield staging / "bundle"
+
+
+def _replace(new: Path, folder: Path) -> None:
+    _carry_over(folder, new)
+    try:
+        _swap(new, folder)
+    except OSError as error:
+        if error.errno not in (errno.EBUSY, errno.EXDEV):  # a mount from the same file system shows no earlier
+            raise
+        with _staging(folder) as inside:
+            _move_in(shutil.copytree(new, inside, symlinks=True), folder)
+
+
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Yields an empty folder to fill, which takes the place of `folder` if all goes well."""
     check_output(folder)
     folder = folder.resolve()
+    home = folder if _is_fixed(folder) else folder.parent
     with contextlib.ExitStack() as stack:
         try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with _locked(folder.parent):
-                _remove_abandoned(folder.parent)
-                staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=folder.parent))
-                stack.enter_context(_locked(staging))
-                stack.callback(shutil.rmtree, staging, ignore_errors=True)
-            new = staging / "bundle"
+            home.mkdir(parents=True, exist_ok=True)
+            new = stack.enter_context(_staging(home))
             new.mkdir()
             yield new
-            with _locked(folder.parent):
+            with _locked(home):
                 check_output(folder)
-                _carry_over(folder, new)
-                _swap(new, folder)
+                (_move_in if home == folder else _replace)(new, folder)
         except OSError as error:
             raise OffloadError(
                 f"Could not write {folder}: {error.strerror or error}. It was left as it was."

@@ -12,16 +12,18 @@ import numpy as np
 
 from vitis_offload.dpu.program import Program
 from vitis_offload.errors import OffloadError, malformed
+from vitis_offload.files import read_bytes
 from vitis_offload.runtime import manifest
 from vitis_offload.runtime.manifest import SubgraphSpec
 from vitis_offload.runtime.reports import Report
 
 HOST_FOLDER = "host"  # what a board does not need
 RUNTIME_FOLDER = "runtime"
+C_FOLDER = "c"  # the C API's source, which its user may edit
 GOLDEN = "golden.npz"
 REPORT, REPORT_PAGE, IR = "report.json", "report.html", "host/module.txt"
 FLOAT_LIBRARY, INSTRUCTION_LAYERS = "host/float.so", "host/instruction_layers.json"
-_OPTIONAL = (f"{HOST_FOLDER}/", REPORT, REPORT_PAGE)
+_OPTIONAL = (f"{HOST_FOLDER}/", f"{C_FOLDER}/", REPORT, REPORT_PAGE)
 
 
 def float_graph(subgraph: str) -> str:
@@ -40,31 +42,47 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 class Bundle:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         path = self.folder / manifest.NAME
         if not path.is_file():
             raise OffloadError(f"{self.folder} is not a bundle: it has no {manifest.NAME}. `offload build` makes one.")
-        with path.open("rb") as file:
-            self.manifest = manifest.parse(file.read(manifest.LARGEST_BYTES), str(path))
-        self._checked: set[str] = set()
+        self._opened = _stamp(path)
+        self.manifest = manifest.parse(read_bytes(path, manifest.LARGEST_BYTES), str(path))
+        self._checked: dict[str, tuple[int, ...]] = {}  # each file's stamp when it was
 
     def has(self, name: str) -> bool:
         return name in self.manifest.files and (self.folder / name).is_file()
 
-    def file(self, name: str) -> Path:
+    def _problem(self, name: str) -> str | None:
         path = self.folder / name
-        if name not in self._checked:
-            if not self.has(name):
-                raise OffloadError(f"{path} is missing from the bundle. Copy the whole bundle again.")
-            if self.folder.resolve() not in path.resolve().parents:
-                raise OffloadError(f"{path} is a link that points outside the bundle.")
-            if checksum(path) != self.manifest.files[name]:
+        if not self.has(name):
+            return f"{path} is missing from the bundle. Copy the whole bundle again."
+        if self.folder.resolve() not in path.resolve().parents:
+            return f"{path} is a link that points outside the bundle."
+        if checksum(path) != self.manifest.files[name]:
+            return f"{path} is truncated or damaged: its checksum differs from the manifest's. Copy the bundle again."
+        return None
+
+    def file(self, name: str) -> Path:
+        """Checked again if it has changed, so that the files of two builds are never mixed."""
+        path = self.folder / name
+        if self._checked.get(name) != (stamp := _stamp(path)):
+            if problem := self._problem(name):
+                rebuilt = _stamp(self.folder / manifest.NAME) != self._opened
                 raise OffloadError(
-                    f"{path} is truncated or damaged: its checksum differs from the manifest's. Copy the bundle again."
+                    f"{self.folder} has changed since it was loaded. Load it again." if rebuilt else problem
                 )
-            self._checked.add(name)
+            self._checked[name] = stamp
         return path
 
     def verify(self) -> None:

@@ -1,8 +1,10 @@
-"""Labels files, as people and spreadsheets save them: a file name and a class on each line."""
+"""Labels files, as people and spreadsheets save them: a file name and a class on each line.
+
+One column names the images, for the whole file. If two could, and they give different labels, the file is refused.
+"""
 
 from __future__ import annotations
 
-import codecs
 import csv
 import re
 import unicodedata
@@ -10,25 +12,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vitis_offload.errors import OffloadError
+from vitis_offload.files import decoded
+from vitis_offload.runtime.images import SUFFIXES
 
 LARGEST_BYTES = 64 << 20
-_LABEL_HEADINGS = ("label", "class", "target", "class_id", "class_index", "label_id", "category")
+_SEPARATORS, _SAMPLED_LINES = "\t,;| ", 200
+_LABEL_HEADING = re.compile(r"(label|class|target|category)s?([ _-]?(id|index|idx|name))?", re.IGNORECASE)
+_IMAGE_HEADING = re.compile(r"(file|image|img|photo|path)s?([ _-]?(id|name|path|file))?", re.IGNORECASE)
 _NUMBER = re.compile(r"\+?(\d{1,9})([.,]0+)?", re.ASCII)
 
 
 def _key(name: str) -> str:
     """Windows writes backslashes and ignores case; macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name.strip().replace("\\", "/")).removeprefix("./").casefold()
-
-
-def _index(images: Sequence[Path], folder: Path) -> dict[str, Path | None]:
-    """Each way to name an image; None if the name fits several."""
-    names: dict[str, Path | None] = {}
-    for image in images:
-        for name in {_key(image.name), _key(image.stem)}:
-            names[name] = None if name in names else image
-    names.update({_key(str(image.relative_to(folder))): image for image in images})
-    return names
+    return unicodedata.normalize("NFC", name.strip().replace("\\", "/")).casefold()
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -40,63 +36,125 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _class(cells: list[str], classes: Sequence[str], where: str) -> int:
-    filled = [cell.strip("'") for cell in cells if cell]
-    numbers = {int(match[1]) for match in map(_NUMBER.fullmatch, filled) if match}
-    named = {classes.index(cell) for cell in filled if cell in classes}
-    if len(numbers or named) != 1:
-        problem = "several numbers; head the right column `label`" if numbers else "no class index"
-        raise OffloadError(f"{where} has {problem}: {', '.join(filled)[:80]!r}.")
-    return (numbers or named).pop()
+class _Names:
+    """The images that a cell may mean."""
+
+    def __init__(self, images: Sequence[Path], folder: Path) -> None:
+        self._by_path: dict[str, set[Path]] = {}
+        self._by_name: dict[str, set[Path]] = {}
+        for image in images:
+            path = image.relative_to(folder)
+            self._by_path.setdefault(_key(str(path)), set()).add(image)
+            for name in (path.name, path.stem, str(path.with_suffix(""))):
+                self._by_name.setdefault(_key(name), set()).add(image)
+
+    def __getitem__(self, cell: str) -> set[Path]:
+        parts = _key(cell).split("/")
+        tails = ("/".join(parts[start:]) for start in range(len(parts)))  # it may start in another computer's folders
+        return next(filter(None, (self._by_path.get(tail) or self._by_name.get(tail) for tail in tails)), set())
+
+
+class _Table:
+    def __init__(self, text: str, source: str, images: Sequence[Path], folder: Path) -> None:
+        self.source, self.folder, self.names, self.lines = source, folder, _Names(images, folder), text.splitlines()
+        sample = [line for line in self.lines if line.strip()][:_SAMPLED_LINES]
+        separator = max(_SEPARATORS, key=lambda mark: sum(self._names_an_image(_cells(x, mark)) for x in sample))
+        self.headings: list[str] = []
+        self.rows: dict[int, list[str]] = {}  # by line number
+        for number, line in enumerate(self.lines, 1):
+            cells = _cells(line, separator)
+            if self._names_an_image(cells):
+                self.rows[number] = cells
+            elif any(cells) and not line.lstrip().startswith("#"):
+                self._other_line(number, cells)
+
+    def _names_an_image(self, cells: list[str]) -> bool:
+        return len(cells) > 1 and any(self.names[cell] for cell in cells)
+
+    def _other_line(self, number: int, cells: list[str]) -> None:
+        """Titles and headings may stand before the first row, and the same headings again later."""
+        filled = [cell for cell in cells if cell]
+        is_data = any(cell.lower().endswith(SUFFIXES) for cell in filled) or (
+            len(filled) > 1 and all(map(_NUMBER.fullmatch, filled))
+        )
+        if is_data or (self.rows and cells != self.headings):
+            problem = "has no class index" if self.names[filled[0]] else f"names no image in {self.folder}"
+            raise self._error(number, f"{problem}: {self.lines[number - 1][:80]!r}")
+        if len(filled) > 1 and any(_LABEL_HEADING.fullmatch(x) or _IMAGE_HEADING.fullmatch(x) for x in filled):
+            self.headings = cells
+
+    def _error(self, number: int, problem: str) -> OffloadError:
+        return OffloadError(f"Line {number} of {self.source} {problem}.")
+
+    def _headed(self, heading: re.Pattern[str]) -> list[int]:
+        return [column for column, cell in enumerate(self.headings) if heading.fullmatch(cell)]
+
+    def image_columns(self) -> list[int]:
+        """The likeliest: a class number may also be an image's stem, but has no suffix and no such heading."""
+
+        def evidence(column: int) -> tuple[int, bool, int]:
+            cells = [row[column] for row in self.rows.values() if column < len(row) and self.names[row[column]]]
+            headed = bool(cells) and column in self._headed(_IMAGE_HEADING)
+            return sum(cell.lower().endswith(SUFFIXES) for cell in cells), headed, len(cells)
+
+        width, taken = max(map(len, self.rows.values())), self._headed(_LABEL_HEADING)
+        scores = {column: evidence(column) for column in range(width) if column not in taken}
+        return [column for column, score in scores.items() if score == max(scores.values())] or [0]
+
+    def _class(self, number: int, cells: list[str], classes: Sequence[str], count: int) -> int:
+        filled = [cell.strip("'") for cell in cells if cell]
+        matches = [match for match in map(_NUMBER.fullmatch, filled) if match]
+        found = {int(match[1]) for match in matches}
+        if len(found) > 1:
+            raise self._error(number, f"has several numbers; head the right column `label`: {', '.join(filled)[:80]!r}")
+        found |= {1000 * int(m[1]) for m in matches if len(m[2] or "") == len(".000") and 1000 * int(m[1]) < count}
+        named = {index for index, name in enumerate(classes) if name in filled}
+        found = (found & named or found | named) if found and named else found or named
+        if len(found) != 1:
+            problem = f"could mean class {' or '.join(map(str, sorted(found)))}" if found else "has no class index"
+            raise self._error(number, f"{problem}: {', '.join(filled)[:80]!r}")
+        return found.pop()
+
+    def labels(self, column: int, classes: Sequence[str], count: int) -> dict[Path, int]:
+        labels: dict[Path, int] = {}
+        headed = self._headed(_LABEL_HEADING)
+        for number, cells in self.rows.items():
+            images = self.names[cells[column]] if column < len(cells) else set()
+            if not images:
+                raise self._error(number, f"names no image in {self.folder}: {self.lines[number - 1][:80]!r}")
+            if len(images) > 1:
+                way_out = f"Give its path from {self.folder}"
+                raise self._error(number, f"names {cells[column]!r}, which fits several images. {way_out}")
+            if headed and any(cells[len(self.headings) :]):
+                raise self._error(number, "has more cells than there are headings")
+            others = [cell for at, cell in enumerate(cells) if (at in headed if headed else at != column)]
+            (image,), label = images, self._class(number, others, classes, count)
+            if labels.setdefault(image, label) != label:
+                earlier = f"an earlier line gave it {labels[image]}"
+                raise self._error(number, f"gives {image.name} the class {label}, and {earlier}")
+        return labels
 
 
 def parse_labels(
-    data: bytes, source: str, images: Sequence[Path], folder: Path, classes: Sequence[str] = ()
+    data: bytes, source: str, images: Sequence[Path], folder: Path, classes: Sequence[str] = (), count: int = 0
 ) -> dict[Path, int]:
-    """Lines before the first that names an image are titles or headings."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines()
-    names = _index(images, folder)
-
-    def image_at(cells: list[str]) -> tuple[int, str] | None:
-        keys = [
-            (at, key)
-            for at, cell in enumerate(cells)
-            for key in (_key(cell), _key(cell).rpartition("/")[2])
-            if key in names
-        ]
-        return max(keys, key=lambda found: "." in found[1], default=None)  # a class number may also be an image's stem
-
-    separator = max(
-        "\t,;| ",
-        key=lambda mark: sum(
-            len(cells) > 1 and bool(image_at(cells)) for cells in (_cells(x, mark) for x in lines[:200])
-        ),
-    )
-    labels: dict[Path, int] = {}
-    column = None
-    for number, line in enumerate(lines, 1):
-        cells, where = _cells(line, separator), f"Line {number} of {source}"
-        found = image_at(cells)
-        headed = [at for at, cell in enumerate(cells) if cell.lower() in _LABEL_HEADINGS]
-        if not any(cells) or (found is None and line.lstrip().startswith("#")):
-            continue
-        if found is None:
-            if not headed and (labels or any(re.search(r"\.(jpe?g|png|bmp)$", cell, re.I) for cell in cells)):
-                raise OffloadError(f"{where} names no image in {folder}: {line[:80]!r}.")
-            column = headed[0] if headed else column
-            continue
-        image = names[found[1]]
-        if image is None:
-            raise OffloadError(f"{where} names {found[1]!r}, which fits several images. Give its path from {folder}.")
-        others = cells[column : column + 1] if column is not None else cells[: found[0]] + cells[found[0] + 1 :]
-        label = _class(others, classes, where)
-        if labels.setdefault(image, label) != label:
-            raise OffloadError(
-                f"{where} gives {image.name} the class {label}, and an earlier line gave it {labels[image]}."
-            )
-    if not labels:
+    """`count` is how many classes the model has. A name in another encoding than Unicode's matches no image."""
+    table = _Table(decoded(data, source, "replace"), source, images, folder)
+    if not table.rows:
         raise OffloadError(
             f"{source} labels none of the images in {folder}. Each line needs a file name and a class index."
         )
-    return labels
+    readings, errors = [], []
+    for column in table.image_columns():
+        try:
+            readings.append(table.labels(column, classes, count))
+        except OffloadError as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    if any(reading != readings[0] for reading in readings):
+        raise OffloadError(
+            f"In {source} either column could name the images. Head them `file` and `label`, or give the names "
+            "their suffixes."
+        )
+    return readings[0]

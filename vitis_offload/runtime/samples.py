@@ -165,7 +165,7 @@ class Samples:
             try:
                 image = read_image(path)
             except OffloadError as error:
-                if self.skip is None or "OpenCV" in str(error):
+                if self.skip is None or "needs OpenCV" in str(error):
                     raise
                 self.skip(f"{error} It was skipped.")
                 continue
