@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step
 from vitis_offload.codegen.parameters import block_reaches, blocks_per_load
+from vitis_offload.codegen.planes import likely_step
 from vitis_offload.codegen.tiling import Rounds, Strips
 from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE
 from vitis_offload.dpu.ruler import Ruler
@@ -143,7 +144,7 @@ class CostModel:
         """Cycles on the step's engine, and on the memory channel."""
         view, length = step.view, strips.total_columns[step] / strips.count
         held = step.reads[0].view if isinstance(step.kernel, Copy) and step.engine == SAVE else view
-        transfer = ruler.transfer_cycles(length, len(view.channels), view.step * view.pitch)
+        transfer = ruler.transfer_cycles(length, len(view.channels), likely_step(view, self.flow.target))
         work = length * self.flow.target.lines(len(held.channels)) * (ruler.load_factor if step.engine == LOAD else 1)
         return rows * strips.count * (ruler.issue_cycles + max(work, transfer)), rows * strips.count * transfer
 

@@ -51,6 +51,9 @@ class Geometry(NamedTuple):
     pad: int = 0
 
 
+_POINTWISE, _REPEATED = Geometry(), Geometry(stride=0)
+
+
 @dataclass(eq=False)
 class Step:
     """A fetch (on the load engine), a store (save), or the kernel's own arithmetic."""
@@ -65,7 +68,8 @@ class Step:
         kernel = self.kernel
         if self.engine != SAVE and isinstance(kernel, Window):
             return Geometry(kernel.size[axis], kernel.stride[axis], kernel.pad[axis])
-        return Geometry(stride=int(port.view.shape[axis] == self.view.shape[axis]))
+        same = port.view.width == self.view.width if axis else len(port.view.rows) == len(self.view.rows)
+        return _POINTWISE if same else _REPEATED
 
 
 def _gaps(wanted: range, covered: list[range]) -> list[range]:
@@ -190,7 +194,11 @@ class Dataflow:
     def bands(self, buffer: Buffer) -> int:
         return -(-(buffer.view.height + buffer.skew) // self.band_rows(buffer))
 
-    def spans_bands(self, buffer: Buffer) -> bool:
+    @cached_property
+    def joined(self) -> list[bool]:
+        return [self._spans_bands(buffer) for buffer in self.buffers]
+
+    def _spans_bands(self, buffer: Buffer) -> bool:
         """Whether one instruction reads two of its bands, which must then be in the same group of banks."""
         windows = (step.geometry(port, 0) for step, port in buffer.readers if step.engine != SAVE)
         return self.bands(buffer) > 1 and any(not 0 <= buffer.skew - w.pad <= buffer.stack - w.size for w in windows)

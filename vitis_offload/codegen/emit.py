@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from vitis_offload.codegen import forms, ordering
 from vitis_offload.codegen.banks import FeatureBanks
@@ -12,6 +12,7 @@ from vitis_offload.codegen.dataflow import Buffer, BufferUse, Dataflow, Step
 from vitis_offload.codegen.ddr import Constants
 from vitis_offload.codegen.parameters import ParameterLoader
 from vitis_offload.codegen.plan import Part, Task
+from vitis_offload.codegen.planes import Layout
 from vitis_offload.codegen.tiling import Placement, Rounds, Slot, Strips
 from vitis_offload.dpu.addressing import TRIP_BASES
 from vitis_offload.dpu.isa import CONV, CONV_LIKE_MODES, LOAD, SAVE, Instruction, field_limit
@@ -36,6 +37,15 @@ def _stages(flow: Dataflow) -> dict[Step, int]:
             stage, last = stage + (step.engine == CONV != last), step.engine
         stages[step] = stage
     return stages
+
+
+def _flows(task: Task, target: Target) -> Iterator[tuple[Part, Dataflow, bool]]:
+    """Each chunk of each instance, in order, and whether it is of the first chunk."""
+    total = task.parts[0].instances[0][0].output.shape[2]
+    for channels, part in itertools.product(forms.chunks(total, task.chunk or total), task.parts):
+        for kernels in part.instances:
+            chunk = [forms.chunked(kernel, channels) for kernel in kernels] if task.chunk else kernels
+            yield part, Dataflow(chunk, part.stored, target, task.on_conv), channels.start == 0
 
 
 class _Strip:
@@ -68,7 +78,7 @@ class _Strip:
 
 class Emitter:
     def __init__(self, target: Target, constants: Constants, fast: bool) -> None:
-        self.target, self._depth = target, target.bank_depth
+        self.target, self._depth, self._fast = target, target.bank_depth, fast
         self.instructions: list[Instruction] = []
         self.layers: list[str] = []  # whose work each instruction is
         self.streams: list[int] = []
@@ -89,19 +99,16 @@ class Emitter:
             self._add(Instruction(op, **fields))
 
     def emit(self, plan: list[Task], progress: Callable[[float], None]) -> None:
-        for index, task in enumerate(plan):
+        tasks = [list(_flows(task, self.target)) for task in plan]
+        steps = (step for flows in tasks for _, flow, _ in flows for step in flow.steps)
+        self._layout = Layout((step for step in steps if self._fast and step.engine in (LOAD, SAVE)), self.target)
+        for index, flows in enumerate(tasks):
             progress(index / len(plan))
-            total = task.parts[0].instances[0][0].output.shape[2]
             rings: dict[int, tuple[list[Placement], list[int]]] = {}
-            for channels, part in itertools.product(
-                forms.chunks(total, task.chunk) if task.chunk else [None], task.parts
-            ):
-                for kernels in part.instances:
-                    kernels = [forms.chunked(kernel, channels) for kernel in kernels] if channels else kernels
-                    flow = Dataflow(kernels, part.stored, self.target, task.on_conv)
-                    if id(part) not in rings:  # one part at a time has the banks
-                        rings = {id(part): (self._banks.turned(flow, part.tiling.placements), [0] * len(flow.buffers))}
-                    self._run(flow, part, *rings[id(part)], first_chunk=not channels or channels.start == 0)
+            for part, flow, first_chunk in flows:
+                if id(part) not in rings:  # one part at a time has the banks
+                    rings = {id(part): (self._banks.turned(flow, part.tiling.placements), [0] * len(flow.buffers))}
+                self._run(flow, part, *rings[id(part)], first_chunk)
             self._stage += max(_stages(flow).values()) + 1
 
     def _run(
@@ -119,7 +126,8 @@ class Emitter:
                 ):
                     continue
                 if step.engine in (LOAD, SAVE):
-                    self._transfer(strip, step, rows, columns)
+                    for channel, piece in self._layout.pieces(step.view):
+                        self._transfer(strip, step, piece, channel, rows, columns)
                 elif isinstance(step.kernel, Window):
                     (self._conv if step.engine == CONV else self._alu)(strip, step, step.kernel, rows, columns)
                 elif isinstance(step.kernel, Elementwise):
@@ -139,9 +147,12 @@ class Emitter:
             fields |= {"pad_idx": len(beyond), "pad_end": beyond[0] + spare}
         return fields
 
-    def _transfer(self, strip: _Strip, step: Step, rows: range, columns: range) -> None:
-        view, jump = step.view, step.view.step * step.view.pitch
-        buffer, held = (step.buffer, view) if step.buffer else step.reads[0][:2]
+    def _transfer(self, strip: _Strip, step: Step, view: View, channel: int, rows: range, columns: range) -> None:
+        """`view` is the piece of the step's view that starts at `channel`."""
+        jump = view.step * view.pitch
+        buffer, held = (step.buffer, step.view) if step.buffer else step.reads[0][:2]
+        if view.shape != step.view.shape:
+            held = held.pick(channels=range(channel, channel + view.shape[2]))
         pitch, row_lines = strip.flow.pitch(buffer), strip.placement(buffer).row_lines
         runs = [(0, len(columns))] if jump <= _MAX_DDR_STEP else [(x, 1) for x in range(len(columns))]
         jump = min(jump, _MAX_DDR_STEP)

@@ -18,6 +18,7 @@ from vitis_offload.graph.kernels import Kernel, Window
 from vitis_offload.graph.views import WORKSPACE, Storage, View
 
 _LONGEST_RUN = 12  # in units
+_FEW_UNITS = 16  # in a graph so small, every run is tried
 _LONGEST_UNIT = 8  # in kernels
 _LOSING = 1.1  # a run that costs this many times more than its parts do apart is not extended twice
 
@@ -124,13 +125,19 @@ class Planner:
             cuts.append(stop)
         return cuts
 
+    def _stops(self, cuts: list[int]) -> list[int]:
+        """Where a task of several units from the first cut may stop. It takes further layers whole."""
+        layers = [self.jobs[cut].kernel.layer for cut in cuts[:-1]] + [None]
+        stops = [cuts[i] for i in range(2, len(cuts)) if layers[i] != layers[i - 1] or layers[i] == layers[0]]
+        return stops[: _LONGEST_RUN - 1]
+
     def plan(self, progress: Callable[[float], None]) -> list[Task]:
         cuts, count = self._cuts(), len(self.jobs)
         # From each cut to the end: the least cycles, the first tasks, and where those stop.
         best: dict[int, tuple[float, list[Task], int]] = {count: (0, [], count)}
         for index, start in reversed(list(enumerate(cuts[:-1]))):
             progress(1 - start / count)
-            first, *further = cuts[index + 1 : index + 1 + (_LONGEST_RUN if self.fast else 1)]
+            first, further = cuts[index + 1], self._stops(cuts[index:]) if self.fast else []
             alone = self._together(start, first) or self._last_resort(self.jobs[start])
             best[start], losses = (_cycles(alone) + best[first][0], alone, first), 0
             for stop in further:
@@ -140,7 +147,7 @@ class Planner:
                 if _cycles(tasks) + best[stop][0] < best[start][0]:
                     best[start] = (_cycles(tasks) + best[stop][0], tasks, stop)
                 losses = losses + 1 if _cycles(tasks) > _LOSING * (best[start][0] - best[stop][0]) else 0
-                if losses == 2:
+                if losses == 2 and len(cuts) > _FEW_UNITS:
                     break
         plan, position = [], 0
         while position < count:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from vitis_offload.codegen import forms
 from vitis_offload.codegen.cost import CostModel, Load, Repeats
-from vitis_offload.codegen.dataflow import Dataflow
+from vitis_offload.codegen.dataflow import Buffer, Dataflow
 from vitis_offload.codegen.engines import assignments
 from vitis_offload.codegen.limits import Unfit
 from vitis_offload.codegen.phases import Instances
@@ -22,7 +21,18 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Filters, Kernel, Window
 
 _GOOD_ENOUGH = 1.04  # times the engines' own work: no other chunk size is tried after that
-_HOPELESS = 1.15  # times the best so far: smaller chunks are not tried after two of these
+_HOPELESS = 1.05  # times the best so far: smaller chunks are not tried after two of these
+
+
+class _Option(NamedTuple):
+    cycles: float
+    loads: list[Load]  # on each ruler
+    resident_weights: list[Load]
+    tiling: Tiling
+
+
+def _sum(first: list[Load], second: list[Load]) -> list[Load]:
+    return [a + b for a, b in zip(first, second)]
 
 
 class _PartSearch:
@@ -52,30 +62,41 @@ class _PartSearch:
         # Taller rounds load the weights fewer times.
         return [0] * (passes <= 32) + sorted({-(-passes // parts) for parts in (2, 3, 4, 8)} & set(range(2, 17)) | {1})
 
-    def tilings(self, repeats: Repeats, may_keep: bool) -> Iterator[tuple[list[Load], Tiling, int]]:
-        """Each worthwhile tiling with its load on each ruler, and how many rounds one chunk takes."""
-        flow, (instances, chunks, _) = self.flow, repeats
+    def _refinements(self, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: Repeats) -> Iterator[_Option]:
+        """The fewest strips that fit. A few more let the first start sooner and the last end sooner."""
+        flow = self.flow
+        demand = Demand(flow, rounds, overlap, kept, repeats=True)
+        found = self._fewest_strips(demand, 1, 1 if kept else self.most_strips)
+        if overlap and repeats.instances * repeats.chunks == 1 and (found is None or found[0].count > 1):
+            # With one strip nothing follows the last round, so no ring need be longer than its map.
+            found = self._fewest_strips(Demand(flow, rounds, overlap, kept, repeats=False), 1, 1) or found
+        before = math.inf
+        while found:
+            strips, placements = found
+            turns = repeats.instances * strips.count * rounds.storing
+            loads = [self.model.load(ruler, strips, rounds, overlap, kept, repeats) for ruler in flow.target.rulers]
+            resident = [
+                self.model.resident_weights(ruler, repeats.share, load.conv / repeats.share / turns)
+                for ruler, load in zip(flow.target.rulers, loads)
+            ]
+            cycles = sum(load.cycles for load in _sum(loads, resident))
+            yield _Option(cycles, loads, resident, Tiling(strips.count, rounds.bands, placements))
+            finer = overlap and not kept and turns < 8 and 2 * strips.count <= self.most_strips and cycles < before
+            found, before = self._fewest_strips(demand, 2 * strips.count, self.most_strips) if finer else None, cycles
+
+    def options(self, repeats: Repeats, may_keep: bool) -> Iterator[_Option]:
+        """Each worthwhile tiling."""
         # Every chunk of a dense convolution reads all of its input, which can then stay on chip.
-        dense = [step for step in flow.steps if step.engine == LOAD and step.buffer]
-        shared = [
-            s.buffer for s in dense if s.buffer and all(_reads_all_channels(r.kernel) for r, _ in s.buffer.readers)
-        ]
-        keeps = [[], shared] if shared and chunks > 1 and instances == 1 and may_keep else [[]]
+        fetched = [step.buffer for step in self.flow.steps if step.engine == LOAD and step.buffer]
+        shared = [buffer for buffer in fetched if all(_reads_all_channels(r.kernel) for r, _ in buffer.readers)]
+        keeps = [[], shared] if shared and repeats.chunks > 1 and repeats.instances == 1 and may_keep else [[]]
         for bands in self._band_options():
-            rounds = Rounds(flow, bands)
-            for kept, overlap in itertools.product(keeps, (True, False)):
-                demand = Demand(flow, rounds, overlap, kept, repeats=True)
-                found = self._fewest_strips(demand, 1, 1 if kept else self.most_strips)
-                if found is None and overlap and instances * chunks == 1:
-                    found = self._fewest_strips(Demand(flow, rounds, overlap, kept, repeats=False), 1, 1)
-                while found:
-                    strips, placements = found
-                    turns = instances * strips.count * rounds.storing
-                    loads = [self.model.load(r, strips, rounds, overlap, kept, repeats) for r in flow.target.rulers]
-                    yield loads, Tiling(strips.count, bands, placements), turns
-                    # A few more strips than must be let the first start sooner and the last end sooner.
-                    finer = overlap and not kept and turns < 8 and 2 * strips.count <= self.most_strips
-                    found = self._fewest_strips(demand, 2 * strips.count, self.most_strips) if finer else None
+            rounds = Rounds(self.flow, bands)
+            for kept in keeps:
+                overlapped = list(self._refinements(rounds, True, kept, repeats))
+                yield from overlapped
+                if not overlapped or overlapped[0].tiling.strips > 1:  # the room may be better spent on wider strips
+                    yield from self._refinements(rounds, False, kept, repeats)
 
 
 def _reads_all_channels(kernel: Kernel) -> bool:
@@ -104,10 +125,6 @@ class _Found(NamedTuple):
     streams_weights: bool
 
 
-def _sum(first: list[Load], second: list[Load]) -> list[Load]:
-    return [a + b for a, b in zip(first, second)]
-
-
 def _task(
     parts: list[Instances], stored: frozenset[int] | None, chunk: int, on_conv: frozenset[int], target: Target
 ) -> _Found:
@@ -124,14 +141,10 @@ def _task(
             widest = _widest_chunk(kernels, spans)
             kernels = [forms.chunked(kernel, widest) for kernel in kernels]
         search = _PartSearch(kernels, saved, target, on_conv)
-        options = []
-        for own, tiling, turns in search.tilings(Repeats(len(instances), count, share), may_keep):
-            rulers = zip(target.rulers, own)
-            resident = [search.model.resident_weights(r, share, load.conv / share / turns) for r, load in rulers]
-            options.append((own, resident, tiling))
+        options = list(search.options(Repeats(len(instances), count, share), may_keep))
         if not options:
             raise Unfit(f"even its narrowest strip overflows banks of {target.bank_depth} lines")
-        own, weights, tiling = min(options, key=lambda option: sum(load.cycles for load in _sum(*option[:2])))
+        _, own, weights, tiling = min(options, key=lambda option: option.cycles)
         loads, streams = _sum(loads, own), streams or search.model.streams_weights
         planned.append(Part(instances, saved, tiling))
     task = Task(planned, chunk, on_conv, [load.cycles for load in _sum(loads, weights)])

@@ -6,6 +6,7 @@ last reader has passed.
 
 from __future__ import annotations
 
+import bisect
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -86,7 +87,7 @@ class Rounds:
     """
 
     def __init__(self, flow: Dataflow, bands: int) -> None:
-        need = _rows_needed(flow, bands)
+        self.bands, need = bands, _rows_needed(flow, bands)
         table = np.maximum(np.array([np.concatenate(([0], need[step])) for step in flow.steps]), 0)
         table = table[:, np.concatenate(([True], (np.diff(table) > 0).any(0)))]  # without the idle rounds
         self.count = table.shape[1] - 1
@@ -151,14 +152,14 @@ def _pack_sharing(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]]
     placed: list[tuple[_Piece, Slot]] = []
     for piece in sorted(pieces, key=lambda piece: -piece.size):
         lowest = [0, 0]
-        for other, slot in sorted(placed, key=lambda item: item[1].line):
+        for other, slot in placed:
             together = other.first <= piece.last and piece.first <= other.last
             if together and slot.line < lowest[slot.group] + piece.size:
                 lowest[slot.group] = max(lowest[slot.group], slot.line + other.size)
         group = lowest.index(min(lowest))
         if lowest[group] + piece.size > depth:
             return None
-        placed.append((piece, Slot(group, lowest[group])))
+        bisect.insort(placed, (piece, Slot(group, lowest[group])), key=lambda item: item[1].line)
     return placed
 
 
@@ -173,7 +174,7 @@ class Demand:
         position = {step: index for index, step in enumerate(flow.steps)}
         self.bands: list[int] = []
         self.lifetimes: list[tuple[int, int]] = []
-        self.joined = [flow.spans_bands(buffer) for buffer in flow.buffers]
+        self.joined = flow.joined
         for buffer in flow.buffers:
             ring, users = rounds.rings[buffer], buffer.writers + [step for step, _ in buffer.readers]
             doubled = overlap and len({step.engine for step in users}) > 1
