@@ -15,11 +15,13 @@ from vitis_offload.dpu.ruler import Ruler
 from vitis_offload.graph.kernels import Copy, Filters, Window
 
 # The share of a task's first fetch and last store that its neighbours cannot hide.
-_EXPOSED = 0.8
+_EXPOSED = 0.5
 # Engines never overlap perfectly. This also prefers less traffic among tilings that are otherwise equal.
 _FRICTION = 0.06
+# The share of the weight banks that the task before is taken to be using still.
+_STILL_IN_USE = 0.3
 # For how many rounds' time only one of the conv and misc engines has work, as a task starts and ends.
-_FILL_ROUNDS = 1.0
+_FILL_ROUNDS = 0.5
 
 
 class Repeats(NamedTuple):
@@ -183,6 +185,7 @@ class CostModel:
         if self.streams_weights:
             return Load()
         load, parameters = self._weights(ruler, share), self.parameters
-        late = load.weights * max(0, 2 - self._depth / max(1, parameters.lines))
+        in_use = parameters.lines if share > 1 else _STILL_IN_USE * self._depth
+        late = load.weights * max(0, parameters.lines + in_use - self._depth) / max(1, parameters.lines)
         load.stalls = max(load.stalls, late - share * round_cycles * (1 - 1 / max(1, parameters.blocks)))
         return load

@@ -26,12 +26,13 @@ def stream(engine: int, stage: int) -> int:
 
 
 def _ordering_ruler(target: Target) -> Ruler:
-    """The conv engine is what binds. An order that suits it when all else is slow suits it on both rulers."""
-    first, second = target.rulers
-    return second._replace(
-        load_factor=max(first.load_factor, second.load_factor),
-        alu_factor=max(first.alu_factor, second.alu_factor),
-        bytes_per_cycle=min(first.bytes_per_cycle, second.bytes_per_cycle),
+    """The yardstick, whose memory and ALU are the slower, with the cautious ruler's late tokens.
+
+    The conv engine is what binds, and an order that keeps it busy here does so on both.
+    """
+    cautious = target.cautious_ruler
+    return target.ruler._replace(
+        transfer_token_cycles=cautious.transfer_token_cycles, compute_token_cycles=cautious.compute_token_cycles
     )
 
 
