@@ -43,10 +43,7 @@ def _within_counter(pairs: list[list[int]]) -> list[list[int]]:
 
 def synchronize(instructions: list[Instruction], streams: list[int], target: Target) -> list[int]:
     """Set the instructions' tokens, and return the order in which they must be written."""
-    waits = {
-        position: [other for other in earlier if other >= 0]
-        for position, earlier in hazards.conflicts(instructions, target, streams, strict=True)
-    }
+    waits = dict(hazards.conflicts(instructions, target, streams, strict=True))
     order = start_order(instructions, streams, waits, target)
     moved_to = {old: new for new, old in enumerate(order)}
     ordered = [instructions[old] for old in order]

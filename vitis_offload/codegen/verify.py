@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from vitis_offload.dpu import addressing
 from vitis_offload.dpu.isa import MAX_OUTSTANDING_TOKENS
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
@@ -24,10 +25,11 @@ def verify(
 ) -> None:
     """Check the tokens, then run the decoded machine code, engines in a random order, against the expected bytes."""
     advice = _ADVICE if ours else "Use --compiler native."
-    problems = check_tokens(program.instructions, program.target, MAX_OUTSTANDING_TOKENS if ours else None)
+    operations = list(addressing.resolve(program.instructions, program.target))
+    problems = check_tokens(program.instructions, program.target, MAX_OUTSTANDING_TOKENS if ours else None, operations)
     if problems:
         raise VerificationError(f"The tokens of {program.name} are wrong: {problems[0]}. {advice}")
-    actual = Simulator(program).run(inputs, shuffle=0, progress=progress)
+    actual = Simulator(program).run(inputs, shuffle=0, progress=progress, resolved=operations)
     for name, wanted in expected.items():
         wrong = np.count_nonzero(actual[name].ravel() != wanted.ravel())
         if wrong:

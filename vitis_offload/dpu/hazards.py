@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from vitis_offload.dpu import addressing
-from vitis_offload.dpu.addressing import Operation
+from vitis_offload.dpu.addressing import Lines, Operation
 from vitis_offload.dpu.isa import LOAD, LOAD_CONSTANT, MAX_REGION_BYTES, SAVE, Instruction
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
@@ -33,38 +33,48 @@ class _Region:
         return self._stamps[index], address - self._starts[index]
 
 
-class _Tracker:
-    """For each bank line and DDR byte, the last instruction of each queue that used it, counted from 1."""
+class _Stamps:
+    """For each queue and bank line, the last instruction that did one kind of thing to it, counted from 1."""
 
+    def __init__(self, target: Target, queues: int) -> None:
+        self._lines = np.zeros((queues, target.bias_bank + 1, target.bank_depth), np.int32)
+        # The same for whole sets of banks: each group of feature maps, the conv weights, and the other two.
+        groups: list[dict[int, int]] = [{} for _ in range(target.weight_bank // target.rows)]
+        weights: dict[int, int] = {}
+        self._latest = [*(own for own in groups for _ in range(target.rows)), *[weights] * target.channels, {}, {}]
+
+    def mark(self, queue: int, banks: slice, lines: Lines, stamp: int) -> None:
+        self._lines[queue, banks, lines] = self._latest[banks.start][queue] = stamp
+
+    def collect(self, banks: slice, lines: Lines, found: list[int]) -> None:
+        """Raise each queue's entry of `found` to its last stamp on these lines."""
+        for queue, latest in self._latest[banks.start].items():
+            if latest > found[queue]:
+                found[queue] = max(found[queue], int(np.maximum.reduce(self._lines[queue, banks, lines], None)))
+
+
+class _Tracker:
     def __init__(self, target: Target, queues: int, written_regions: dict[int, _Region], strict: bool) -> None:
-        self.target, self.strict = target, strict
-        self.queues = queues
-        self.written = np.zeros((queues, target.bias_bank + 1, target.bank_depth), np.int32)
-        self.used = np.zeros_like(self.written)
-        self.ddr = written_regions
-        self._loaders: set[int] = set()  # the queues that have loaded parameters
+        self.target, self.strict, self.ddr = target, strict, written_regions
+        self._written, self._used = _Stamps(target, queues), _Stamps(target, queues)
+        self._followed = [[0] * queues for _ in range(queues)]  # what each queue has had to follow so far
 
     def visit(self, operation: Operation, queue: int) -> list[int]:
-        stamp = operation.position + 1
-        found = [[0] * self.queues]
-        for block in operation.inputs:
-            banks, lines = block.banks, block.lines(self.target.bank_depth)
-            found.append(self.written[:, banks, lines].max(axis=(1, 2)).tolist())
-            self.used[queue, banks, lines] = stamp
-        for block in filter(None, (operation.weights, operation.bias)):
-            banks, lines = block.banks, block.lines(self.target.bank_depth)
-            for loader in self._loaders:
-                found[0][loader] = max(found[0][loader], int(self.written[loader, banks, lines].max()))
-            self.used[queue, banks, lines] = stamp
-        if operation.op == "LOAD" and operation.fields["bank_id"] >= self.target.weight_bank:
-            self._loaders.add(queue)
+        stamp, found = operation.position + 1, self._followed[queue]
+        found[queue] = stamp
+        before = found[:]
+        for block in filter(None, (*operation.inputs, operation.weights, operation.bias)):
+            lines = block.lines(self.target.bank_depth)
+            self._written.collect(block.banks, lines, found)
+            self._used.mark(queue, block.banks, lines, stamp)
         for block in operation.outputs:
-            banks, lines = block.banks, block.lines(self.target.bank_depth)
-            found.append(self.used[:, banks, lines].max(axis=(1, 2)).tolist())
-            self.used[queue, banks, lines] = self.written[queue, banks, lines] = stamp
+            lines = block.lines(self.target.bank_depth)
+            self._used.collect(block.banks, lines, found)
+            self._used.mark(queue, block.banks, lines, stamp)
+            self._written.mark(queue, block.banks, lines, stamp)
         if operation.fields.get("reg_id") in self.ddr and operation.fields.get("broadcast") != LOAD_CONSTANT:
-            self._visit_ddr(operation, found[0], stamp)
-        return [max(column) - 1 for column in zip(*found)]
+            self._visit_ddr(operation, found, stamp)
+        return [now - 1 for now, then in zip(found, before) if now > then]
 
     def _visit_ddr(self, operation: Operation, found: list[int], stamp: int) -> None:
         own, other = (LOAD, SAVE) if operation.op == "LOAD" else (SAVE, LOAD)
@@ -74,17 +84,22 @@ class _Tracker:
             head, tail = (0, 0) if mask is None else (int(mask[0].argmin()), int(mask[-1, ::-1].argmin()))
             address, pixels, size = address + head, 1, max(1, (pixels - 1) * step + size - head - tail)
         stamps, address = self.ddr[operation.fields["reg_id"]].around(address)
-        found[other] = int(addressing.strided(stamps[other], address, pixels, step, size).max())
+        found[other] = max(found[other], int(addressing.strided(stamps[other], address, pixels, step, size).max()))
         addressing.strided(stamps[own], address, pixels, step, size)[:] = stamp
 
 
 def conflicts(
-    instructions: list[Instruction], target: Target, queues: Sequence[int] | None = None, strict: bool = False
+    instructions: list[Instruction],
+    target: Target,
+    queues: Sequence[int] | None = None,
+    strict: bool = False,
+    operations: Iterable[Operation] | None = None,
 ) -> Iterator[tuple[int, list[int]]]:
-    """For each instruction that does work: its position, and the last one of each queue that it conflicts with, or -1.
+    """For each instruction that does work: its position, and the last one of each other queue that it conflicts with.
 
+    Those are left out that an earlier instruction of its own queue already had to follow.
     A queue is an engine, unless `queues` says otherwise. LOADs of regions that are written must stay in queue 0.
-    With `strict`, bytes that a LOAD fetches only to mask them count as read.
+    With `strict`, bytes that a LOAD fetches only to mask them count as read. `operations` saves resolving them again.
     """
     queues = [instruction.engine for instruction in instructions] if queues is None else queues
     spans: dict[int, list[tuple[int, int]]] = {}
@@ -100,5 +115,5 @@ def conflicts(
     tracker = _Tracker(
         target, max(3, max(queues, default=0)) + 1, {region: _Region(spans[region]) for region in written}, strict
     )
-    for operation in addressing.resolve(instructions, target):
+    for operation in operations or addressing.resolve(instructions, target):
         yield operation.position, tracker.visit(operation, queues[operation.position])

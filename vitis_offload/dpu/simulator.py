@@ -55,6 +55,7 @@ class Simulator:
         inputs: Mapping[str, np.ndarray],
         shuffle: int | None = None,
         progress: Callable[[float], None] | None = None,
+        resolved: list[Operation] | None = None,
     ) -> dict[str, np.ndarray]:
         """Run in file order, or with `shuffle` as the seed of a random order that the tokens allow."""
         for port in self.program.inputs:
@@ -66,7 +67,7 @@ class Simulator:
         instructions = self.program.instructions
         if not instructions or instructions[-1].op != "END":
             raise ProgramError("The program lacks its END, so a DPU would never finish it.")
-        operations: Iterable[Operation] = addressing.resolve(instructions, self.target)
+        operations: Iterable[Operation] = resolved or addressing.resolve(instructions, self.target)
         if shuffle is not None:
             by_position = {operation.position: operation for operation in operations}
             operations = [by_position[i] for i in tokens.execution_order(instructions, shuffle) if i in by_position]

@@ -11,6 +11,7 @@ import random
 from collections import deque
 
 from vitis_offload.dpu import hazards
+from vitis_offload.dpu.addressing import Operation
 from vitis_offload.dpu.isa import ENGINE_NAMES, Instruction
 from vitis_offload.dpu.target import Target
 from vitis_offload.dpu.timing import CROSS_ENGINES
@@ -86,7 +87,12 @@ def _finished_before(instructions: list[Instruction]) -> list[list[int]]:
     return result
 
 
-def check_tokens(instructions: list[Instruction], target: Target, most_outstanding: int | None = None) -> list[str]:
+def check_tokens(
+    instructions: list[Instruction],
+    target: Target,
+    most_outstanding: int | None = None,
+    operations: list[Operation] | None = None,
+) -> list[str]:
     """Every problem found; an empty list means that any order the tokens allow computes what file order does."""
     if [i for i, instruction in enumerate(instructions) if instruction.op == "END"] != [len(instructions) - 1]:
         return ["the program does not have exactly one END, as its last instruction"]
@@ -95,12 +101,12 @@ def check_tokens(instructions: list[Instruction], target: Target, most_outstandi
     except ProgramError as deadlock:
         return [str(deadlock)]
     problems = _counter_problems(instructions, most_outstanding)
-    for position, earlier in hazards.conflicts(instructions, target):
+    for position, earlier in hazards.conflicts(instructions, target, operations=operations):
         problems += [
             f"race: instruction {position} ({instructions[position].op}) may start before "
             f"instruction {other} ({instructions[other].op}) ends"
-            for other, safe in zip(earlier, finished[position])
-            if other > safe
+            for other in earlier
+            if other > finished[position][instructions[other].engine]
         ]
         if len(problems) >= _MOST_RACES_LISTED:
             break
