@@ -43,15 +43,18 @@ def _cycles(kernel: Kernel, engine: int, target: Target) -> float:
     )
 
 
-def assignments(kernels: list[Kernel], target: Target) -> list[frozenset[int]]:
-    """Sets worth trying of the depthwise kernels to put on the conv engine: enough to balance the engines, and all."""
+def assignments(kernels: list[Kernel], target: Target) -> dict[frozenset[int], float]:
+    """Sets worth trying of the depthwise kernels to put on the conv engine: enough to balance the engines, and all.
+
+    Each comes with the conv engine's cycles, which no tiling can lower.
+    """
     costs = [{engine: _cycles(kernel, engine, target) for engine in engines_for(kernel, target)} for kernel in kernels]
     free = [position for position, cost in enumerate(costs) if len(cost) > 1]
     conv = sum(cost.get(CONV, 0) for cost in costs)
     misc = sum(cost.get(MISC, 0) for cost in costs if len(cost) == 1)
-    balanced = set(free)
+    balanced, most = set(free), conv
     for position in sorted(free, key=lambda p: (round(costs[p][MISC] / costs[p][CONV], 1), -costs[p][CONV])):
         if misc + costs[position][MISC] < conv:
             conv, misc = conv - costs[position][CONV], misc + costs[position][MISC]
             balanced.remove(position)
-    return list(dict.fromkeys([frozenset(balanced), frozenset(free)]))
+    return {frozenset(balanced): conv / len(target.rulers), frozenset(free): most / len(target.rulers)}

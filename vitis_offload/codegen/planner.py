@@ -18,6 +18,7 @@ from vitis_offload.graph.kernels import Kernel, Window
 from vitis_offload.graph.views import WORKSPACE, Storage, View
 
 _LONGEST_RUN = 12  # in units
+_MOST_KERNELS = 32  # longer runs gain little, and are slow to plan
 _FEW_UNITS = 16  # in a graph so small, every run is tried
 _LONGEST_UNIT = 8  # in kernels
 _LOSING = 1.1  # a run that costs this many times more than its parts do apart is not extended twice
@@ -129,7 +130,7 @@ class Planner:
         """Where a task of several units from the first cut may stop. It takes further layers whole."""
         layers = [self.jobs[cut].kernel.layer for cut in cuts[:-1]] + [None]
         stops = [cuts[i] for i in range(2, len(cuts)) if layers[i] != layers[i - 1] or layers[i] == layers[0]]
-        return stops[: _LONGEST_RUN - 1]
+        return [stop for stop in stops[: _LONGEST_RUN - 1] if stop - cuts[0] <= _MOST_KERNELS]
 
     def plan(self, progress: Callable[[float], None]) -> list[Task]:
         cuts, count = self._cuts(), len(self.jobs)

@@ -21,6 +21,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Filters, Kernel, Window
 
 _GOOD_ENOUGH = 1.04  # times the engines' own work: no other chunk size is tried after that
+_OVERHEADS = 1.1  # a task's estimate is hardly ever less than this times its conv engine's work
 _HOPELESS = 1.05  # times the best so far: smaller chunks are not tried after two of these
 
 
@@ -33,6 +34,12 @@ class _Option(NamedTuple):
 
 def _sum(first: list[Load], second: list[Load]) -> list[Load]:
     return [a + b for a, b in zip(first, second)]
+
+
+def _wants_room(option: _Option) -> bool:
+    """Whether wider strips might be worth more than having the engines work side by side."""
+    load = option.loads[0]
+    return option.tiling.strips > 1 and min(load.conv, load.misc) < 0.25 * load.arithmetic
 
 
 class _PartSearch:
@@ -95,7 +102,7 @@ class _PartSearch:
             for kept in keeps:
                 overlapped = list(self._refinements(rounds, True, kept, repeats))
                 yield from overlapped
-                if not overlapped or overlapped[0].tiling.strips > 1:  # the room may be better spent on wider strips
+                if not overlapped or _wants_room(overlapped[0]):
                     yield from self._refinements(rounds, False, kept, repeats)
 
 
@@ -162,12 +169,14 @@ def _chunk_sizes(kernels: list[Kernel], target: Target) -> list[int]:
 
 def _search(parts: list[Instances], stored: frozenset[int] | None, target: Target, fast: bool) -> Task | str:
     """The best task, or why even the smallest chunk does not fit."""
-    tasks, reason = [], ""
+    tasks, reason = list[Task](), ""
     try:
-        choices = assignments(parts[0][0], target) if fast else [frozenset()]
+        choices = assignments(parts[0][0], target) if fast else {frozenset[int](): 0.0}
     except Unfit as refusal:
         return str(refusal)
-    for on_conv in choices:
+    for on_conv, least in choices.items():
+        if any(task.cycles < _OVERHEADS * least for task in tasks):
+            break
         best, worse = math.inf, 0
         for chunk in _chunk_sizes(parts[0][0], target):
             try:
