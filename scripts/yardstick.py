@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Our programs against AMD's, and against the floor, on the cycle yardstick. Nothing here is measured on a board.
+"""Our programs against AMD's, and against the floor, on both cycle rulers. Nothing here is measured on a board.
 
 Each AMD-compiled file is compiled again for its own fingerprint, and must give the same bytes on the simulator.
 """
@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from statistics import geometric_mean
+
+import numpy as np
 
 from vitis_offload.codegen import compile_graph
 from vitis_offload.dpu import timing, xir, xmodel
 from vitis_offload.dpu.boards import resolve_target
+from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.options import Options
@@ -24,7 +27,15 @@ from vitis_offload.xmodels.retarget import read_back
 
 DATA = Path(os.environ.get("OFFLOAD_TEST_DATA", Path(__file__).parents[2] / "shared"))
 LEAST_CYCLES = 100_000  # for a file to count in the mean
-MODELS = (("deeplabv3_resnet101", 224), ("deeplabv3_resnet101", 520), ("resnet50", 224), ("mobilenet_v2", 224))
+OUTLIER = "zerodce"
+MODELS = (
+    ("deeplabv3_resnet101", 224),
+    ("deeplabv3_resnet101", 520),
+    ("resnet50", 224),
+    ("mobilenet_v2", 224),
+    ("yolov8n_320.onnx", None),
+    ("espcn_x3.onnx", None),
+)
 
 
 def floor(multiplications: int, target: Target) -> int:
@@ -32,37 +43,46 @@ def floor(multiplications: int, target: Target) -> int:
     return multiplications // (target.rows * target.channels**2)
 
 
+def cycles(programs: Iterable[Program]) -> np.ndarray:
+    """On the yardstick, and on the cautious ruler."""
+    return np.sum([timing.cycles_on_both(program.instructions, program.target) for program in programs], 0)
+
+
 def against_amd(keep: Path | None) -> None:
-    print("| file | ours | AMD's | ratio | floor |\n|---|--:|--:|--:|--:|")
-    ratios: dict[str, list[float]] = {}
+    print("| file | yardstick | AMD's | ratio | cautious | AMD's | ratio | floor |\n|---|" + "--:|" * 7)
+    families: dict[str, list[np.ndarray]] = {}
+    worst = np.zeros(2)
     for path in sorted((DATA / "xmodels" / "compiled").glob("*.xmodel")):
         graph = xir.read(path)
         programs = {program.name: program for program in xmodel.read_programs(graph)}
         target = next(iter(programs.values())).target
-        theirs = sum(timing.timeline(program.instructions, target).cycles for program in programs.values())
         work = sum(read_back(graph, s, programs[s.name], target)[0].multiplications for s in graph.dpu_subgraphs())
-        result = compile_xmodel(graph, target)
+        data = compile_xmodel(graph, target).data
         if keep:
-            (keep / path.name).write_bytes(result.data)
-        ours = sum(subgraph["yardstick_cycles"] for subgraph in result.subgraphs)
-        print(f"| {path.stem} | {ours:,} | {theirs:,} | {ours / theirs:.2f} | {floor(work, target):,} |", flush=True)
-        if theirs >= LEAST_CYCLES:
-            ratios.setdefault(path.stem.split("_b")[0], []).append(ours / theirs)  # the YOLOX sizes count as one
-    print(
-        f"\nGeometric mean: {geometric_mean(map(geometric_mean, ratios.values())):.2f}. Worst: "
-        f"{max(map(max, ratios.values())):.2f}.\n"
-    )
+            (keep / path.name).write_bytes(data)
+        ours, theirs = cycles(xmodel.read_programs(xir.parse(data))), cycles(programs.values())
+        cells = " | ".join(f"{own:,} | {other:,} | {own / other:.2f}" for own, other in zip(ours, theirs))
+        print(f"| {path.stem} | {cells} | {floor(work, target):,} |", flush=True)
+        worst = np.maximum(worst, ours / theirs)
+        if theirs[0] >= LEAST_CYCLES and path.stem != OUTLIER:
+            families.setdefault(path.stem.split("_b")[0], []).append(ours / theirs)  # the YOLOX sizes count as one
+    mean = np.exp(np.mean([np.log(ratios).mean(0) for ratios in families.values()], 0))
+    print(f"\nGeometric means without {OUTLIER}: {mean.round(3)}. Worst: {worst.round(3)}.\n")
 
 
 def own_models() -> None:
-    """The schedule does not depend on the weights' values, so these are compiled without calibration."""
+    """These are compiled without calibration, which would change only the number of ramps in an activation."""
     target = resolve_target("zcu104")
-    print("| model, B4096 at 300 MHz | ms | floor |\n|---|--:|--:|")
+    print("| model, B4096 at 300 MHz | yardstick | cautious | floor |\n|---|--:|--:|--:|")
     for name, size in MODELS:
-        (subgraph,) = Analysis(name, [(1, 3, size, size)], Options(target, "random"), Progress()).partition.subgraphs
-        cycles = timing.timeline(compile_graph(shape_only(subgraph.graph), target).program.instructions, target).cycles
-        least = target.milliseconds(floor(subgraph.graph.multiplications, target))
-        print(f"| {name}, {size}x{size} | {target.milliseconds(cycles):.2f} | {least:.2f} |", flush=True)
+        spec, shapes, weights = (
+            (name, [(1, 3, size, size)], "random") if size else (DATA / "trained" / name, None, None)
+        )
+        subgraphs = Analysis(spec, shapes, Options(target, weights), Progress()).partition.subgraphs
+        both = cycles(compile_graph(shape_only(subgraph.graph), target).program for subgraph in subgraphs)
+        least = floor(sum(subgraph.graph.multiplications for subgraph in subgraphs), target)
+        cells = " | ".join(f"{target.milliseconds(count):.2f}" for count in (*both, least))
+        print(f"| {f'{name}, {size}x{size}' if size else Path(name).stem} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
