@@ -40,12 +40,15 @@ def build(
     compiler_command: str | None = None,
     preprocessing: Mapping[str, Any] | None = None,
     task: str | None = None,
+    head: str | None = None,
+    labels: str | os.PathLike[str] | None = None,
 ) -> BuildResult:
     """Build a bundle, as `offload build` does.
 
     `model` is a torch.nn.Module, or anything that the command takes. `example_inputs` are tensors, arrays or shapes.
     `calib` is a path, or an array or tensor of samples (a tuple of them for several inputs). `preprocessing` may set
-    mean, std, crop, interpolation and bgr. `task` overrules what the model is taken to be for.
+    mean, std, crop, letterbox, interpolation and bgr. `task` overrules what the model is taken to be for, `head` names
+    a detector's family, and `labels` is a file of class names.
     """
     from vitis_offload.dpu.boards import resolve_target
     from vitis_offload.pipeline.folder import check_output
@@ -56,7 +59,9 @@ def build(
     with calibration_file(calib) as data:
         compiling = (effort, schedule, compiler, compiler_command)
         steps = dict(preprocessing or {})
-        options = Options(resolve_target(target), weights, data, allow, keep_on_cpu, *compiling, steps, task)
+        options = Options(
+            resolve_target(target), weights, data, allow, keep_on_cpu, *compiling, steps, task, head, labels
+        )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress
 
@@ -83,7 +88,7 @@ def partition(
 
 
 def load(bundle: str | os.PathLike[str], device: str = "auto") -> Session:
-    """A callable from NumPy arrays to the model's outputs. Its `preprocess` method turns an image into an input.
+    """A callable from NumPy arrays to the model's outputs. Its `predict` method goes from an image to the result.
 
     `device` is "dpu", "simulator" or "reference"; "auto" is the DPU on a board, and the reference on a host.
     """

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import argparse
 import re
+from pathlib import Path
 from typing import Any
 
 import vitis_offload
 from vitis_offload.api import DEFAULT_TARGET
-from vitis_offload.choices import ALLOWED_REWRITES, COMPILERS, EFFORTS, SCHEDULES, TASKS
+from vitis_offload.choices import ALLOWED_REWRITES, COMPILERS, EFFORTS, HEADS, SCHEDULES, TASKS
 
 _EXAMPLES = """examples:
   offload build deeplabv3 --target DPUCZDX8G-zcu104 -o out
   offload build net.py:Net --weights net.pt --input-shape 1x3x240x320 --calib photos
+  offload build yolov8n.onnx --target kv260 --calib photos -o yolo
+  offload eval yolo --data data.yaml
+  offload run yolo street.mp4 -o boxes.mp4
   offload inspect out
   offload run out photo.jpg
   offload pack out -o out.tar
   ssh root@board 'tar -xmf - && cd out && ./offload bench' < out.tar
 """
-_MODEL = "a torchvision name, timm:NAME, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx"
+_MODEL = (
+    "a torchvision name, timm:NAME, ultralytics:FILE.pt (which is unpickled), FILE.py:CALLABLE, FILE.pt2 or FILE.onnx"
+)
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -61,6 +67,7 @@ def _model_flags(command: Any) -> None:
     add("--allow", action="append", default=[], metavar="REWRITE", help=rewrites)
     kept = "modules to keep in float; may hold * and ?"
     add("--keep-on-cpu", action="append", default=[], metavar="PATTERN", help=kept)
+    add("--head", choices=HEADS, help="a detector's family: how to read its outputs, and prepare its input")
     _schedule(command)
     add("--compiler", choices=COMPILERS, default=COMPILERS[0], help="who generates the DPU's code")
 
@@ -95,16 +102,19 @@ def _build(command: Any) -> None:
     calib = "a folder of images, or an .npy or .npz; without it the build is for timing only"
     add("--calib", metavar="PATH", help=calib)
     add("--task", choices=TASKS, help="what `run` shows and `eval` scores (default: told from the model's output)")
+    add("--labels", metavar="FILE", help="the names of the classes: one on each line, a data.yaml, or a COCO JSON file")
     add("--effort", choices=EFFORTS, default=EFFORTS[0], help="fast skips equalizing and refitting")
     _compiler_command(command)
     add("-o", "--output", metavar="DIR", help="default: build/MODEL")
     add = command.add_argument_group(
-        "preprocessing", "input = (pixel / 255 - mean) / std. Named models bring their own."
+        "preprocessing", "input = (pixel / 255 - mean) / std. Named models and heads bring their own."
     ).add_argument
     add("--mean", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
     add("--std", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
     add("--crop", type=float, metavar="SHARE", help="keep the proportions, and this share of the centre, such as 0.875")
-    add("--interpolation", choices=("bilinear", "bicubic"))
+    padded = "keep the proportions, and pad with grey (default: around the centre)"
+    add("--letterbox", nargs="?", const="centre", choices=("centre", "center", "top-left", "off"), help=padded)
+    add("--interpolation", choices=("bilinear", "bicubic", "opencv"), help="Pillow's two, or OpenCV's far quicker one")
     add("--bgr", action="store_true", default=None, help="blue first; mean and std are then in that order too")
 
 
@@ -121,18 +131,30 @@ def _inspect(command: Any) -> None:
 
 
 def _run(command: Any) -> None:
-    command.add_argument(
-        "paths", nargs="+", metavar="PATH", help="BUNDLE or XMODEL, then images, folders, an .npy or an .npz"
-    )
+    add = command.add_argument
+    inputs = "images, folders, an .npy or an .npz, or else one video or camera (0, or /dev/video0)"
+    add("paths", nargs="+", metavar="PATH", help=f"BUNDLE or XMODEL, then {inputs}")
     _device(command)
-    command.add_argument("--subgraph", metavar="NAME", help="of an xmodel")
-    command.add_argument("-o", "--output", metavar="OUT.npz", help="masks and images are written beside it; or OUT.png")
+    add("--subgraph", metavar="NAME", help="of an xmodel")
+    kinds = "a picture, a video, a folder of pictures, .json (or .jsonl for a stream), or .npz for the model's outputs"
+    add("-o", "--output", metavar="OUT", help=kinds)
+    add("--conf", type=float, metavar="SCORE", help="a detector's least score (default: 0.25)")
+    add("--iou", type=float, metavar="SHARE", help="the most that two boxes of a class may overlap (default: 0.45)")
+    add("--frames", type=_count, metavar="N", help="stop a video or a camera after this many")
+    add("--threads", type=_count, metavar="N", help="frames worked on at once (default: the DPU's cores, and one)")
 
 
 def _eval(command: Any) -> None:
     _bundle(command)
-    meaning = "class folders, a folder with a labels file, images/ and masks/, or anything that --calib takes"
-    command.add_argument("--data", required=True, metavar="PATH", help=meaning)
+    meaning = (
+        "class folders, a folder with a labels file, images/ and masks/, a YOLO data.yaml, images/ and labels/, "
+        "a COCO JSON file, or anything that --calib takes"
+    )
+    command.add_argument("--data", required=True, type=Path, metavar="PATH", help=meaning)
+    add = command.add_argument_group("detection").add_argument
+    add("--images", type=Path, metavar="DIR", help="the photos of a COCO JSON file, if they are not beside it")
+    add("--save-results", type=Path, metavar="FILE", help="write the int8 boxes as COCO's results file")
+    add("--results", type=Path, metavar="FILE", help="score such a file, from a board, and run nothing")
 
 
 def _bench(command: Any) -> None:

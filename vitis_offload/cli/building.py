@@ -21,8 +21,8 @@ from vitis_offload.report import text
 from vitis_offload.runtime.packing import way_to_the_board
 from vitis_offload.runtime.reports import Report
 
-_PREPROCESSING = ("mean", "std", "crop", "interpolation", "bgr")
-_MODEL_OPTIONS = ("weights", "calib", "allow", "keep_on_cpu", "compiler_command", "task")
+_PREPROCESSING = ("mean", "std", "crop", "letterbox", "interpolation", "bgr")
+_MODEL_OPTIONS = ("weights", "calib", "allow", "keep_on_cpu", "compiler_command", "task", "head", "labels")
 _REPEATED_IN_COMMAND = ("input_shape", *_MODEL_OPTIONS, *_PREPROCESSING, "output")
 _DEFAULTS = {name: words[0] for name, words in BY_OPTION.items()}
 

@@ -110,7 +110,9 @@ def _subject(arguments: Namespace, console: Console) -> _Subject:
     if (path / manifest.NAME).is_file() or (
         not path.suffix and ":" not in path.name and path.name != arguments.subject
     ):
-        if arguments.target or arguments.input_shape or arguments.weights or arguments.allow or arguments.keep_on_cpu:
+        if any(
+            getattr(arguments, flag) for flag in ("target", "input_shape", "weights", "allow", "keep_on_cpu", "head")
+        ):
             raise OffloadError(
                 f"{path} is a bundle, so its target and model flags are fixed. Inspect the model to try others."
             )

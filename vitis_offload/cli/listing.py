@@ -33,9 +33,9 @@ def targets(_: Namespace, console: Console) -> None:
 
 
 def models(_: Namespace, console: Console) -> None:
-    from vitis_offload.frontend import zoo
+    from vitis_offload.frontend import ssd, zoo
 
-    groups = {"segmenters": zoo.segmenters(), "classifiers": zoo.classifiers()}
+    groups = {"segmenters": zoo.segmenters(), "classifiers": zoo.classifiers(), "detectors": list(ssd.SSDS)}
     parts = [
         f"torchvision's {kind}:\n{textwrap.fill(' '.join(names), 100, initial_indent='  ', subsequent_indent='  ')}"
         for kind, names in groups.items()
@@ -43,5 +43,5 @@ def models(_: Namespace, console: Console) -> None:
     parts += [f"{alias} means {name}." for alias, name in zoo.ALIASES.items()]
     console.result(
         {**groups, "aliases": zoo.ALIASES},
-        "\n".join([*parts, "Also: timm:NAME, FILE.py:CALLABLE, FILE.pt2 and FILE.onnx."]),
+        "\n".join([*parts, "Also: timm:NAME, ultralytics:FILE.pt, FILE.py:CALLABLE, FILE.pt2 and FILE.onnx."]),
     )

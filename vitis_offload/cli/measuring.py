@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Mapping
-from pathlib import Path
 
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.on_device import on_device
@@ -51,9 +50,19 @@ def bench(arguments: Namespace, console: Console) -> int:
 
 
 def evaluate(arguments: Namespace, console: Console) -> int:
+    bundle, data = named_bundle(arguments), arguments.data
+    if arguments.save_results and arguments.save_results.resolve() == data.resolve():
+        raise OffloadError(f"{data} holds the labels. Give --save-results another name, so that they are not lost.")
+    if arguments.results:
+        scored = evaluating.score_results(bundle.manifest, data, arguments.results, arguments.images, console)
+        heading = f"{bundle.manifest.model}, by the boxes in {arguments.results}"
+        console.result({"model": bundle.manifest.model, **scored}, f"{heading}\n{text.evaluated(scored)}")
+        return 0
+
     def work(device: Device) -> tuple[Mapping[str, object], str]:
-        exact = None if device.name == "dpu" else float_session(device.bundle)
-        result = evaluating.evaluate(Session(device.bundle, device), exact, Path(arguments.data), console)
+        exact = None if device.name == "dpu" else float_session(bundle)
+        files = evaluating.BoxFiles(arguments.images, arguments.save_results)
+        result = evaluating.evaluate(Session(bundle, device), exact, data, console, files)
         return result, text.evaluated(result)
 
-    return on_device(named_bundle(arguments), arguments.device, console, work)
+    return on_device(bundle, arguments.device, console, work)

@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import hashlib
 import io
-import itertools
+import json
 import zipfile
 from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from vitis_offload.cli.console import Console
+from vitis_offload.cli.destination import Destination
 from vitis_offload.cli.inspecting import chosen
 from vitis_offload.cli.on_device import on_device
+from vitis_offload.cli.streaming import run_stream
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.files import write_file
-from vitis_offload.runtime import images, tasks
 from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device
+from vitis_offload.runtime.frames import as_frame, encoded
+from vitis_offload.runtime.manifest import Manifest
 from vitis_offload.runtime.samples import Sample, Samples, saturation_warnings
 from vitis_offload.runtime.session import Session
+from vitis_offload.runtime.video import is_stream
 
 
 def _save(path: str, arrays: dict[str, np.ndarray]) -> str:
@@ -36,58 +42,59 @@ def _save(path: str, arrays: dict[str, np.ndarray]) -> str:
     return f"Wrote {path}."
 
 
-def _picture_path(sample: Sample, kind: str, output: str | None, taken: set[Path]) -> Path:
-    """-o itself for the first picture, if it names a PNG; otherwise a name beside it that nothing else has."""
-    named, stem = Path(output or ""), f"{Path(sample.name).stem}_{kind}"
-    numbered = (named.parent / f"{stem}{count if count > 1 else ''}.png" for count in itertools.count(1))
-    path = next(p for p in itertools.chain([named] * (named.suffix == ".png"), numbered) if p.resolve() not in taken)
-    taken.add(path.resolve())
-    return path
-
-
 def _describe(name: str, y: np.ndarray) -> tuple[dict[str, object], str]:
     low, high = float(np.nan_to_num(y.min())), float(np.nan_to_num(y.max()))
     facts = {"name": name, "shape": list(y.shape), "dtype": str(y.dtype), "min": low, "max": high}
     return facts, f"  {name}: {y.dtype} {list(y.shape)}, from {low:.4g} to {high:.4g}"
 
 
-def _run_bundle(device: Device, paths: list[str], output: str | None, console: Console) -> tuple[dict[str, list], str]:
-    manifest, session = device.bundle.manifest, Session(device.bundle, device)
+def _samples(manifest: Manifest, paths: list[str], console: Console) -> tuple[Iterator[Sample], list[Path]]:
+    """And the image files among them."""
     if len(paths) == len(manifest.inputs) > 1 and all(path.endswith(".npy") for path in paths):  # a file for each input
         parts = [Samples(path, [spec], manifest.preprocessing) for path, spec in zip(paths, manifest.inputs)]
-        streams: list[Any] = [
-            (Sample(each[0].name, [s.inputs[0] for s in each]) for each in zip(*(part.read() for part in parts)))
-        ]
-    else:
-        parts = [
-            Samples(path, manifest.inputs, manifest.preprocessing, console.warn if Path(path).is_dir() else None)
-            for path in paths
-        ]
-        streams = [part.read() for part in parts]
-    taken = {image.resolve() for part in parts for image in part.images}
-    task, results, lines, kept = tasks.task_of(manifest), [], [], []
-    for sample in (sample for stream in streams for sample in stream):
+        joined = zip(*(part.read() for part in parts))
+        return (Sample(each[0].name, [sample.inputs[0] for sample in each]) for each in joined), []
+    parts = [
+        Samples(path, manifest.inputs, manifest.preprocessing, console.warn if Path(path).is_dir() else None)
+        for path in paths
+    ]
+    return (sample for part in parts for sample in part.read()), [image for part in parts for image in part.images]
+
+
+def _run_bundle(
+    device: Device, paths: list[str], output: str | None, selection: Selection, console: Console
+) -> tuple[dict[str, list], str]:
+    manifest, session = device.bundle.manifest, Session(device.bundle, device)
+    task, (samples, photos) = session.task, _samples(manifest, paths, console)
+    task.selection, destination = selection, Destination(output, task, photos)
+    if photos and manifest.preprocessing_notice:
+        console.warn(manifest.preprocessing_notice)
+    results, lines, kept = [], [], []
+    for sample in samples:
         for warning in saturation_warnings(sample.inputs, manifest.inputs):
             console.warn(warning)
         outputs = session.run_flat(sample.inputs)
         described, text = zip(*(_describe(spec.name, y) for spec, y in zip(manifest.outputs, outputs)))
-        shown, more = task.show(outputs[0])
+        result = task.result(outputs, sample.image_size)
+        shown, more = task.show(result)
         entry = {"input": sample.name, "outputs": described, **shown}
-        lines += [f"{sample.name}:", *text, *more]
-        if sample.image_size and task.picture_name:
-            file = _picture_path(sample, task.picture_name, output, taken)
-            write_file(file, images.png(task.picture(outputs[0], sample.image_size)))
-            entry[task.picture_name] = str(file)
+        lines += [f"{sample.name}:", *(() if session.detector else text), *more]
+        if sample.image_size and (file := destination.picture_for(sample.name)):
+            write_file(file, encoded(task.picture(result, as_frame(sample.name)), file))
+            entry[task.picture_key] = str(file)
             lines.append(f"  wrote {file}")
         results.append(entry)
-        kept += [outputs] if output else []
+        kept += [outputs] if destination.arrays else []
     if not results:
         raise OffloadError("None of the images could be read.")
-    if output and Path(output).resolve() not in taken:  # several samples are joined along the batch axis
+    if destination.arrays:  # several samples are joined along the batch axis
         joined = [
             each[0] if len(each) == 1 else (np.concatenate if each[0].ndim else np.stack)(each) for each in zip(*kept)
         ]
-        lines.append(_save(output, {spec.name: value for spec, value in zip(manifest.outputs, joined)}))
+        lines.append(_save(destination.arrays, {spec.name: value for spec, value in zip(manifest.outputs, joined)}))
+    if destination.json:
+        write_file(destination.json, json.dumps({"results": results}).encode())
+        lines.append(f"Wrote {destination.json}.")
     return {"results": results}, "\n".join(lines)
 
 
@@ -140,6 +147,13 @@ def _run_xmodel(path: str, inputs: list[str], arguments: Namespace, console: Con
     )
 
 
+def _selection(arguments: Namespace, manifest: Manifest) -> Selection:
+    given = {name: value for name in ("conf", "iou") if (value := getattr(arguments, name)) is not None}
+    if given and not manifest.detection:
+        raise OffloadError("--conf and --iou are for a detector. Build the model with --head to make this one.")
+    return Selection(**given).checked()
+
+
 def run(arguments: Namespace, console: Console) -> int | None:
     first, *rest = arguments.paths
     if arguments.output and any(Path(arguments.output).resolve() == Path(path).resolve() for path in arguments.paths):
@@ -150,7 +164,16 @@ def run(arguments: Namespace, console: Console) -> int | None:
         first, rest = arguments.home, arguments.paths
     bundle = Bundle(first)
     if not rest or arguments.subgraph:
-        raise OffloadError("Give the bundle an image, an .npy or an .npz to run on. --subgraph is only for xmodels.")
-    return on_device(
-        bundle, arguments.device, console, lambda device: _run_bundle(device, rest, arguments.output, console)
-    )
+        raise OffloadError(
+            "Give the bundle an image, a video, an .npy or an .npz to run on. --subgraph is only for xmodels."
+        )
+    selection = _selection(arguments, bundle.manifest)
+    if not any(map(is_stream, rest)):
+        if arguments.frames or arguments.threads:
+            raise OffloadError("--frames and --threads are for a video or a camera.")
+        work = partial(_run_bundle, paths=rest, output=arguments.output, selection=selection, console=console)
+    elif len(rest) == 1:
+        work = partial(run_stream, name=rest[0], arguments=arguments, selection=selection, console=console)
+    else:
+        raise OffloadError("Give one video or camera at a time, with no other input.")
+    return on_device(bundle, arguments.device, console, work)

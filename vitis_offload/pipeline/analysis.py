@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from vitis_offload.codegen import estimate_cycles
+from vitis_offload.codegen import estimate_on_both
 from vitis_offload.frontend.loading import load_model
 from vitis_offload.graph.source import SourceGraph
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
+from vitis_offload.pipeline import heads
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.quantize.rounding import shape_only
-from vitis_offload.report import facts, profile
+from vitis_offload.report import estimates, facts, profile
 from vitis_offload.rewrite.approximate import APPROXIMATIONS, approximate, parse_allowed
 from vitis_offload.rewrite.canonical import canonicalize
+from vitis_offload.runtime.detection.layout import Detection
 from vitis_offload.runtime.manifest import TensorSpec
 from vitis_offload.runtime.reports import Report, SubgraphFacts, Suggestion
 from vitis_offload.runtime.samples import Samples
 from vitis_offload.xmodels import amd_limits
 
+_CAMERA = (1080, 1920)
 _WORTHWHILE = 0.02  # of the time, for a rewrite that saves no subgraph
 
 
@@ -34,7 +36,9 @@ class Analysis:
             self.model = load_model(spec, examples, options.weights, options.calib is not None, download)
         for warning in self.model.warnings:
             progress.warn(warning)
-        self.preprocessing = replace(self.model.preprocessing, **options.preprocessing)
+        self.head = heads.chosen(self.model, options)  # None unless the bundle is to be a detector
+        self.preprocessing = options.preprocessing_over(heads.preprocessing(self.model, options))
+        self.classes = heads.class_names(self.model, self.head, options)
         if options.calib is not None:  # bad data should not wait for the import
             specs = [TensorSpec(f"input {i}", x.shape, str(x.dtype)) for i, x in enumerate(self.model.examples)]
             Samples(options.calib, specs, self.preprocessing).check()
@@ -71,18 +75,29 @@ class Analysis:
             ]
         return "\n".join(lines)
 
-    def planned_cycles(self, partition: Partition) -> list[int]:
+    def _planned_ms(self, partition: Partition) -> list[list[float]]:
+        """Each subgraph's time on the yardstick, and on the cautious ruler."""
+        target, schedule = self.options.target, self.options.schedule
         return [
-            estimate_cycles(shape_only(sub.graph), self.options.target, self.options.schedule)
+            [target.milliseconds(cycles) for cycles in estimate_on_both(shape_only(sub.graph), target, schedule)]
             for sub in partition.subgraphs
         ]
 
     @cached_property
-    def _own_cycles(self) -> list[int]:
-        return self.planned_cycles(self.partition)
+    def _own_ms(self) -> list[list[float]]:
+        return self._planned_ms(self.partition)
 
-    def _total_ms(self, partition: Partition, cycles: list[int]) -> float:
-        return facts.total_milliseconds(partition, self.options.target.milliseconds(sum(cycles)))["total_ms"]
+    def _box_route(self, partition: Partition, found: Detection | None = None) -> estimates.BoxRoute | None:
+        """Until a build has `found` out, a detector is taken to be a usual one of its family."""
+        if not self.head:
+            return None
+        rows = self.preprocessing.geometry(_CAMERA, self.head.size)[0][0]
+        if found:
+            return estimates.BoxRoute(rows, bool(found.input_table), bool(found.grids))
+        return estimates.BoxRoute(rows, len(partition.subgraphs) == 1, bool(partition.subgraphs))
+
+    def _total_ms(self, partition: Partition, planned: list[list[float]]) -> float:
+        return estimates.frame(partition, sum(ms for ms, _ in planned), self._box_route(partition))["total_ms"]
 
     def suggestions(self) -> list[Suggestion]:
         """The rewrites that are not allowed yet and would help, each alone and then all together."""
@@ -90,12 +105,12 @@ class Analysis:
         names = [
             name for name in APPROXIMATIONS if name not in taken and approximate(self.source, [name]).rewrites[name]
         ]
-        before = self._total_ms(self.partition, self._own_cycles) if names else 0.0
+        before = self._total_ms(self.partition, self._own_ms) if names else 0.0
         found: list[Suggestion] = []
         for choice in [[name] for name in names] + [names] * (len(names) > 1):
             partition = self.partitioned([*self.allowed, *choice])
             fewer = len(self.partition.subgraphs) - len(partition.subgraphs)
-            saved = before - self._total_ms(partition, self.planned_cycles(partition))
+            saved = before - self._total_ms(partition, self._planned_ms(partition))
             if fewer > 0 or saved > _WORTHWHILE * before:
                 found.append(
                     {
@@ -108,30 +123,28 @@ class Analysis:
                 )
         return found
 
-    def facts(self, subgraphs: list[SubgraphFacts], method: str) -> Report:
+    def facts(self, subgraphs: list[SubgraphFacts], method: str, found: Detection | None = None) -> Report:
         with self.progress.step("Looking for rewrites that would help"):
             suggestions = self.suggestions()
-        dpu_ms = sum(subgraph.get("estimated_ms", 0) for subgraph in subgraphs)
-        return {
+        names, route = (self.imported.input_names, self.imported.output_names), self._box_route(self.partition, found)
+        report: Report = {
             "model": self.model.name,
+            "head": self.head.name if self.head else None,
             **profile.target_facts(self.options.target),
             "subgraphs": subgraphs,
-            **facts.partition_facts(
-                self.partition, self.imported.input_names, self.imported.output_names, dpu_ms, method
-            ),
+            **facts.partition_facts(self.partition, *names, 0, method, route),
             "suggestions": suggestions,
-            "warnings": [],
+            "warnings": [] if self.head or self.options.task else heads.suggestions(self.model),
         }
+        estimates.update(report)
+        return report
 
     def planned_subgraphs(self) -> list[SubgraphFacts]:
         with self.progress.step("Planning"):
-            cycles = self._own_cycles
+            planned = self._own_ms
         return [
-            {
-                **facts.subgraph_facts(sub.name, sub.graph, quantized=False),
-                "estimated_ms": self.options.target.milliseconds(count),
-            }
-            for sub, count in zip(self.partition.subgraphs, cycles)
+            {**facts.subgraph_facts(sub.name, sub.graph, quantized=False), "estimated_ms": ms, "cautious_ms": cautious}
+            for sub, (ms, cautious) in zip(self.partition.subgraphs, planned)
         ]
 
     def report(self) -> Report:

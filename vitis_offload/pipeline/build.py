@@ -15,22 +15,32 @@ import vitis_offload
 from vitis_offload.codegen.verify import verify
 from vitis_offload.cpu import library
 from vitis_offload.graph.store import save_graph
-from vitis_offload.pipeline import accuracy, board_runtime, finishing
+from vitis_offload.pipeline import accuracy, board_runtime, fast_route, finishing, heads
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibration import Calibration, calibrate
-from vitis_offload.pipeline.execution import HostModel, compare_with_original
+from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.folder import seal, staged
+from vitis_offload.pipeline.import_check import check_import
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, profile
 from vitis_offload.runtime import bundle, machine, tasks
 from vitis_offload.runtime.manifest import Manifest, SubgraphSpec, TensorSpec
+from vitis_offload.runtime.preprocess import Preprocessing
 from vitis_offload.runtime.reports import Report, Rewrite, SubgraphFacts
+from vitis_offload.runtime.samples import TENSOR_SUFFIXES
 from vitis_offload.runtime.tasks.image import black_and_white
 from vitis_offload.xmodels import amd_compiler
 from vitis_offload.xmodels.attach import standalone_xmodel
 
 _Seen = dict[str, tuple[list[np.ndarray], list[np.ndarray]]]  # each subgraph's inputs and outputs
+
+
+def _preprocessing_guessed(analysis: Analysis) -> bool:
+    options = analysis.options
+    on_tensors = options.calib is not None and Path(options.calib).suffix.lower() in TENSOR_SUFFIXES
+    unsaid = not options.preprocessing and analysis.preprocessing == Preprocessing() and not analysis.model.classes
+    return on_tensors and unsaid
 
 
 class _Build:
@@ -48,8 +58,10 @@ class _Build:
             ],
             structure=imported.structure,
             preprocessing=analysis.preprocessing,
-            task=self.options.task or "",
-            classes=model.classes,
+            preprocessing_guessed=_preprocessing_guessed(analysis),
+            task="detect" if analysis.head else self.options.task or "",
+            detection=heads.described(model, analysis.head) if analysis.head else None,
+            classes=analysis.classes,
             timing_only=["its weights are seeded stand-ins"] * model.stand_in_weights
             + ["it is a trial build, calibrated on generated inputs (pass --calib)"] * (self.options.calib is None),
             needs_avx2=machine.has_avx2(),
@@ -60,13 +72,11 @@ class _Build:
 
     def float_models(self) -> tuple[HostModel, HostModel, float]:
         """The model as it was, the model as it will be quantized, and how far the first is from the original."""
-        analysis, examples = self.analysis, self.analysis.model.examples
+        analysis = self.analysis
         with self.progress.step("Checking the import against the original"):
             partition = analysis.partitioned([]) if analysis.allowed else analysis.partition
             exact = HostModel(partition, self.names, self.folder / bundle.FLOAT_LIBRARY)
-            error = compare_with_original(
-                analysis.imported.output_names, analysis.model.example_outputs, exact.bound()(examples)
-            )
+            error = check_import(analysis.model, analysis.imported.output_names, exact.bound())
         for name, graph in exact.graphs.items():
             save_graph(graph, self.folder / bundle.float_graph(name))
         allowed = HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact
@@ -132,6 +142,13 @@ class _Build:
             (self.folder / self.manifest.subgraphs[-1].file).write_bytes(data)
         (self.folder / bundle.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
+    def fast_route(self, model: HostModel, judges: list[list[np.ndarray]]) -> list[str]:
+        """Returns a warning if there is none."""
+        with self.progress.step("Finding the boxes in the DPU's outputs"):
+            obstacle = fast_route.add(self.manifest, model, self.names, judges[0], self.folder)
+        slower = "`predict` and `run` give the same boxes, but decode the model's whole output in float, which is slow"
+        return [f"{slower} on a board: {obstacle}."] if obstacle else []
+
     def run(self) -> Report:
         manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
         calibration = calibrate(self.analysis, allowed, manifest.inputs)
@@ -147,13 +164,16 @@ class _Build:
             for name, r in calibration.subgraphs.items()
         ]
         facts.add_layer_errors(subgraphs, calibration.errors)
+        for entry in subgraphs:
+            facts.add_ramps(entry, calibration.subgraphs[entry["name"]].exact)
         if self.options.compiler == "native":
             self.native_code(model, seen, subgraphs)
         else:
             manifest.awaiting_compiler = amd_compiler.write_jobs(self.folder, model.graphs, self.options.target)
+        slow_route = self.fast_route(model, judges) if manifest.detection else []
         report: Report = {
             "kind": "bundle",
-            **self.analysis.facts(subgraphs, profile.YARDSTICK),
+            **self.analysis.facts(subgraphs, profile.YARDSTICK, manifest.detection),
             "task": manifest.task,
             "compiler": self.options.compiler,
             "schedule": self.options.schedule,
@@ -163,8 +183,8 @@ class _Build:
             "accuracy": outputs,
             "allowed": self.rewrite_errors(allowed, judges, expected),
             "masks": accuracy.mask_pictures(manifest.task, judges[0][0], expected[0][0], actual[0][0]),
-            "warnings": self.analysis.model.warnings + calibration.warnings,
         }
+        report["warnings"] += self.analysis.model.warnings + calibration.warnings + slow_route
         if not self.analysis.model.stand_in_weights:
             report["warnings"] += accuracy.loss_warnings(outputs, len(judges))
         if not subgraphs:

@@ -16,8 +16,13 @@ class ReferenceDevice(Device):
     name = "reference"
     description = "the integer reference, not hardware"
 
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle)
+        # Read now: the bundle may be rebuilt before a thread first runs it.
+        self._graphs = {s.name: load_graph(bundle.file(int8_graph(s.name))) for s in bundle.manifest.subgraphs}
+
     def open(self, subgraph: SubgraphSpec) -> vm.Handler:
-        graph = load_graph(self.bundle.file(int8_graph(subgraph.name)))
+        graph = self._graphs[subgraph.name]
         return handler(in_int8(graph), len(graph.inputs))
 
 
@@ -27,6 +32,7 @@ class FloatSession(Session):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__(bundle, ReferenceDevice(bundle))
         self._library = open_library(bundle, FLOAT_LIBRARY)
+        self.detector = None  # its routes are for int8
 
     def handlers(self) -> dict[str, vm.Handler]:
         names = (f"vitis_ai_{index}" for index in range(len(self.bundle.manifest.files)))

@@ -7,17 +7,20 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vitis_offload.choices import BY_OPTION, TASKS
+from vitis_offload.choices import BY_OPTION, HEADS, TASKS
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.runtime.preprocess import Preprocessing
 from vitis_offload.runtime.samples import check_source
+
+_OPTIONAL = {"task": TASKS, "head": HEADS}
+_LETTERBOX_SPELLINGS = {True: "centre", "center": "centre", False: None, "off": None}
 
 
 def default_output(model: Any) -> Path:
@@ -51,14 +54,18 @@ class Options:
     compiler_command: str | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)  # fields of Preprocessing, over the model's own
     task: str | None = None
+    head: str | None = None
+    labels: str | os.PathLike[str] | None = None
     command: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        for name, choices in BY_OPTION.items():
-            if getattr(self, name) not in choices:
+        for name, choices in {**BY_OPTION, **_OPTIONAL}.items():
+            if getattr(self, name) not in (*choices, *[None] * (name in _OPTIONAL)):
                 raise OffloadError(f"Unknown {name} {getattr(self, name)!r}. Use one of: {', '.join(choices)}.")
-        if self.task not in (None, *TASKS):
-            raise OffloadError(f"Unknown task {self.task!r}. Use one of: {', '.join(TASKS)}.")
+        if self.head and self.task not in (None, "detect"):
+            raise OffloadError(f"--head makes a detector, so it does not go with --task {self.task}.")
+        if self.labels is not None and not Path(self.labels).is_file():
+            raise OffloadError(f"There is no file of class names at {self.labels}.")
         self.allow, self.keep_on_cpu = (
             [value] if isinstance(value, str) else list(value) for value in (self.allow, self.keep_on_cpu)
         )
@@ -69,6 +76,15 @@ class Options:
         if self.weights not in (None, "random") and not Path(self.weights or "").is_file():
             raise OffloadError(f"There is no weights file at {self.weights}.")
         try:
-            Preprocessing(**self.preprocessing)
+            self.preprocessing_over(Preprocessing())
         except TypeError as error:
             raise OffloadError(f"Bad preprocessing: {error}.") from None
+
+    def preprocessing_over(self, own: Preprocessing) -> Preprocessing:
+        """The model's own, with what the user changed. A crop takes the place of a letterbox, and the other way."""
+        steps = dict(self.preprocessing)
+        if "letterbox" in steps:
+            steps["letterbox"] = _LETTERBOX_SPELLINGS.get(steps["letterbox"], steps["letterbox"])
+        if steps.get("letterbox") or steps.get("crop") is not None:
+            steps = {"letterbox": None, "crop": None, **steps}
+        return replace(own, **steps)

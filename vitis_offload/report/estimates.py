@@ -1,15 +1,101 @@
-"""The Cortex-A53's estimated part of a partition."""
+"""The estimated time of a whole frame: on the DPU, on a Cortex-A53, and in the calls between them."""
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
+from vitis_offload.graph.source import Node
 from vitis_offload.partitioning import cost
-from vitis_offload.partitioning.cost import cpu_milliseconds, multiplications
 from vitis_offload.partitioning.partitioner import Partition
+from vitis_offload.report import text
+from vitis_offload.runtime.reports import Estimate, Report
 
-__all__ = ["conversion_milliseconds", "cpu_milliseconds", "multiplications"]
+_CAMERA_ROWS, _CAMERA_ROW_BYTES = 1080, 1920 * 3
+_MS_PER_BYTE = 1e-6  # the published 4 ns to stream a float
+_PASSES_OVER_INPUT, _PASSES_OVER_OUTPUTS = 4, 2  # resize, pad, reorder and look up; compare, and find what passed
+_SELECTING_MS = 1.0  # a guess, for some 150 small calls into NumPy
+_NEGLIGIBLE_MS = 2.0
+_WARNING = "The DPU has only"
 
 
-def conversion_milliseconds(partition: Partition) -> float:
-    """Converting at each subgraph's edge, and calling it."""
-    ports = [layer for subgraph in partition.subgraphs for layer in subgraph.graph.inputs + subgraph.graph.outputs]
-    return cost.conversion_milliseconds(ports) + cost.CALL_MS * len(partition.subgraphs)
+class BoxRoute(NamedTuple):
+    """How a detector gets from a frame to boxes."""
+
+    input_rows: int  # that a 1080p frame is resized to
+    table: bool  # pixels go straight to int8
+    grids: bool  # boxes come straight from int8
+
+
+def skipped_ops(partition: Partition, route: BoxRoute | None) -> list[Node]:
+    """The CPU's operators that `predict` does not run."""
+    if not route or not route.grids or not partition.subgraphs:
+        return []
+    last = next(at for at, step in enumerate(partition.steps) if step is partition.subgraphs[-1])
+    steps = partition.steps if route.table else partition.steps[last:]
+    return [step for step in steps if isinstance(step, Node) and step in partition.cpu_ops]
+
+
+def _around_the_network(partition: Partition, route: BoxRoute) -> Estimate:
+    read = min(_CAMERA_ROWS, 2 * route.input_rows) * _CAMERA_ROW_BYTES  # two rows for each that it makes
+    written = _PASSES_OVER_INPUT * math.prod(partition.source.inputs[0].shape) * (1 if route.table else 2)
+    if route.grids:
+        searched = sum(math.prod(layer.shape) for layer in partition.subgraphs[-1].graph.outputs)
+    else:
+        searched = 4 * sum(math.prod(node.shape) for node in partition.source.outputs)
+    decoding = _PASSES_OVER_OUTPUTS * searched * _MS_PER_BYTE + _SELECTING_MS
+    return {"preprocessing_ms": (read + written) * _MS_PER_BYTE, "decoding_ms": decoding}
+
+
+def frame(partition: Partition, dpu_ms: float, route: BoxRoute | None = None) -> Estimate:
+    """For a detector, from a 1080p frame to boxes; otherwise from the input tensors to the outputs.
+
+    The total is `dpu_ms`, `cpu_ms` and `conversions_ms`. The last of them includes `calls_ms`.
+    """
+    graphs, skipped = [subgraph.graph for subgraph in partition.subgraphs], skipped_ops(partition, route)
+    ports = [layer for graph in graphs for layer in graph.inputs if not (route and route.table)]
+    ports += [layer for graph in (graphs[:-1] if route and route.grids else graphs) for layer in graph.outputs]
+    around = _around_the_network(partition, route) if route else {}
+    cpu = sum(cost.cpu_milliseconds(node) for node in partition.cpu_ops if node not in skipped)
+    cpu += around.get("preprocessing_ms", 0) + around.get("decoding_ms", 0)
+    calls = cost.CALL_MS * len(graphs)
+    conversions = cost.conversion_milliseconds(ports) + calls
+    parts: Estimate = {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "calls_ms": calls}
+    return {**parts, **around, "total_ms": dpu_ms + cpu + conversions}
+
+
+def _causes(report: Report) -> list[tuple[float, str]]:
+    estimate, count = report["estimate"], len(report["subgraphs"])
+    calls, groups = estimate.get("calls_ms", 0), text.grouped_cpu_ops(report)
+    split = f" The model is split at {', '.join(dict.fromkeys(op['op'] for op, _ in groups))}." if count > 1 else ""
+    causes = [
+        (calls, f"{text.counted(count, 'call')} to the DPU.{split}"),
+        (estimate["conversions_ms"] - calls, f"converting tensors to and from int8.{split}"),
+        (estimate.get("preprocessing_ms", 0), "resizing a 1080p frame. On a stream, that overlaps with the DPU."),
+        (estimate.get("decoding_ms", 0), "finding the boxes. On a stream, that overlaps with the DPU."),
+    ]
+    for first, ops in groups:
+        spent = sum(op["estimated_ms"] for op in ops if not op.get("skipped_by_predict"))
+        causes.append((spent, f"{first['op']} on the CPU: {first['reason']}. {first['way_out']}".strip()))
+    return causes
+
+
+def _share_warnings(report: Report) -> list[str]:
+    dpu, total = report["estimate"]["dpu_ms"], report["estimate"]["total_ms"]
+    nothing_to_gain = len(report["subgraphs"]) == 1 and not report["cpu_ops"] and total < _NEGLIGIBLE_MS
+    if not dpu or 2 * dpu >= total or nothing_to_gain:
+        return []
+    spent, cause = max(_causes(report))
+    share = f"{math.floor(100 * dpu / total)}% of a frame's estimated {text.milliseconds(total)}"
+    return [f"{_WARNING} {share}, under half. The largest other part, {text.milliseconds(spent)}, is {cause}"]
+
+
+def update(report: Report) -> None:
+    """Brings the totals, the shares and the warning in line with the subgraphs' own times."""
+    estimate, subgraphs = report["estimate"], report["subgraphs"]
+    estimate["dpu_ms"] = sum(subgraph.get("estimated_ms", 0) for subgraph in subgraphs)
+    estimate["cautious_dpu_ms"] = sum(x.get("cautious_ms", x.get("estimated_ms", 0)) for x in subgraphs)
+    estimate["total_ms"] = estimate["dpu_ms"] + estimate["cpu_ms"] + estimate["conversions_ms"]
+    for op in report["cpu_ops"]:
+        op["estimated_share"] = 0 if op.get("skipped_by_predict") else op["estimated_ms"] / (estimate["total_ms"] or 1)
+    report["warnings"] = [x for x in report["warnings"] if not x.startswith(_WARNING)] + _share_warnings(report)

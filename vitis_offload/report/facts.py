@@ -7,11 +7,12 @@ from typing import Any
 
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
-from vitis_offload.ops import Conv
+from vitis_offload.ops import Conv, Curve
+from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.report import estimates
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
-from vitis_offload.runtime.reports import CpuOp, Estimate, FlowBox, LayerFacts, Report, SubgraphFacts
+from vitis_offload.runtime.reports import CpuOp, FlowBox, LayerFacts, Report, SubgraphFacts
 
 PLANNER = "the planner's approximation of the cycle yardstick"
 
@@ -37,14 +38,6 @@ def subgraph_facts(name: str, graph: LayerGraph, quantized: bool) -> SubgraphFac
         "multiplications": graph.multiplications,
         "layers": [_layer(layer, quantized) for layer in graph.layers],
     }
-
-
-def total_milliseconds(partition: Partition, dpu_ms: float) -> Estimate:
-    cpu, conversions = (
-        sum(map(estimates.cpu_milliseconds, partition.cpu_ops)),
-        estimates.conversion_milliseconds(partition),
-    )
-    return {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "total_ms": dpu_ms + cpu + conversions}
 
 
 def _flow(partition: Partition, input_names: list[str], output_names: list[str]) -> list[FlowBox]:
@@ -74,10 +67,15 @@ def _flow(partition: Partition, input_names: list[str], output_names: list[str])
 
 
 def partition_facts(
-    partition: Partition, input_names: list[str], output_names: list[str], dpu_ms: float, method: str
+    partition: Partition,
+    input_names: list[str],
+    output_names: list[str],
+    dpu_ms: float,
+    method: str,
+    route: estimates.BoxRoute | None = None,
 ) -> Report:
-    estimate = total_milliseconds(partition, dpu_ms)
-    on_cpu = sum(map(estimates.multiplications, partition.cpu_ops))
+    estimate, skipped = estimates.frame(partition, dpu_ms, route), estimates.skipped_ops(partition, route)
+    on_cpu = sum(map(cost.multiplications, partition.cpu_ops))
     on_dpu = sum(subgraph.graph.multiplications for subgraph in partition.subgraphs)
     cpu_ops: list[CpuOp] = [
         {
@@ -86,8 +84,9 @@ def partition_facts(
             "shape": list(node.shape),
             "reason": refusal.reason,
             "way_out": refusal.way_out,
-            "estimated_ms": estimates.cpu_milliseconds(node),
-            "estimated_share": estimates.cpu_milliseconds(node) / (estimate["total_ms"] or 1),
+            "estimated_ms": cost.cpu_milliseconds(node),
+            "estimated_share": cost.cpu_milliseconds(node) / (estimate["total_ms"] or 1),
+            "skipped_by_predict": node in skipped,
         }
         for node, refusal in partition.cpu_ops.items()
     ]
@@ -112,10 +111,12 @@ def add_layer_errors(subgraphs: list[SubgraphFacts], errors: Mapping[str, Mappin
             layer["error_share"] = found["noise"] / total
 
 
-def update_estimate(report: Report) -> None:
-    """After subgraphs have got their code."""
-    estimate = report["estimate"]
-    estimate["dpu_ms"] = sum(subgraph.get("estimated_ms", 0) for subgraph in report["subgraphs"])
-    estimate["total_ms"] = estimate["dpu_ms"] + estimate["cpu_ms"] + estimate["conversions_ms"]
-    for op in report["cpu_ops"]:
-        op["estimated_share"] = op["estimated_ms"] / (estimate["total_ms"] or 1)
+def add_ramps(subgraph: SubgraphFacts, exact: LayerGraph) -> None:
+    """The int8 layer that ends a curve's ramps has the curve's name."""
+    fitted = {layer.name: layer.ramps for layer in exact.layers if isinstance(layer, Curve)}
+    for layer in subgraph["layers"]:
+        if ramps := fitted.get(layer["name"]):
+            layer |= {"ramps": len(ramps.lines), "ramp_error": ramps.error, "rounding_error": ramps.rounding_error}
+
+
+update_estimate = estimates.update

@@ -17,6 +17,8 @@ _LAYER_FIGURES = {
     "error_share": "{:.1%}",
     "sqnr_db": "{:.1f}",
     "saturated": "{:.2%}",
+    "ramps": "{}",
+    "ramp_error": "{:.3g}",
 }
 
 
@@ -41,14 +43,13 @@ def _figure(entry: Mapping[str, Any], key: str, pattern: str) -> tuple[float, st
 def _verdict(report: Report) -> str:
     estimate, count = report["estimate"], len(report["subgraphs"])
     on_cpu = f"{text.counted(len(report['cpu_ops']), 'operator')} on the CPU"
-    cards, cpu = [(str(count), "DPU subgraph" + "s" * (count != 1), on_cpu)], ""
+    cards = [(str(count), "DPU subgraph" + "s" * (count != 1), on_cpu)]
     if "dpu_share" in report:
         cards.append((f"{report['dpu_share']:.1%}", "of the multiplications on the DPU", text.convolutions(report)))
-    if "cpu_ms" in estimate:
-        cpu = f"; the CPU adds roughly {text.milliseconds(estimate['cpu_ms'] + estimate['conversions_ms'])}"
-    cards.append(
-        (text.milliseconds(estimate["dpu_ms"]), "estimated DPU time", f"on {estimate['dpu_method']}, not measured{cpu}")
-    )
+    cards.append((text.dpu_time(estimate), "estimated DPU time", f"on {text.rulers(estimate)}, not measured"))
+    if "total_ms" in estimate:
+        time, covers, parts = text.frame_time(estimate)
+        cards.insert(0, (time, f"estimated {covers}", parts))
     for output in report.get("accuracy", [])[:4]:
         figure, _, rest = text.fidelity(output).partition(", ")
         cards.append((figure, f"int8 against float: {output['name']}", rest))
@@ -115,8 +116,8 @@ def _layers(report: Report) -> str:
         figures = [_figure(layer, key, pattern) for key, pattern in _LAYER_FIGURES.items()]
         shape = "\u00d7".join(map(str, layer["shape"]))
         rows.append((layer["path"] or layer["name"], layer["kind"], shape, *figures, layer.get("bound", "")))
-    headings = ("layer", "kind", "output", "cycles", "conv use", "error share", "own dB", "saturated", "bound by")
-    table = _table("layers", headings, rows)
+    headings = ("layer", "kind", "output", "cycles", "conv use", "error share", "own dB", "saturated")
+    table = _table("layers", (*headings, "ramps", "ramp error", "bound by"), rows)
     return table and f"<p>Click a heading to sort. Cycles are on the yardstick.</p>{table}"
 
 

@@ -64,11 +64,14 @@ def profile(program: Program, owners: list[str] | None = None) -> SubgraphFacts:
     """`owners` names the layer of each instruction."""
     target = program.target
     timeline = timing.timeline(program.instructions, target)
+    cautious = timing.timeline(program.instructions, target, target.cautious_ruler).cycles
     occupancy = _occupancy(program, timeline)
     return {
         "instructions": len(program.instructions),
         "yardstick_cycles": timeline.cycles,
         "estimated_ms": target.milliseconds(timeline.cycles),
+        "cautious_cycles": cautious,
+        "cautious_ms": target.milliseconds(cautious),
         "ddr_bytes": sum(program.region_sizes.values()),
         "engine_use": {name: sum(row) / 100 / _SLICES for name, row in occupancy.items()},
         "timeline": occupancy,

@@ -11,6 +11,14 @@ from vitis_offload.runtime.reports import Report
 
 _LISTED = 8
 _SATURATES = 0.01
+_SCORES = {
+    "top1": "top-1",
+    "top5": "top-5",
+    "miou": "mIoU",
+    "pixel_accuracy": "pixel accuracy",
+    "map": "mAP50-95",
+    "map50": "mAP50",
+}
 NOT_ON_HARDWARE = "The machine code is checked on a simulator. This compiler's output has not yet been run on a board."
 
 
@@ -91,22 +99,50 @@ def suggestion(entry: reports.Suggestion) -> str:
     )
 
 
+def dpu_time(estimate: reports.Estimate, besides: float = 0) -> str:
+    """The range between the two rulers, either of which may be the lower."""
+    times = sorted(besides + x for x in (estimate["dpu_ms"], estimate.get("cautious_dpu_ms", estimate["dpu_ms"])))
+    low, high = map(milliseconds, times)
+    return low if low == high else f"{low.removesuffix(' ms')} to {high}"
+
+
+def frame_time(estimate: reports.Estimate) -> tuple[str, str, str]:
+    """The time, what it covers, and its parts."""
+    others, calls = estimate["total_ms"] - estimate["dpu_ms"], estimate.get("calls_ms")
+    parts = f"DPU {dpu_time(estimate)}, CPU {milliseconds(others - (calls or 0))}"
+    covers = "from a 1080p frame to boxes" if "decoding_ms" in estimate else "for a frame"
+    return dpu_time(estimate, others), covers, parts + ("" if calls is None else f", calls {milliseconds(calls)}")
+
+
+def rulers(estimate: reports.Estimate) -> str:
+    return estimate["dpu_method"] + " and the cautious ruler" * ("cautious_dpu_ms" in estimate)
+
+
+def _time(report: Report) -> list[str]:
+    estimate = report["estimate"]
+    if not estimate["dpu_ms"] and (report["subgraphs"] or "total_ms" not in estimate):  # there is no code yet
+        return []
+    if "total_ms" not in estimate:
+        return [f"  Time  {dpu_time(estimate)} on the DPU, estimated on {rulers(estimate)}, not measured"]
+    time, covers, parts = frame_time(estimate)
+    method = f"estimated, not measured: on {rulers(estimate)}, and for a Cortex-A53"
+    return [f"  Time  {time} {covers}: {parts}", f"        {method}"]
+
+
 def summary(report: Report) -> str:
-    estimate, subgraphs = report["estimate"], report["subgraphs"]
-    share = ""
+    subgraphs, share = report["subgraphs"], ""
     if "dpu_share" in report:
         share = f", {convolutions(report)}, {report['dpu_share']:.1%} of the multiplications"
     kinds = ", ".join(dict.fromkeys(op["op"] for op, _ in grouped_cpu_ops(report)))
     lines = [
         f"{report['model']} for {report['target_description']}",
+        *_time(report),
         f"  DPU   {counted(len(subgraphs), 'subgraph')}{share}",
         f"  CPU   {counted(len(report['cpu_ops']), 'operator')}" + (f": {kinds}" if kinds else ""),
     ]
-    if estimate["dpu_ms"]:
-        lines.append(
-            f"  Time  {milliseconds(estimate['dpu_ms'])} on the DPU, estimated on {estimate['dpu_method']}, "
-            "not measured"
-        )
+    if ramped := [layer["ramps"] for layer in layers(report) if "ramps" in layer]:
+        counts = " to ".join(map(str, sorted({min(ramped), max(ramped)})))
+        lines.insert(-1, f"        {counted(len(ramped), 'activation')} as {counts} ramp{'s' * (max(ramped) > 1)} each")
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
     for entry in report.get("allowed", []):
         changes = "; ".join(f"{output['name']}: {fidelity(output)}" for output in entry["outputs"])
@@ -123,6 +159,7 @@ def _subgraphs(report: Report) -> list[str]:
         time = f": an estimated {milliseconds(subgraph['estimated_ms'])}" if "estimated_ms" in subgraph else ""
         if "yardstick_cycles" in subgraph:
             time += f", {subgraph['yardstick_cycles']:,} cycles, conv engine {subgraph['engine_use']['conv']:.0%} busy"
+        time += f"; {milliseconds(subgraph['cautious_ms'])} on the cautious ruler" if "cautious_ms" in subgraph else ""
         lines.append(f"  {subgraph['name']}{time}{', tokens clean' if subgraph.get('token_problems') == [] else ''}")
         sides = {"input": subgraph["inputs"], "output": subgraph["outputs"]}
         for side, ports in sides.items() if report["kind"] == "xmodel" or len(report["subgraphs"]) <= _LISTED else ():
@@ -140,18 +177,21 @@ def _cpu_ops(report: Report) -> list[str]:
         share = (
             f", about {sum(op['estimated_share'] for op in ops):.1%} of the time" if "estimated_share" in first else ""
         )
+        share = ", which `predict` does without" if all(op.get("skipped_by_predict") for op in ops) else share
         lines.append(f"  {first['op']}{f' x{len(ops)}' if len(ops) > 1 else ''}{share}: {first['reason']}")
         lines.append(f"    in {', '.join(dict.fromkeys(op['path'] or 'the top module' for op in ops))}")
         lines += [f"    {first['way_out']}"] if "way_out" in first else []
     return lines
 
 
-def _ranked(report: Report, key: Literal["cycles", "error_share"], every: bool) -> list[reports.LayerFacts]:
+def _ranked(
+    report: Report, key: Literal["cycles", "error_share", "ramp_error"], every: bool
+) -> list[reports.LayerFacts]:
     found = [layer for layer in layers(report) if layer.get(key)]
     return found if every else sorted(found, key=lambda layer: -layer[key])[:_LISTED]
 
 
-def _tabled(headings: Sequence[str], rows: list[Sequence[object]]) -> list[str]:
+def _tabled(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     return [table(headings, rows, "  ")] if rows else []
 
 
@@ -164,6 +204,10 @@ def details(report: Report, every_layer: bool = False) -> str:
     for x in sorted(_ranked(report, "error_share", every_layer), key=lambda layer: -layer["error_share"]):
         figures = (f"{x['error_share']:.1%}", f"{x['sqnr_db']:.1f}", f"{x['saturated']:.2%}")
         noisy.append((x["path"] or x["name"], x["kind"], *figures, what_to_try(x, report)))
+    ramped = [
+        (x["path"] or x["name"], x["ramps"], f"{x['ramp_error']:.3g}", f"{x['rounding_error']:.3g}")
+        for x in _ranked(report, "ramp_error", every_layer)
+    ]
     beyond = [f"  {what}" for what in beyond_amd(report)]
     sections = {
         "Warnings": [f"  {notice}" for notice in notices(report)],
@@ -173,9 +217,10 @@ def details(report: Report, every_layer: bool = False) -> str:
             f"  {suggestion(s)}\n    {s['description']}" for s in report.get("suggestions", [])
         ],
         "Rewrites applied": [f"  {entry['count']:>4}  {entry['rewrite']}" for entry in report.get("rewrites", [])],
-        "Layers by cycles on the yardstick": _tabled(("layer", "kind", "cycles", "conv use", "bound by"), list(slow)),
-        "Layers by the error that they cause": _tabled(
-            ("layer", "kind", "share", "own dB", "saturated", "try"), list(noisy)
+        "Layers by cycles on the yardstick": _tabled(("layer", "kind", "cycles", "conv use", "bound by"), slow),
+        "Layers by the error that they cause": _tabled(("layer", "kind", "share", "own dB", "saturated", "try"), noisy),
+        "Activations as ramps, by root-mean-square error": _tabled(
+            ("layer", "ramps", "error", "rounding alone"), ramped
         ),
         "Beyond what AMD's compiler has been seen to emit (`offload selftest` tries each on a board)": beyond,
     }
@@ -194,6 +239,16 @@ def _spread(times: dict[str, float]) -> str:
     )
 
 
+def _frame_to_boxes(measured: reports.Measured) -> list[str]:
+    if "frame_to_boxes_ms" not in measured:
+        return []
+    stages, on_dpu = measured["frame_to_boxes_ms"], "frame_to_boxes_fps" in measured
+    parts = ", ".join(f"{name} {milliseconds(value)}" for name, value in stages.items() if name != "total")
+    rate = f"; {measured['frame_to_boxes_fps']:.1f} FPS" if on_dpu else ""
+    what = "from a 1080p frame to boxes" + ("" if on_dpu else ", without the DPU")
+    return [f"           {what}: {milliseconds(stages['total'])} ({parts}){rate}"]
+
+
 def benched(result: reports.Benched, stand_in: str) -> str:
     measured, estimate = result["measured"], result["estimate"]
     names = {"dpu": "stand-in" if stand_in else "DPU", "cpu_operators": "CPU operators", "conversions": "conversions"}
@@ -204,21 +259,34 @@ def benched(result: reports.Benched, stand_in: str) -> str:
     ]
     if "latency_ms" not in measured:
         lines.append(f"Measured   CPU part on this host, not on a board: {_spread(measured['cpu_part_ms'])}")
-        return "\n".join([*lines, f"           {split}"])
+        return "\n".join([*lines, f"           {split}", *_frame_to_boxes(measured)])
     lines += [f"Measured   latency {_spread(measured['latency_ms'])}", f"           {split}"]
     lines.append(
         f"           {measured['fps']:.1f} FPS with {counted(measured['threads'], 'thread')}, "
         f"over {measured['frames']} frames"
     )
+    lines += _frame_to_boxes(measured)
     return "\n".join(lines + ["These times are the stand-in's, and say nothing about a DPU."] * bool(stand_in))
+
+
+def _by_class(classes: list[reports.ClassScores]) -> list[str]:
+    rows: list[Sequence[object]] = []
+    for entry in classes:
+        columns = [figures for figures in (entry.get("float"), entry["int8"]) if figures]
+        rows.append([entry["name"], entry["objects"], *(f"{x[key]:.1f}" for key in ("map", "map50") for x in columns)])
+    sides = ("float", "int8") if classes and "float" in classes[0] else ("int8",)
+    return _tabled(("class", "objects", *(f"{name} {side}" for name in ("mAP", "mAP50") for side in sides)), rows)
 
 
 def evaluated(result: reports.Evaluated) -> str:
     columns = {name: x for name, x in (("float", result.get("float")), ("int8", result.get("int8"))) if x}
-    names = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
-    rows = [(names[key], *(f"{column[key]:.2f}" for column in columns.values())) for key in result.get("int8", {})]
-    lines = [counted(result["samples"], "sample"), *_tabled(("", *columns), list(rows))]
+    rows = [(_SCORES[key], *(f"{x[key]:.2f}" for x in columns.values())) for key in result.get("int8", {})]
+    lines = [*_by_class(result.get("classes", [])), counted(result["samples"], "sample")]
+    lines += _tabled(("", *columns), rows)
     lines += [f"  PSNR {result['psnr_db']:.1f} dB against float"] if "psnr_db" in result else []
-    return "\n".join(
-        lines + [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])]
-    )
+    lines += [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])]
+    if "results_file" in result:
+        file = result["results_file"]
+        how = f" Scoring needs pycocotools, so on the host run: offload eval BUNDLE --data DATA --results {file}"
+        lines.append(f"Wrote {file}.{'' if columns else how}")
+    return "\n".join(lines)

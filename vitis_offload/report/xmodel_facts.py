@@ -36,6 +36,10 @@ def xmodel_facts(graph: xir.Graph, name: str) -> Report:
         **target_facts(programs[0].target),
         "subgraphs": subgraphs,
         "cpu_ops": [{"op": op.type, "path": op.name, "reason": "the xmodel's compiler left it there"} for op in on_cpu],
-        "estimate": {"dpu_ms": sum(entry.get("estimated_ms", 0) for entry in subgraphs), "dpu_method": YARDSTICK},
+        "estimate": {
+            "dpu_ms": sum(entry.get("estimated_ms", 0) for entry in subgraphs),
+            "cautious_dpu_ms": sum(entry.get("cautious_ms", 0) for entry in subgraphs),
+            "dpu_method": YARDSTICK,
+        },
         "warnings": warnings,
     }

@@ -5,17 +5,26 @@ from __future__ import annotations
 import re
 import threading
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
+from vitis_offload.runtime import machine
+from vitis_offload.runtime.detection.detector import Detector
+from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device, ReplayDevice
+from vitis_offload.runtime.frames import as_frame
+from vitis_offload.runtime.images import opencv
+from vitis_offload.runtime.preprocess import Preprocessing
 from vitis_offload.runtime.reports import Benched, Measured
 from vitis_offload.runtime.session import Session
-from vitis_offload.runtime.vm import Handler, Vm
+from vitis_offload.runtime.vm import Handler
 
 _CONVERSION = re.compile(r"(fused)?(_?(quantize|dequantize|transpose|reshape)[\d_]*)+")
 _DISTINCT_INPUTS = 4
+_CAMERA = (1920, 1080)
 _THROUGHPUT_SECONDS = 2.0
 _LEAST_FRAMES = 8  # for each thread
 _LATENCY_SECONDS, _MOST_REPEATS, _LEAST_REPEATS = 10.0, 50, 5
@@ -60,24 +69,45 @@ def _conversion_share(session: Session, inputs: list[np.ndarray]) -> float:
     )
 
 
-def _throughput(vms: list[Vm], inputs: list[np.ndarray]) -> Measured:
-    frames = [[np.roll(x, shift, -1) if x.ndim else x for x in inputs] for shift in range(_DISTINCT_INPUTS)]
-    barrier = threading.Barrier(len(vms))
-    for vm in vms:
-        for frame in frames:
-            vm.run(frame)
+def _throughput(runs: Sequence[Callable[[Any], object]], frames: Sequence[Any]) -> tuple[float, int]:
+    """Frames a second, and how many were timed, with a thread for each of `runs`."""
+    barrier = threading.Barrier(len(runs))
 
-    def work(vm: Vm) -> tuple[float, float, int]:
-        barrier.wait()
+    def work(run: Callable[[Any], object]) -> tuple[float, float, int]:
+        try:
+            for frame in frames:
+                run(frame)
+        finally:
+            barrier.wait()
         start, count = time.perf_counter(), 0
         while count < _LEAST_FRAMES or time.perf_counter() - start < _THROUGHPUT_SECONDS:
-            vm.run(frames[count % len(frames)])
+            run(frames[count % len(frames)])
             count += 1
         return start, time.perf_counter(), count
 
-    with ThreadPoolExecutor(len(vms)) as pool:
-        starts, ends, counts = zip(*pool.map(work, vms))
-    return {"fps": sum(counts) / (max(ends) - min(starts)), "threads": len(vms), "frames": sum(counts)}
+    with ThreadPoolExecutor(len(runs)) as pool:
+        starts, ends, counts = zip(*pool.map(work, runs))
+    return sum(counts) / (max(ends) - min(starts)), sum(counts)
+
+
+def _camera_frame(steps: Preprocessing, x: np.ndarray) -> np.ndarray:
+    """The golden input as a 1080p frame, so that there are real objects to decode."""
+    values = x[0].transpose(1, 2, 0) if x.shape[1] in (1, 3) else x[0]
+    pixels = np.clip(255 * (values * steps.std + steps.mean), 0, 255).astype(np.uint8)
+    return opencv().resize(as_frame(pixels if steps.bgr else pixels[:, :, ::-1]), _CAMERA)
+
+
+def _frame_to_boxes(detector: Detector, frame: np.ndarray, repeat: int) -> dict[str, float]:
+    """The median time of each stage, in milliseconds."""
+    moments = []
+    for _ in range(repeat + 1):
+        start = time.perf_counter()
+        x, prepared = detector.prepare(frame), time.perf_counter()
+        outputs, inferred = detector.infer(x), time.perf_counter()
+        detector.decode(outputs, frame.shape[:2], Selection())
+        moments.append((start, prepared, inferred, time.perf_counter()))
+    stages = 1000 * np.median(np.diff(moments[1:]), 0)
+    return dict(zip(("preprocessing", "network", "decoding", "total"), map(float, (*stages, stages.sum()))))
 
 
 def bench(device: Device, number: int = 1, repeat: int | None = None, threads: int | None = None) -> Benched:
@@ -94,11 +124,20 @@ def bench(device: Device, number: int = 1, repeat: int | None = None, threads: i
     cpu, share = latency["mean"] - inside, _conversion_share(session, inputs)
     split = {"cpu_operators": cpu * (1 - share), "conversions": cpu * share}
     measured: Measured = {"number": number, "repeat": repeat}
+    threads = threads or int(getattr(device, "cores", 1))
     if on_dpu:
-        vms = [vm] + [session.new_vm() for _ in range((threads or getattr(device, "cores", 1)) - 1)]
-        measured |= {"latency_ms": latency, "split_ms": {"dpu": inside, **split}, **_throughput(vms, inputs)}
+        runs = [vm.run] + [session.new_vm().run for _ in range(threads - 1)]
+        frames = [[np.roll(x, shift, -1) if x.ndim else x for x in inputs] for shift in range(_DISTINCT_INPUTS)]
+        fps, count = _throughput(runs, frames)
+        measured |= {"latency_ms": latency, "split_ms": {"dpu": inside, **split}}
+        measured |= {"fps": fps, "threads": threads, "frames": count}
     else:  # handing the recorded outputs over counts as a conversion
         measured |= {"cpu_part_ms": latency, "split_ms": {**split, "conversions": split["conversions"] + inside}}
+    if session.detector and machine.has_module("cv2"):
+        frame = _camera_frame(manifest.preprocessing, inputs[0])
+        measured["frame_to_boxes_ms"] = _frame_to_boxes(session.detector, frame, repeat)
+        if on_dpu:
+            measured["frame_to_boxes_fps"] = _throughput([session.predict] * threads, [frame])[0]
     cycles = sum(subgraph.yardstick_cycles for subgraph in manifest.subgraphs)
     estimate = {
         "estimated_dpu_ms": manifest.target.milliseconds(cycles),

@@ -2,42 +2,91 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
+from typing import NamedTuple
 
 from vitis_offload.errors import OffloadError
+from vitis_offload.files import write_file
 from vitis_offload.progress import Progress
-from vitis_offload.runtime import tasks
-from vitis_offload.runtime.datasets import open_dataset
+from vitis_offload.runtime import machine, tasks
+from vitis_offload.runtime.datasets import Dataset
+from vitis_offload.runtime.manifest import Manifest
+from vitis_offload.runtime.metrics import Fidelity
 from vitis_offload.runtime.reports import Evaluated
 from vitis_offload.runtime.samples import Samples, saturation_warnings
 from vitis_offload.runtime.session import Session
+from vitis_offload.runtime.tasks.detect import Detect
+from vitis_offload.runtime.tasks.raw import Task
+
+_RESULTS_FROM_A_BOARD = Path("coco_results.json")
 
 
-def evaluate(int8: Session, exact: Session | None, path: Path, progress: Progress) -> Evaluated:
-    manifest = int8.bundle.manifest
+class BoxFiles(NamedTuple):
+    """What only a detector's evaluation takes."""
+
+    images: Path | None = None
+    save_results: Path | None = None
+
+
+def _opened(manifest: Manifest, path: Path, images: Path | None, progress: Progress) -> tuple[Task, Dataset]:
     task = tasks.task_of(manifest)
-    data = open_dataset(path, task.spec.shape[1] if task.name == "classify" else None, manifest.classes)
+    data = task.open(path, images)
     for warning in data.warnings:
         progress.warn(warning)
-    task.start(data)
-    if not (data.labels or data.masks or exact):
-        raise OffloadError(
-            f"{path} has no labels, and comparing with float needs the host and the bundle's host folder."
-        )
+    return task, data
+
+
+def _run(int8: Session, exact: Session | None, task: Task, data: Dataset, progress: Progress) -> tuple[Fidelity, int]:
+    manifest = int8.bundle.manifest
     sessions = {"float": exact, "int8": int8} if exact else {"int8": int8}
     fidelity, done = tasks.fidelity(manifest), 0
     samples = Samples(data.source, manifest.inputs, manifest.preprocessing, progress.warn)
+    if samples.images and manifest.preprocessing_notice:
+        progress.warn(manifest.preprocessing_notice)
     with progress.step(f"Evaluating {samples.count} samples") as advance:
         for done, sample in enumerate(samples.read(), 1):
             for warning in saturation_warnings(sample.inputs, manifest.inputs):
                 progress.warn(warning)
             outputs = {name: session.run_flat(sample.inputs) for name, session in sessions.items()}
-            task.add(data, sample.name, {name: values[0] for name, values in outputs.items()})
+            task.add(sample, outputs)
             if exact:
                 fidelity.add(outputs["float"], outputs["int8"])
             advance(done / samples.count)
+    return fidelity, done
+
+
+def evaluate(
+    int8: Session, exact: Session | None, path: Path, progress: Progress, files: BoxFiles | None = None
+) -> Evaluated:
+    images, saved = files or BoxFiles()
+    task, data = _opened(int8.bundle.manifest, path, images, progress)
+    if (images or saved) and task.scored_as != "detection":
+        raise OffloadError("--images and --save-results are for a detector, and data that has labelled boxes.")
+    if not (task.scored_as or exact):
+        raise OffloadError(
+            f"{path} has no labels, and comparing with float needs the host and the bundle's host folder."
+        )
+    fidelity, done = _run(int8, exact, task, data, progress)
     if not done:
         raise OffloadError(f"None of the images in {path} could be read.")
-    kind = "segmentation" if data.masks else "classification" if data.labels else "unlabelled"
-    result: Evaluated = {"task": kind, "samples": done, **task.scores()}
-    return {**result, "outputs": fidelity.result(), "agreement": fidelity.result()[0]["agreement"]} if exact else result
+    result: Evaluated = {"task": task.scored_as or "unlabelled", "samples": done}
+    if exact:
+        result |= {"outputs": fidelity.result(), "agreement": fidelity.result()[0]["agreement"]}
+    if isinstance(task, Detect) and task.truth:
+        can_score = machine.has_module("pycocotools")
+        if saved or not can_score:
+            result["results_file"] = str(saved or _RESULTS_FROM_A_BOARD)
+            write_file(Path(result["results_file"]), json.dumps(task.results["int8"]).encode())
+        if not can_score:
+            return result
+    return {**result, **task.scores()}
+
+
+def score_results(manifest: Manifest, path: Path, results: Path, images: Path | None, progress: Progress) -> Evaluated:
+    """Boxes that were found elsewhere, such as on a board."""
+    task, _ = _opened(manifest, path, images, progress)
+    if not isinstance(task, Detect):
+        raise OffloadError(f"--results is for a detector, and this bundle's task is {task.name}.")
+    task.load_results(results)
+    return {"task": task.scored_as, "samples": len(task.sizes), **task.scores()}

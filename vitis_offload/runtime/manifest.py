@@ -6,20 +6,28 @@ import dataclasses
 import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from vitis_offload.choices import TASKS
+import numpy as np
+
+from vitis_offload.choices import HEADS, TASKS
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, malformed
-from vitis_offload.runtime.preprocess import Preprocessing
+from vitis_offload.runtime.detection.layout import Detection, Field, Grid
+from vitis_offload.runtime.preprocess import Preprocessing, image_size
 
-FORMAT = 1
+FORMAT = 2  # the newest. A bundle that needs nothing new is written as format 1, which every release opens.
 NAME = "manifest.json"
 LARGEST_BYTES = 16 << 20
 _DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
 _LARGEST_TENSOR = 1 << 31
+_GUESSED = (
+    "This bundle was calibrated on tensors, so it does not know how to prepare an image, and uses ImageNet's mean and "
+    "std on the squashed image. Build it with --mean, --std, --bgr, --crop, --letterbox or --head to say how."
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,29 @@ class TensorSpec:
     shape: tuple[int, ...]
     dtype: str = "float32"
     limit: float = 0.0  # of an input: the largest magnitude seen in calibration
+
+
+@dataclass(frozen=True)
+class MappedPort(Port):
+    """Its real value is q * 2**-fix * scale + offset, with a scale and an offset for each channel."""
+
+    scale: tuple[float, ...] = ()
+    offset: tuple[float, ...] = ()
+
+    @staticmethod
+    def of(port: Port, scale: Iterable[float], offset: Iterable[float]) -> MappedPort:
+        mapped = MappedPort(**vars(port), scale=tuple(map(float, scale)), offset=tuple(map(float, offset)))
+        sound = all(map(math.isfinite, mapped.scale + mapped.offset)) and min(mapped.scale) > 0
+        if not sound or not len(mapped.scale) == len(mapped.offset) == port.shape[-1]:
+            raise ValueError(f"{port.name} needs a positive scale and an offset for each channel")
+        return mapped
+
+
+def port_map(port: Port) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, what one int8 step is worth, and what 0 is."""
+    scale, offset = (port.scale, port.offset) if isinstance(port, MappedPort) else (1, 0)
+    channels = port.shape[-1]
+    return np.full(channels, scale, np.float32) * np.float32(2.0**-port.fix), np.full(channels, offset, np.float32)
 
 
 @dataclass
@@ -75,8 +106,10 @@ class Manifest:
     outputs: list[TensorSpec] = field(default_factory=list)
     structure: Any = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    preprocessing_guessed: bool = False  # calibrated on tensors, with no word of how they were made
     task: str = ""  # one of TASKS; empty in a bundle that leaves it to be guessed
     levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
+    detection: Detection | None = None
     classes: list[str] = field(default_factory=list)
     timing_only: list[str] = field(default_factory=list)  # the reasons why its outputs mean nothing
     awaiting_compiler: list[str] = field(default_factory=list)  # subgraphs that AMD's compiler has yet to compile
@@ -88,7 +121,15 @@ class Manifest:
     def to_json(self) -> str:
         data = dataclasses.asdict(self)
         data["target"]["fingerprint"] = hex(self.target.fingerprint)
-        return json.dumps({"format": FORMAT, **data}, indent=1)
+        ports = [port for subgraph in self.subgraphs for port in subgraph.inputs + subgraph.outputs]
+        newer = self.detection or self.preprocessing.letterbox or self.preprocessing.interpolation == "opencv"
+        version = FORMAT if newer or any(isinstance(port, MappedPort) for port in ports) else 1
+        return json.dumps({"format": version, **data}, indent=1)
+
+    @property
+    def preprocessing_notice(self) -> str:
+        """What to say when it is given an image; mostly nothing."""
+        return _GUESSED if self.preprocessing_guessed else ""
 
 
 def timing_only_notice(reasons: list[str]) -> str:
@@ -144,7 +185,10 @@ def _tensor(data: Any) -> TensorSpec:
 def _port(data: Any) -> Port:
     strides = None if data["strides"] is None else tuple(map(_number, data["strides"]))
     fix, region, address = _number(data["fix"], -128, 127), _number(data["region"]), _number(data["address"])
-    return Port(_typed(data["name"], str), _shape(data["shape"]), fix, region, address, strides)
+    port = Port(_typed(data["name"], str), _shape(data["shape"]), fix, region, address, strides)
+    if "scale" not in data and "offset" not in data:
+        return port
+    return MappedPort.of(port, data.get("scale", [1] * port.shape[-1]), data.get("offset", [0] * port.shape[-1]))
 
 
 def _span(values: Any) -> tuple[int, int]:
@@ -166,6 +210,44 @@ def _subgraph(data: Any) -> SubgraphSpec:
     )
 
 
+def _pair(values: Any) -> tuple[float, float]:
+    x, y = map(float, _typed(values, list))
+    return x, y
+
+
+def _grid(data: Any, ports: list[Port], classes: int) -> Grid:
+    rows, columns = _number(data["rows"], 1), _number(data["columns"], 1)
+
+    def field_at(entry: Any, least: int, most: int) -> Field:
+        *pixels, channels = ports[_number(entry["output"])].shape
+        count, pixel = (
+            _number(entry["count"], least, most),
+            _number(entry["pixel"], 0, math.prod(pixels) - rows * columns),
+        )
+        return Field(entry["output"], pixel, _number(entry["channel"], 0, channels - count), count)
+
+    objectness = data["objectness"] and field_at(data["objectness"], 1, 1)
+    fields = field_at(data["box"], 4, 1 << 16), objectness, field_at(data["scores"], classes, classes)
+    order = _number(data["first_row"]), _number(data["row_step"])
+    return Grid(rows, columns, _pair(data["stride"]), _pair(data["anchor"]), *order, *fields)
+
+
+def _detection(data: Any, manifest: Manifest) -> Detection:
+    classes, _ = _number(data["classes"], 1), image_size(manifest.inputs[0].shape)
+    table = [[_number(value, -128, 127) for value in row] for row in data["input_table"]]
+    if [len(row) for row in table] not in ([], [256] * 3) or len(manifest.classes) not in (0, classes):
+        raise ValueError("its input table or its list of classes has the wrong size")
+    grids = [_grid(grid, manifest.subgraphs[-1].outputs, classes) for grid in data["grids"]]
+    return Detection(HEADS[HEADS.index(data["head"])], classes, table, grids)
+
+
+def _preprocessing(data: Any) -> Preprocessing:
+    mean, std = (tuple(map(float, _typed(data[key], list))) for key in ("mean", "std"))
+    return Preprocessing(
+        mean, std, data["crop"], data["interpolation"], _typed(data["bgr"], bool), data.get("letterbox")
+    )
+
+
 def parse(text: bytes, source: str) -> Manifest:
     with malformed(source):
         data = json.loads(text)
@@ -174,9 +256,8 @@ def parse(text: bytes, source: str) -> Manifest:
                 f"{source} has format version {data['format']}, and this offload reads up to {FORMAT}. "
                 "Run the bundle's own ./offload, or upgrade vitis-offload."
             )
-        target, steps = data["target"], data["preprocessing"]
+        target = data["target"]
         clock, cores = _number(target["clock_mhz"], 1, 10_000), _number(target["cores"], 1, 64)
-        numbers = [tuple(map(float, _typed(steps[key], list))) for key in ("mean", "std")]
         manifest = Manifest(
             model=_typed(data["model"], str),
             target=Target(int(target["fingerprint"], 16), _typed(target["label"], str), clock, cores),
@@ -185,11 +266,10 @@ def parse(text: bytes, source: str) -> Manifest:
             inputs=[_tensor(entry) for entry in _typed(data["inputs"], list)],
             outputs=[_tensor(entry) for entry in _typed(data["outputs"], list)],
             structure=data["structure"],
-            preprocessing=Preprocessing(
-                numbers[0], numbers[1], steps["crop"], steps["interpolation"], _typed(steps["bgr"], bool)
-            ),
+            preprocessing=_preprocessing(data["preprocessing"]),
+            preprocessing_guessed=_typed(data.get("preprocessing_guessed", False), bool),
             task=TASKS[TASKS.index(data["task"])] if data.get("task") else "",
-            levels=tuple(float(data["levels"][end]) for end in (0, 1)) if data.get("levels") else None,
+            levels=_pair(data["levels"]) if data.get("levels") else None,
             classes=_texts(data["classes"]),
             timing_only=_texts(data["timing_only"]),
             awaiting_compiler=[_path(name) for name in _texts(data["awaiting_compiler"])],
@@ -203,4 +283,5 @@ def parse(text: bytes, source: str) -> Manifest:
             manifest.kind == "model" and not (manifest.inputs and manifest.outputs)
         ):
             raise ValueError("it describes neither a model nor a self-test")
+        manifest.detection = _detection(data["detection"], manifest) if manifest.task == "detect" else None
         return manifest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 IGNORED = 255
 
 
+class Total(Protocol):
+    def add(self, predicted: np.ndarray, truth: Any, /) -> None: ...
+
+    def result(self) -> dict[str, float]: ...
+
+
 class Fidelity:
     """How close some outputs are to the float ones."""
 
@@ -24,16 +30,14 @@ class Fidelity:
         self._sums = np.zeros((len(tasks), 4))  # signal, noise, decisions that agree, decisions
 
     def add(self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> None:
-        for sums, task, wanted, got in zip(self._sums, self.tasks, expected, actual):
+        for at, (sums, task, wanted, got) in enumerate(zip(self._sums, self.tasks, expected, actual)):
             if wanted.dtype.kind == "f":
                 finite = np.isfinite(wanted)
                 sums[:2] += (
                     np.square(wanted[finite], dtype=np.float64).sum(),
                     np.square(wanted[finite] - got[finite], dtype=np.float64).sum(),
                 )
-            wanted, got = task.decisions(wanted), task.decisions(got)
-            if wanted.dtype.kind != "f":
-                sums[2:] += int(np.count_nonzero(wanted == got)), wanted.size
+            sums[2:] += task.agreement(expected[at:], actual[at:])
 
     def result(self) -> list[OutputError]:
         return [

@@ -27,6 +27,9 @@ class LayerFacts(TypedDict, total=False):
     sqnr_db: float
     saturated: float
     error_share: float
+    ramps: int
+    ramp_error: float
+    rounding_error: float
     cycles: int
     conv_use: float
     bound: str
@@ -50,6 +53,8 @@ class SubgraphFacts(TypedDict, total=False):
     instructions: int
     yardstick_cycles: int
     estimated_ms: float
+    cautious_cycles: int
+    cautious_ms: float
     ddr_bytes: int
     engine_use: dict[str, float]
     timeline: dict[str, list[int]]
@@ -65,6 +70,7 @@ class CpuOp(TypedDict, total=False):
     way_out: str
     estimated_ms: float
     estimated_share: float
+    skipped_by_predict: bool
 
 
 class Estimate(TypedDict, total=False):
@@ -72,6 +78,10 @@ class Estimate(TypedDict, total=False):
     cpu_ms: float
     conversions_ms: float
     total_ms: float
+    calls_ms: float  # a part of conversions_ms
+    preprocessing_ms: float  # this and the next are a detector's, and parts of cpu_ms
+    decoding_ms: float
+    cautious_dpu_ms: float
     dpu_method: str
 
 
@@ -101,6 +111,7 @@ class Report(TypedDict, total=False):
     kind: str
     model: str
     task: str
+    head: str | None
     target: str
     fingerprint: str
     target_description: str
@@ -134,6 +145,8 @@ class Measured(TypedDict, total=False):
     latency_ms: dict[str, float]
     cpu_part_ms: dict[str, float]
     split_ms: dict[str, float]
+    frame_to_boxes_ms: Figures
+    frame_to_boxes_fps: float
     fps: float
     threads: int
     frames: int
@@ -144,11 +157,21 @@ class Benched(TypedDict):
     estimate: dict[str, float]
 
 
+class ClassScores(TypedDict, total=False):
+    index: int
+    name: str
+    objects: int
+    int8: Figures
+    float: Figures
+
+
 class Evaluated(TypedDict, total=False):
     task: str
     samples: int
     outputs: list[OutputError]
     agreement: float | None
     psnr_db: float
+    classes: list[ClassScores]
+    results_file: str
     int8: Figures
     float: Figures

@@ -8,11 +8,12 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.runtime.manifest import Manifest
 from vitis_offload.runtime.metrics import Fidelity
 from vitis_offload.runtime.tasks.classify import Classify
+from vitis_offload.runtime.tasks.detect import Detect
 from vitis_offload.runtime.tasks.image import Image, resembles
 from vitis_offload.runtime.tasks.raw import Task
 from vitis_offload.runtime.tasks.segment import Segment
 
-_TASKS = {task.name: task for task in (Classify, Segment, Image, Task)}
+_TASKS = {task.name: task for task in (Classify, Segment, Image, Detect, Task)}
 _LARGEST_LOGIT = 30  # where most values are larger, they are coordinates or the like
 
 

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.datasets import Dataset
+from vitis_offload.runtime.datasets import Dataset, open_dataset
 from vitis_offload.runtime.manifest import TensorSpec
 from vitis_offload.runtime.metrics import TopK
-from vitis_offload.runtime.tasks.raw import Task
+from vitis_offload.runtime.samples import Sample
+from vitis_offload.runtime.tasks.raw import Outputs, Task
+
+
+class Ranking(NamedTuple):
+    """Every class, best first. The scores are the model's own."""
+
+    classes: np.ndarray
+    scores: np.ndarray
+    names: list[str]
 
 
 class Classify(Task):
@@ -24,20 +35,25 @@ class Classify(Task):
     def decisions(self, output: np.ndarray) -> np.ndarray:
         return output.argmax(1)
 
-    def show(self, output: np.ndarray) -> tuple[Mapping[str, object], Sequence[str]]:
-        scores, names = output.ravel(), dict(enumerate(self.manifest.classes))
-        best = np.argsort(-scores, kind="stable")[:5].tolist()
-        lines = [f"  class {i:>4}  {scores[i]:8.3f}  {names.get(i, '')}".rstrip() for i in best]
-        return {"top5": [{"class": i, "name": names.get(i), "score": float(scores[i])} for i in best]}, lines
+    def result(self, outputs: Outputs, size: tuple[int, ...] | None) -> Ranking:
+        scores, names = outputs[0].ravel(), self.manifest.classes
+        order = np.argsort(-scores, kind="stable")
+        return Ranking(order, scores[order], [names[i] if i < len(names) else str(i) for i in order.tolist()])
 
-    def start(self, data: Dataset) -> None:
-        if not data.labels:
-            super().start(data)
-        elif (largest := max(data.labels.values())) >= self.spec.shape[1]:
+    def show(self, result: Ranking) -> tuple[Mapping[str, object], Sequence[str]]:
+        names, best = dict(enumerate(self.manifest.classes)), list(zip(result.classes[:5].tolist(), result.scores))
+        lines = [f"  class {i:>4}  {score:8.3f}  {names.get(i, '')}".rstrip() for i, score in best]
+        return {"top5": [{"class": i, "name": names.get(i), "score": float(score)} for i, score in best]}, lines
+
+    def open(self, path: Path, images: Path | None) -> Dataset:
+        data = open_dataset(path, self.spec.shape[1], self.manifest.classes)
+        self.labels, self.scored_as = data.labels, "classification" if data.labels else ""
+        if (largest := max(data.labels.values(), default=0)) >= self.spec.shape[1]:
             raise OffloadError(
-                f"The data has the label {largest}, and the model has {self.spec.shape[1]} classes, counted from 0."
+                f"{path} has the label {largest}, and the model has {self.spec.shape[1]} classes, counted from 0."
             )
+        return self.checked(data)
 
-    def add(self, data: Dataset, sample: str, outputs: Mapping[str, np.ndarray]) -> None:
-        for name, output in outputs.items() if data.labels else ():
-            self.totals.setdefault(name, TopK()).add(output, data.labels[sample])
+    def add(self, sample: Sample, outputs: Mapping[str, Outputs]) -> None:
+        for name, values in outputs.items() if self.labels else ():
+            self.totals.setdefault(name, TopK()).add(values[0], self.labels[sample.name])

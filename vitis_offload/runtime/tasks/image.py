@@ -7,10 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from vitis_offload.fixedpoint import decibels
+from vitis_offload.runtime.frames import as_frame
 from vitis_offload.runtime.images import stretched
 from vitis_offload.runtime.manifest import TensorSpec
 from vitis_offload.runtime.reports import Evaluated
-from vitis_offload.runtime.tasks.raw import Task
+from vitis_offload.runtime.samples import Sample
+from vitis_offload.runtime.tasks.raw import Outputs, Task
 
 _LEAST_CORRELATION = 0.8
 _USUAL_LEVELS = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
@@ -33,7 +35,8 @@ def black_and_white(results: list[np.ndarray]) -> tuple[float, float] | None:
 
 
 class Image(Task):
-    name, needs, picture_name = "image", "floats of shape (1, 1 or 3, rows, columns)", "image"
+    name, needs = "image", "floats of shape (1, 1 or 3, rows, columns)"
+    picture_key, picture_ending = "image", "_image.png"
     _noise, _count = 0.0, 0
 
     @staticmethod
@@ -41,17 +44,22 @@ class Image(Task):
         return spec.dtype.startswith("float") and len(spec.shape) == 4 and spec.shape[:2] in ((1, 1), (1, 3))
 
     def _pixels(self, output: np.ndarray) -> np.ndarray:
-        """From 0 to 1. An output with no levels of its own is normalised as the input is."""
+        """From 0 to 1, blue first. An output with no levels of its own is normalised as the input is."""
         steps, levels, values = self.manifest.preprocessing, self.manifest.levels, output[0].transpose(1, 2, 0)
         mean, std = (levels[0], levels[1] - levels[0]) if levels else (steps.mean, steps.std)
         pixels = values * np.mean(std) + np.mean(mean) if values.shape[2] == 1 else values * std + mean
-        return np.clip(pixels, 0, 1)[:, :, :: -1 if steps.bgr else 1]
+        return np.clip(pixels, 0, 1)[:, :, :: 1 if steps.bgr else -1]
 
-    def picture(self, output: np.ndarray, photo_size: tuple[int, ...]) -> np.ndarray:
-        return np.rint(255 * self._pixels(output)).astype(np.uint8)
+    def result(self, outputs: Outputs, size: tuple[int, ...] | None) -> np.ndarray:
+        """At the model's own size, in 8-bit BGR or grey."""
+        pixels = self.without_padding(np.rint(255 * self._pixels(outputs[0])).astype(np.uint8), size)
+        return np.ascontiguousarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
-    def add(self, data: object, sample: str, outputs: Mapping[str, np.ndarray]) -> None:
-        self._noise += float(np.square(self._pixels(outputs["float"]) - self._pixels(outputs["int8"])).mean())
+    def picture(self, result: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        return as_frame(result)
+
+    def add(self, sample: Sample, outputs: Mapping[str, Outputs]) -> None:
+        self._noise += float(np.square(self._pixels(outputs["float"][0]) - self._pixels(outputs["int8"][0])).mean())
         self._count += 1
 
     def scores(self) -> Evaluated:

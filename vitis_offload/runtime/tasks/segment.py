@@ -7,14 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.datasets import Dataset
-from vitis_offload.runtime.images import coloured, read_mask, stretched
+from vitis_offload.runtime.datasets import Dataset, open_dataset
+from vitis_offload.runtime.images import coloured, stretched
 from vitis_offload.runtime.manifest import TensorSpec
+from vitis_offload.runtime.masks import Masks
 from vitis_offload.runtime.metrics import IGNORED, MeanIou
-from vitis_offload.runtime.tasks.raw import Task
+from vitis_offload.runtime.samples import Sample
+from vitis_offload.runtime.tasks.raw import Outputs, Task
 
 _SMALLEST_MASK = 8
+_COLOURS = coloured(np.arange(IGNORED + 1))[:, ::-1]
 
 
 def predicted_mask(output: np.ndarray) -> np.ndarray:
@@ -27,7 +29,8 @@ def predicted_mask(output: np.ndarray) -> np.ndarray:
 
 
 class Segment(Task):
-    name, needs, picture_name = "segment", "a map of shape (1, classes, rows, columns)", "mask"
+    name, needs = "segment", "a map of shape (1, classes, rows, columns)"
+    picture_key, picture_ending = "mask", "_mask.png"
 
     @staticmethod
     def fits(spec: TensorSpec) -> bool:
@@ -37,29 +40,31 @@ class Segment(Task):
     def decisions(self, output: np.ndarray) -> np.ndarray:
         return output.argmax(1) if output.dtype.kind == "f" and output.shape[1] > 1 else output
 
-    def picture(self, output: np.ndarray, photo_size: tuple[int, ...]) -> np.ndarray:
-        size = photo_size if self.manifest.preprocessing.crop is None else output.shape[-2:]
-        return coloured(stretched(predicted_mask(output), size))
+    def result(self, outputs: Outputs, size: tuple[int, ...] | None) -> np.ndarray:
+        """The class of each of the frame's pixels. With a crop, only of what the model saw, at the output's size."""
+        mask = self.without_padding(predicted_mask(outputs[0]), size)
+        return stretched(mask, size) if size and self.manifest.preprocessing.crop is None else mask
 
-    def _truth(self, path: Path) -> np.ndarray:
+    def picture(self, result: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        return _COLOURS[np.clip(result, 0, IGNORED)]
+
+    def _truth(self, photo: str) -> np.ndarray:
         """The mask, cropped as the image is."""
-        mask, steps = read_mask(path), self.manifest.preprocessing
-        classes = max(2, self.spec.shape[1]) if self.spec.dtype.startswith("float") else IGNORED
-        if self.spec.shape[1] == 1 and set(np.unique(mask)) <= {0, 255}:  # black and white, for a model with one class
-            mask = mask // 255
-        if (largest := mask[mask != IGNORED].max(initial=0)) >= classes:
-            raise OffloadError(f"{path} holds class {largest}, and the model has {classes}. Ignored pixels are 255.")
+        mask, steps = self.masks.read(photo), self.manifest.preprocessing
         if steps.crop is None:
             return mask
         (height, rows), (width, columns) = steps.geometry(mask.shape, self.manifest.inputs[0].shape[-2:])
         return stretched(mask, (height, width))[rows.start : rows.stop, columns.start : columns.stop]
 
-    def start(self, data: Dataset) -> None:
-        if not data.masks:
-            super().start(data)
+    def open(self, path: Path, images: Path | None) -> Dataset:
+        data = open_dataset(path, None, self.manifest.classes)
+        self.scored_as = "segmentation" if data.masks else ""
+        self.masks = Masks(data.masks, max(2, self.spec.shape[1]) if self.spec.dtype.startswith("float") else IGNORED)
+        return self.checked(data)
 
-    def add(self, data: Dataset, sample: str, outputs: Mapping[str, np.ndarray]) -> None:
-        if data.masks:
-            truth = self._truth(data.masks[sample])
-            for name, output in outputs.items():
-                self.totals.setdefault(name, MeanIou()).add(stretched(predicted_mask(output), truth.shape), truth)
+    def add(self, sample: Sample, outputs: Mapping[str, Outputs]) -> None:
+        if self.scored_as:
+            truth = self._truth(sample.name)
+            for name, values in outputs.items():
+                mask = self.without_padding(predicted_mask(values[0]), sample.image_size)
+                self.totals.setdefault(name, MeanIou()).add(stretched(mask, truth.shape), truth)

@@ -1,0 +1,114 @@
+"""run, on a video or a camera."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import signal
+import threading
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.cli.console import Console
+from vitis_offload.errors import OffloadError
+from vitis_offload.files import replacing
+from vitis_offload.report.text import counted
+from vitis_offload.runtime import video
+from vitis_offload.runtime.detection.suppression import Selection
+from vitis_offload.runtime.devices import Device
+from vitis_offload.runtime.overlap import overlapped
+from vitis_offload.runtime.session import Session
+from vitis_offload.runtime.tasks.raw import Task
+
+_MOST_THREADS = 64
+
+
+@contextlib.contextmanager
+def _stopping() -> Iterator[threading.Event]:
+    """Ctrl-C only sets the event, however often it comes, so that the files can be closed."""
+    stop = threading.Event()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _json_file(path: Path) -> Iterator[Callable[[object], None]]:
+    """Written as the entries come, so that a long stream needs no memory."""
+    opening, separator, closing = (
+        ("", "\n", "\n") if path.suffix.lower() == ".jsonl" else ('{"results": [', ",\n", "]}\n")
+    )
+    separators = itertools.chain([""], itertools.repeat(separator))
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.write(opening)
+        yield lambda entry: file.writelines([next(separators), json.dumps(entry)])
+        file.write(closing)
+
+
+def _is_video(output: Path, task: Task) -> bool:
+    if output.suffix.lower() in (".json", ".jsonl"):
+        return False
+    if output.suffix.lower() not in video.CODECS:
+        raise OffloadError(f"For a video or a camera, -o takes .json, .jsonl or a video: {', '.join(video.CODECS)}.")
+    if not task.picture_key:
+        raise OffloadError(f"This bundle's task, {task.name}, has no picture to put in a video. Give -o a .json.")
+    return True
+
+
+def _threads(device: Device, given: int | None) -> int:
+    """One more than the DPU has cores, so that one frame is prepared or decoded while each core has another."""
+    return min(_MOST_THREADS, given or getattr(device, "cores", 0) + 1)
+
+
+def run_stream(
+    device: Device, name: str, arguments: Namespace, selection: Selection, console: Console
+) -> tuple[dict[str, Any], str]:
+    session, output = Session(device.bundle, device), arguments.output and Path(arguments.output)
+    task, drawing = session.task, bool(output) and _is_video(output, session.task)
+    source, threads = video.Source(name), _threads(device, arguments.threads)
+    if device.bundle.manifest.preprocessing_notice:
+        console.warn(device.bundle.manifest.preprocessing_notice)
+        warnings.filterwarnings("ignore", "This bundle was calibrated on tensors")
+
+    def work(frame: np.ndarray) -> tuple[Any, np.ndarray | None]:
+        result = session.predict(frame, selection.conf, selection.iou)
+        return task.show(result), task.picture(result, frame) if drawing else None
+
+    results: list[Mapping[str, object]] = []
+    count, start = 0, time.perf_counter()
+    with contextlib.ExitStack() as stack:
+        stop = stack.enter_context(_stopping())
+        write: Any = output and stack.enter_context(
+            video.writing(output, source.fps) if drawing else _json_file(output)
+        )
+        stream = overlapped(work, itertools.islice(source.frames(), arguments.frames), threads, stop)
+        for (shown, lines), picture in stack.enter_context(contextlib.closing(stream)):
+            entry = {"frame": count, **shown}
+            console.say("\n".join([f"frame {count}:", *lines]))
+            if write:
+                write(picture if drawing else entry)
+            results += [entry] if console.as_json else []
+            count += 1
+        seconds = time.perf_counter() - start
+        if not count:
+            raise KeyboardInterrupt if stop.is_set() else OffloadError(f"No frame could be read from {name}.")
+    wrote = f" Wrote {output}." if output else ""
+    if stop.is_set() and not source.is_camera:  # for a camera, that is the usual end
+        console.warn(f"Stopped after {counted(count, 'frame')}.{wrote}")
+        raise KeyboardInterrupt
+    if not stop.is_set() and count != arguments.frames and source.ended_early(count):
+        promised = f" of its {source.promised}" if source.promised else ""
+        console.warn(f"{name} ended after {count}{promised} frames: it is cut short, damaged or unplugged.")
+    facts = {"input": name, "frames": count, "fps": count / seconds, "threads": threads, "results": results}
+    summary = f"{counted(count, 'frame')} at {count / seconds:.1f} frames a second, with {counted(threads, 'thread')}."
+    return {**facts, "output": arguments.output}, summary + wrote

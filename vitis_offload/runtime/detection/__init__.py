@@ -1,0 +1,1 @@
+"""From a frame to boxes, and from boxes to a score."""

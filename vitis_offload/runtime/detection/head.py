@@ -1,0 +1,93 @@
+"""What a family of detectors must say for its outputs to be read."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vitis_offload.runtime.preprocess import Preprocessing
+
+_STRIDES = (4, 8, 16, 32, 64, 128)
+_ROUNDING = 1e-3
+Shapes = Sequence[tuple[int, ...]]
+
+
+class Columns(NamedTuple):
+    """The model's outputs, with one row for each box that it proposes."""
+
+    box: np.ndarray
+    objectness: np.ndarray | None
+    scores: np.ndarray
+
+
+class Candidates(NamedTuple):
+    """The rows that may hold an object, in the model's order."""
+
+    boxes: np.ndarray  # centre x, centre y, width and height, in the input's pixels
+    scores: np.ndarray  # of each class, objectness included
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.maximum(x, -80)))
+
+
+def softmax(x: np.ndarray) -> np.ndarray:
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+class Head(abc.ABC):
+    name: str
+    preprocessing: Preprocessing
+    box_counts: tuple[int, ...] = (4,)  # how many of the last convolution's channels may describe a box
+    background = 0  # 1 if the first class stands for no object, and the classes share a softmax
+
+    def __init__(self, size: tuple[int, ...]) -> None:
+        self.size = size  # the input's rows and columns
+
+    @abc.abstractmethod
+    def expected(self) -> str:
+        """The shapes that it reads, for a message."""
+
+    @abc.abstractmethod
+    def class_count(self, shapes: Shapes) -> int | None:
+        """None if outputs of these shapes are not this family's."""
+
+    @abc.abstractmethod
+    def columns(self, outputs: Sequence[np.ndarray]) -> Columns: ...
+
+    @abc.abstractmethod
+    def decoded(self, raw: np.ndarray, cells: np.ndarray, stride: np.ndarray, anchor: np.ndarray) -> np.ndarray:
+        """Boxes as `Candidates` has them, from the last convolution's values. The other three have rows of x and y."""
+
+    def boxes(self, columns: Columns, rows: np.ndarray) -> np.ndarray:
+        """The same, from the model's outputs."""
+        return columns.box[rows]
+
+    def box_objection(self, box: np.ndarray) -> str:
+        return "its boxes are not in pixels" if box[:, :2].max() < min(self.size) / 8 else ""
+
+    def objection(self, outputs: Sequence[np.ndarray]) -> str:
+        """Why outputs of the right shapes still cannot be this family's. Empty if they can."""
+        box, *scores = self.columns(outputs)
+        if any(x is not None and (x.min() < -_ROUNDING or x.max() > 1 + _ROUNDING) for x in scores):
+            return "its scores are not all between 0 and 1"
+        return self.box_objection(box)
+
+    def candidates(self, outputs: Sequence[np.ndarray], conf: float) -> Candidates:
+        _, objectness, scores = columns = self.columns(outputs)
+        rows = np.flatnonzero((scores[:, self.background :].max(1) if objectness is None else objectness) > conf)
+        passed = scores[rows] if objectness is None else scores[rows] * objectness[rows, None]
+        return Candidates(self.boxes(columns, rows), passed)
+
+    def cell_count(self, strides: Sequence[int] = (8, 16, 32)) -> int:
+        return sum(math.ceil(self.size[0] / stride) * math.ceil(self.size[1] / stride) for stride in strides)
+
+    def strides_for(self, cells: float) -> tuple[int, ...]:
+        """The run of strides whose grids have that many cells in all; empty if there is none."""
+        runs = (_STRIDES[first:end] for end in range(len(_STRIDES) + 1) for first in range(end))
+        return next((run for run in runs if self.cell_count(run) == cells), ())

@@ -1,0 +1,54 @@
+"""Work on a stream, so that reading, several workers and the caller all run at once."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_PATIENCE_SECONDS = 0.1
+
+
+def overlapped(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int, stop: threading.Event
+) -> Generator[Result, None, None]:
+    """The results in order, until the items end or `stop` is set. At most `workers + 3` items are held at a time."""
+    pending: queue.Queue[Future[Result] | BaseException | None] = queue.Queue(workers + 1)
+    closed = threading.Event()
+
+    def offer(entry: Future[Result] | BaseException | None) -> bool:
+        while not closed.is_set():
+            with contextlib.suppress(queue.Full):
+                pending.put(entry, timeout=_PATIENCE_SECONDS)
+                return True
+        return False
+
+    def read() -> None:
+        try:
+            all(offer(pool.submit(work, item)) for item in items)
+            offer(None)
+        except BaseException as error:
+            offer(error)
+
+    pool, reader = ThreadPoolExecutor(workers), threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        while not stop.is_set():
+            try:
+                entry = pending.get(timeout=_PATIENCE_SECONDS)
+            except queue.Empty:
+                continue
+            if entry is None:
+                return
+            if isinstance(entry, BaseException):
+                raise entry
+            yield entry.result()
+    finally:
+        closed.set()
+        pool.shutdown(cancel_futures=True)
+        reader.join(10 * _PATIENCE_SECONDS)  # a camera that has stalled may never answer
