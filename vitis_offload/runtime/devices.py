@@ -35,8 +35,13 @@ class SimulatorDevice(Device):
     name = "simulator"
     description = "the instruction simulator, not hardware"
 
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle)
+        # Read now: the bundle may be rebuilt before a thread first runs it.
+        self._programs = {subgraph.name: bundle.program(subgraph) for subgraph in bundle.manifest.subgraphs}
+
     def open(self, subgraph: SubgraphSpec) -> Handler:
-        simulator = Simulator(self.bundle.program(subgraph))
+        simulator = Simulator(self._programs[subgraph.name])
 
         def run(arrays: list[np.ndarray]) -> None:
             results = simulator.run({port.name: array for port, array in zip(subgraph.inputs, arrays)})

@@ -65,11 +65,12 @@ class DpuDevice(Device):
         except ImportError as error:
             raise DeviceError(f"{vart_faults.MISSING} ({first_line(error)})") from None
         self._vart, self._xir = vart, xir
-        self._graphs: dict[str, Any] = {}  # a runner points into its graph without owning it
         self._next_core: dict[str, int] = {}  # for each subgraph that has a runner
         if bundle.manifest.subgraphs:
             with _Process.lock:
                 self._check_the_board(guarded)
+        # Read now, as the bundle may be rebuilt; and kept, as a runner points into its graph without owning it.
+        self._graphs = {s.name: xir.Graph.deserialize(str(bundle.file(s.file))) for s in bundle.manifest.subgraphs}
         found, target = _Process.cores, bundle.manifest.target
         self.cores = len(found.fingerprints) or target.cores
         bundle.manifest.target = replace(target, clock_mhz=found.clock_mhz or target.clock_mhz)  # for the estimates
@@ -120,8 +121,6 @@ class DpuDevice(Device):
         pool = dpu_facts.memory()
         if pool and pool.reachable < vart_faults.needed_memory([subgraph], subgraph.name not in self._next_core):
             raise vart_faults.out_of_memory(self.bundle.manifest)
-        if subgraph.name not in self._graphs:
-            self._graphs[subgraph.name] = self._xir.Graph.deserialize(str(self.bundle.file(subgraph.file)))
         children = self._graphs[subgraph.name].get_root_subgraph().toposort_child_subgraph()
         (dpu,) = (child for child in children if child.has_attr("device") and child.get_attr("device").upper() == "DPU")
         runner = self._vart.Runner.create_runner(dpu, "run")
