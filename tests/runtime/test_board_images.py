@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from support import STAND_IN, command, offload, offload_json
+from support import STAND_IN, Net, build_on_noise, command, offload, offload_json
+from torch import nn
 
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.runtime import stalls, vart_faults
@@ -165,3 +166,14 @@ def test_host_sources_the_profile_in_bash_and_may_use_sudo(board, segmenter, tmp
     result = offload_json("check", segmenter.path, "--host", "board", *["--sudo"] * sudo, env=board.env)
     assert result["device"] == "dpu" and (tmp_path / "as-root").exists() == sudo
     assert not list(tmp_path.glob("offload-*"))
+
+
+def test_no_port_is_mistaken_for_one_whose_name_contains_its_own(board, tmp_path):
+    """As output_1 and output_10 would be."""
+    model = Net(
+        lambda *layers_and_x: [conv(layers_and_x[-1]) for conv in layers_and_x[:-1]],
+        *(nn.Conv2d(4, 4, 1) for _ in range(11)),
+    )
+    built = build_on_noise(model, [(1, 4, 8, 8)], tmp_path / "out", effort="fast")
+    assert [len(subgraph["outputs"]) for subgraph in built.report["subgraphs"]] == [11]
+    assert offload_json("check", built.path, env=board.env)["passed"]

@@ -27,12 +27,13 @@ def tools(tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_xir_opens_every_kind_of_layer_and_infers_our_shapes(seed, tools, tmp_path):
+def test_xir_opens_every_kind_of_layer_without_a_warning(seed, tools, tmp_path):
     graph = random_graph(seed)
     data, _ = standalone_xmodel("random", graph, ZCU104, "safe", lambda _: None)
     (tmp_path / "a.xmodel").write_bytes(data)
     tool = program("xir", "libxir-utils")
-    assert "device=DPU,fingerprint=0x101000056010407" in command([tool, "subgraph", tmp_path / "a.xmodel"]).stdout
+    listed = command([tool, "subgraph", tmp_path / "a.xmodel"])
+    assert "device=DPU,fingerprint=0x101000056010407" in listed.stdout and not listed.stderr
     inferred = set(command([tools / "drive", tmp_path / "a.xmodel", "list"]).stdout.splitlines())
     tensors = [op.tensor for op in xir.parse(data).ops.values() if op.type != "fix2float"]
     assert inferred == {" ".join(map(str, (t.name, t.attrs["fix_point"], *t.shape))) for t in tensors}

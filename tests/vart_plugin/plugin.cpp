@@ -1,8 +1,11 @@
 // A test-only VART runner. It lays out DDR from the xmodel's attributes, as XIR reports them, and hands that memory and
-// the machine code to $DPU_COMMAND, which stands for the DPU.
+// the machine code to $DPU_COMMAND, which stands for the DPU. Like VART's own, it aborts at a run if the xmodel's
+// fingerprint is not the DPU's, $DPU_FINGERPRINT.
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
+#include <iostream>
 #include <map>
 #include <vart/runner.hpp>
 #include <xir/graph/graph.hpp>
@@ -11,7 +14,11 @@ namespace {
 
 class FileRunner : public vart::Runner {
  public:
-  explicit FileRunner(const xir::Subgraph* subgraph) : subgraph_(subgraph) {}
+  explicit FileRunner(const xir::Subgraph* subgraph) : subgraph_(subgraph) {
+    if (!mkdtemp(folder_.data())) std::abort();
+    if (auto log = std::getenv("DPU_RUNNER_LOG")) std::ofstream(log, std::ios::app) << subgraph->get_name() << "\n";
+  }
+  ~FileRunner() override { std::filesystem::remove_all(folder_); }
 
   std::vector<const xir::Tensor*> get_input_tensors() override { return listed(subgraph_->get_input_tensors()); }
   std::vector<const xir::Tensor*> get_output_tensors() override { return listed(subgraph_->get_output_tensors()); }
@@ -19,8 +26,15 @@ class FileRunner : public vart::Runner {
 
   std::pair<uint32_t, int> execute_async(const std::vector<vart::TensorBuffer*>& inputs,
                                          const std::vector<vart::TensorBuffer*>& outputs) override {
+    auto fingerprint = subgraph_->get_attr<uint64_t>("dpu_fingerprint");
+    if (auto board = std::getenv("DPU_FINGERPRINT"); board && std::stoull(board, nullptr, 16) != fingerprint) {
+      std::cerr << "CHECK fingerprint fail! It is un-matched with actual dpu_fingerprint " << board << ".\n";
+      std::abort();
+    }
     regions_ = subgraph_->get_attr<decltype(regions_)>("reg_id_to_parameter_value");
-    for (auto& [name, size] : subgraph_->get_attr<std::map<std::string, int>>("reg_id_to_size")) regions_[name].resize(size);
+    for (auto& [name, size] : subgraph_->get_attr<std::map<std::string, int>>("reg_id_to_size")) {
+      regions_[name].resize(size);
+    }
     for (auto buffer : inputs) {
       auto tensor = buffer->get_tensor();
       auto upload = subgraph_->get_graph()->get_tensor(tensor->get_name())->get_producer()->get_fanout_ops().at(0);
@@ -28,9 +42,11 @@ class FileRunner : public vart::Runner {
     }
     write("code", subgraph_->get_attr<std::vector<char>>("mc_code"));
     for (auto& [name, data] : regions_) write(name, data);
-    auto command = std::getenv("DPU_COMMAND") + (" " + std::to_string(subgraph_->get_attr<uint64_t>("dpu_fingerprint")));
+    auto command = "cd " + folder_ + " && " + std::getenv("DPU_COMMAND") + " " + std::to_string(fingerprint);
     int status = std::system(command.c_str());
-    for (auto& [name, data] : regions_) std::ifstream(name, std::ios::binary).read(data.data(), data.size());
+    for (auto& [name, data] : regions_) {
+      std::ifstream(folder_ + "/" + name, std::ios::binary).read(data.data(), data.size());
+    }
     for (auto buffer : outputs) {
       auto tensor = buffer->get_tensor();
       auto download = subgraph_->get_graph()->get_tensor(tensor->get_name())->get_producer();
@@ -40,17 +56,21 @@ class FileRunner : public vart::Runner {
   }
 
  private:
-  static std::vector<const xir::Tensor*> listed(const std::set<const xir::Tensor*>& all) { return {all.begin(), all.end()}; }
+  static std::vector<const xir::Tensor*> listed(const std::set<const xir::Tensor*>& all) {
+    return {all.begin(), all.end()};
+  }
   static char* bytes(vart::TensorBuffer* buffer) { return reinterpret_cast<char*>(buffer->data({0, 0, 0, 0}).first); }
-  static void write(const std::string& name, const std::vector<char>& data) {
-    std::ofstream(name, std::ios::binary).write(data.data(), data.size());
+  void write(const std::string& name, const std::vector<char>& data) {
+    std::ofstream(folder_ + "/" + name, std::ios::binary).write(data.data(), data.size());
   }
   char* place(const xir::Tensor* tensor) {
     if (tensor->get_attr<int>("location") != 1) std::abort();
-    return &regions_.at("REG_" + std::to_string(tensor->get_attr<int>("reg_id"))).at(tensor->get_attr<int>("ddr_addr"));
+    auto& region = regions_.at("REG_" + std::to_string(tensor->get_attr<int>("reg_id")));
+    return &region.at(tensor->get_attr<int>("ddr_addr"));
   }
 
   const xir::Subgraph* subgraph_;
+  std::string folder_ = "runner-XXXXXX";
   std::map<std::string, std::vector<char>> regions_;
 };
 

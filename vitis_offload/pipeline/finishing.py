@@ -6,7 +6,6 @@ import json
 import shlex
 import shutil
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -15,10 +14,11 @@ from vitis_offload.dpu import xir, xmodel
 from vitis_offload.errors import OffloadError
 from vitis_offload.graph.store import load_graph
 from vitis_offload.pipeline import board_runtime
+from vitis_offload.pipeline.c_sources import add_c_sources
 from vitis_offload.pipeline.folder import seal, staged
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, page, profile
-from vitis_offload.runtime import bundle
+from vitis_offload.runtime import bundle, packing
 from vitis_offload.runtime.manifest import Manifest, SubgraphSpec
 from vitis_offload.runtime.reports import Report, SubgraphFacts
 from vitis_offload.xmodels import amd_compiler
@@ -76,6 +76,8 @@ def complete(
             f"The bundle has no DPU code yet. Where vai_c_xir is installed, run `sh {script}`, "
             f"which does:\n  {commands}\n{later}"
         )
+    if not (folder / bundle.C_FOLDER).is_dir():
+        add_c_sources(folder)
     if not (folder / bundle.RUNTIME_FOLDER).is_dir():
         with progress.step("Adding the board's runtime"):
             problem = board_runtime.add_runtime(folder)
@@ -86,12 +88,12 @@ def complete(
 
 def finish(path: Path, command: str | None, progress: Progress) -> Report:
     old = bundle.Bundle(path)
-    manifest, report = old.manifest, cast(Report, old.report())
+    manifest, report = old.manifest, old.report()
     compiled = [amd_compiler.compiled_path(Path(), name) for name in manifest.awaiting_compiler]
     with staged(path) as folder:
         for name in [*filter(old.has, manifest.files), *(str(file) for file in compiled if (path / file).is_file())]:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(old.file(name) if name in manifest.files else path / name, folder / name)
+            shutil.copy(packing.file_to_copy(old, name) if name in manifest.files else path / name, folder / name)
         complete(folder, path, manifest, report, command, progress)
         seal(folder, manifest)
     unfinished = [warning for warning in report["warnings"] if _UNFINISHED in warning]

@@ -11,7 +11,7 @@ from typing import IO
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
 from vitis_offload.runtime import manifest
-from vitis_offload.runtime.bundle import HOST_FOLDER, INSTRUCTION_LAYERS, RUNTIME_FOLDER, Bundle
+from vitis_offload.runtime.bundle import C_FOLDER, HOST_FOLDER, INSTRUCTION_LAYERS, RUNTIME_FOLDER, Bundle
 
 
 def folder_name(bundle: Bundle) -> str:
@@ -19,8 +19,15 @@ def folder_name(bundle: Bundle) -> str:
     return bundle.folder.resolve().name
 
 
+def file_to_copy(bundle: Bundle, name: str) -> Path:
+    """Checked, unless it is C source, which its user may have edited."""
+    path = bundle.folder / name
+    editable = name.startswith(f"{C_FOLDER}/") and bundle.folder.resolve() in path.resolve().parents
+    return path if editable else bundle.file(name)
+
+
 def board_files(bundle: Bundle) -> dict[str, Path]:
-    """Each one checked. Of the host's files, a board has use only for the layers' names, in the report of a hang."""
+    """Of the host's files, a board has use only for the layers' names, in the report of a hang."""
     bundle.verify()
     names = [
         name
@@ -29,7 +36,7 @@ def board_files(bundle: Bundle) -> dict[str, Path]:
     ]
     if bundle.manifest.kind == "model" and not any(name.startswith(f"{RUNTIME_FOLDER}/") for name in names):
         raise OffloadError(f"{bundle.folder} lacks the board's TVM runtime. First run: offload finish {bundle.folder}")
-    return {manifest.NAME: bundle.folder / manifest.NAME, **{name: bundle.file(name) for name in names}}
+    return {manifest.NAME: bundle.folder / manifest.NAME, **{name: file_to_copy(bundle, name) for name in names}}
 
 
 def write_archive(files: dict[str, Path], folder: str, stream: IO[bytes], compressed: bool = False) -> None:

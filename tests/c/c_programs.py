@@ -1,0 +1,79 @@
+"""Builds a bundle's c folder as a user's project would, and runs the programs on Debian's VART."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+from support import PROJECT, command, need, program
+
+SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+_ROW_GAP = 5  # as in exercise.c
+
+
+class Programs:
+    def __init__(self, bundle, folder, flags, *settings, emulator=()):
+        need(Path("/usr/include/vart/runner.hpp").exists(), "Debian's libvart-dev")
+        self.folder, self.emulator = folder, list(emulator)
+        options = [f"-DCMAKE_{language}_FLAGS={flags} -Werror" for language in ("C", "CXX")]
+        cmake, path = program("cmake", "cmake"), {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+        source = ["-S", PROJECT / "tests/c", f"-DBUNDLE={os.fspath(bundle)}", "-DCMAKE_BUILD_TYPE=None"]
+        command([cmake, *source, "-B", folder, *options, *settings], env=path)
+        command([cmake, "--build", folder])
+
+    def run(self, name, *words, work, status=0, fingerprint="0x101000056010407", **env):
+        """With a `show_dpu` that tells the fingerprint, unless that is None. A sanitizer's report fails the test."""
+        (work / "show_dpu").write_text(f"#!/bin/sh\necho 'core = 0 fingerprint = {fingerprint} batch = 1'\n")
+        (work / "show_dpu").chmod(0o755)
+        env = {
+            "PATH": f"{work}:{os.environ['PATH']}",
+            "LD_LIBRARY_PATH": str(self.folder),
+            "DPU_COMMAND": shlex.join([sys.executable, str(PROJECT / "tests/vart_plugin/dpu.py")]),
+            "OFFLOAD_SYSTEM_ROOT": str(work),
+            "ASAN_OPTIONS": "allocator_may_return_null=1",
+            **env,
+        }
+        words = [*self.emulator, self.folder / name, *(os.fspath(w) if hasattr(w, "path") else w for w in words)]
+        result = command(words, status, env, cwd=work, errors="replace")
+        assert "Sanitizer" not in result.stderr and "runtime error" not in result.stderr, result.stderr
+        return result
+
+    def example(self, bundle, frame, work, **options):
+        cv2.imwrite(str(work / "photo.ppm"), frame)
+        return self.run("offload/example", bundle, "photo.ppm", work=work, **options)
+
+    def on_frame(self, mode, frame, *words, work, **options):
+        height, width = frame.shape[:2]
+        np.pad(frame.reshape(height, -1), ((0, 0), (0, _ROW_GAP))).tofile(work / "frame")
+        return self.run("exercise", mode, width, height, *words, work=work, **options).stdout
+
+
+def rows(text, kind, count):
+    """The numbers on the lines that start with that word."""
+    lines = [line.split() for line in text.splitlines() if line.startswith(f"{kind} ")]
+    return np.array([words[1 : 1 + count] for words in lines], float).reshape(-1, count)
+
+
+def random_frame(height, width):
+    """Smooth, with some grain."""
+    generator = np.random.default_rng(height)
+    smooth = cv2.resize(generator.integers(0, 216, (5, 6, 3), np.uint8), (width, height))
+    return smooth + generator.integers(0, 40, smooth.shape, np.uint8)
+
+
+def variant(bundle, folder, change=lambda manifest: None):
+    """A copy of only what C needs, with a change to its manifest."""
+    source = Path(bundle)
+    manifest = json.loads((source / "manifest.json").read_text())
+    (folder / "cpu").mkdir(parents=True)
+    manifest["files"] = {
+        name: digest for name, digest in manifest["files"].items() if name.startswith(("cpu/", "vitis_ai"))
+    }
+    for name in manifest["files"]:
+        (folder / name).write_bytes((source / name).read_bytes())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder

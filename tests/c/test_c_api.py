@@ -1,0 +1,221 @@
+"""The C API gives Python's answers, under the address and undefined-behaviour sanitizers."""
+
+import copy
+import fcntl
+import itertools
+import json
+import os
+import random
+import re
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from c_programs import SANITIZERS, Programs, random_frame, rows, variant
+from detectors import KINDS, built
+from support import PROJECT, command, program
+
+import vitis_offload
+from vitis_offload.pipeline import board_runtime
+from vitis_offload.runtime.preprocess import Preprocessing
+
+pytestmark = pytest.mark.slow
+HEADER = (PROJECT / "vitis_offload/c/offload.h").read_text()
+STATUSES = re.findall(r"OFFLOAD_(\w+)", HEADER[HEADER.index("OFFLOAD_OK") : HEADER.index("} offload_status")])
+FRAME = random_frame(45, 70)
+
+
+@pytest.fixture(scope="module")
+def programs(classifier, tmp_path_factory):
+    return Programs(classifier, tmp_path_factory.mktemp("c"), SANITIZERS)
+
+
+def outcomes(programs, work, *bundles, **options):
+    """The status and message of opening each, and predicting."""
+    text = programs.on_frame("predict", FRAME, 0.25, 0.45, *bundles, work=work, **options)
+    found = re.findall(r"^status (\d) (.*?)(?=^status|^box|\Z)", text, re.M | re.S)
+    assert len(found) == len(bundles)
+    return [(STATUSES[int(status)], message) for status, message in found]
+
+
+def check_classes(programs, bundle, work):
+    expected = vitis_offload.load(bundle).predict(FRAME)
+    found = rows(programs.example(bundle, FRAME, work).stdout, "class", 2)
+    assert found[:, 0].tolist() == expected.classes[:5].tolist()
+    np.testing.assert_allclose(found[:, 1], expected.scores[:5], atol=1e-4)
+
+
+def check_mask(programs, bundle, work):
+    expected = vitis_offload.load(bundle).predict(FRAME)
+    programs.example(bundle, FRAME, work)
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_array_equal(cv2.imread(str(work / "mask.pgm"), cv2.IMREAD_UNCHANGED), expected)
+
+
+def test_the_example_classifies(programs, classifier, tmp_path):
+    check_classes(programs, classifier, tmp_path)
+
+
+@pytest.mark.parametrize("steps", [{}, {"letterbox": "centre"}, {"crop": 0.8}])
+def test_the_example_segments(programs, segmenter, copy, tmp_path, steps):
+    manifest = json.loads((segmenter.path / "manifest.json").read_text())
+    manifest["preprocessing"] |= steps
+    (copy(segmenter) / "manifest.json").write_text(json.dumps(manifest))
+    check_mask(programs, tmp_path / "copy", tmp_path)
+
+
+def test_the_example_takes_a_released_bundle_with_two_subgraphs(programs, tmp_path):
+    with pytest.warns(match="timing only"):
+        check_mask(programs, PROJECT / "tests/fixtures/release-0.1.0/segmenter", tmp_path)
+
+
+def check_boxes(found, expected, tolerance=1e-5):
+    assert len(expected) > 0 and found[:, 0].tolist() == expected.classes.tolist()
+    np.testing.assert_allclose(found[:, 1], expected.scores, atol=tolerance)
+    np.testing.assert_allclose(found[:, 2:], expected.boxes, atol=0.02)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_head_gives_pythons_boxes_by_each_route(programs, tmp_path, kind):
+    def without_grids(manifest):
+        manifest["detection"] |= {"grids": [], "input_table": []}
+
+    model, slow = vitis_offload.load(built(kind)), variant(built(kind), tmp_path / "slow", without_grids)
+    for frame in (random_frame(108, 192), random_frame(200, 75)):
+        said = programs.on_frame("predict", frame, 0.1, 0.6, built(kind), slow, work=tmp_path)
+        for route in said.split("status 0")[1:]:
+            check_boxes(rows(route, "box", 6), model.predict(frame, 0.1, 0.6))
+        assert said.count("status 0") == 2
+    said, expected = programs.example(built(kind), frame, tmp_path).stdout, model.predict(frame)
+    check_boxes(rows(said, "box", 6), expected, 1e-4)
+    assert [line.split(maxsplit=7)[7] for line in said.splitlines()] == expected.names
+
+
+def test_two_threads_run_three_subgraphs_each_on_its_own_core(programs, three_subgraphs, tmp_path):
+    session = vitis_offload.load(three_subgraphs)
+    inputs = [np.roll(session.bundle.golden("inputs", 1)[0], thread) for thread in range(2)]
+    for thread, x in enumerate(inputs):
+        x.tofile(tmp_path / f"input0.{thread}")
+    three_cores = "0x101000056010407 fingerprint = " * 2 + "0x101000056010407"
+    options = {"fingerprint": three_cores, "DPU_RUNNER_LOG": str(tmp_path / "runners")}
+    said = programs.run("exercise", "run", three_subgraphs, work=tmp_path, **options).stdout
+    assert said.splitlines() == [
+        " ".join(map(str, (s.name, s.dtype, *s.shape))) for s in session.inputs + session.outputs
+    ]
+    for thread, x in enumerate(inputs):
+        assert (tmp_path / f"output0.{thread}").read_bytes() == session(x).tobytes()
+    made = (tmp_path / "runners").read_text().split()
+    assert all((len(made) - 3 + index) % 3 != made.index(name) % 3 for index, name in enumerate(made[-3:]))
+
+
+@pytest.mark.parametrize("size", [(45, 70), (333, 211), (64, 96), (32, 48), (1, 1), (2, 500)])
+def test_preprocessing_gives_pythons_numbers(programs, segmenter, tmp_path, size):
+    fits = [{}, {"crop": 0.875}, {"letterbox": "centre"}, {"letterbox": "top-left"}]
+    shapes, cases = itertools.cycle([(1, 3, 32, 48), (2, 21, 17, 3), (1, 1, 30, 30)]), {}
+    for index, (interpolation, fit) in enumerate(itertools.product(["bilinear", "bicubic", "opencv"], fits)):
+        steps, shape = Preprocessing(interpolation=interpolation, bgr=index % 2 == 0, **fit), next(shapes)
+
+        def change(manifest, steps=steps, shape=shape):
+            manifest["preprocessing"], manifest["inputs"][0]["shape"] = vars(steps), shape
+
+        cases[variant(segmenter, tmp_path / str(index), change)] = steps, shape
+    frame = random_frame(*size)
+    programs.on_frame("preprocess", frame, *cases, work=tmp_path)
+    for folder, (steps, shape) in cases.items():
+        found, expected = np.fromfile(folder / "input", np.float32), steps.apply(frame[:, :, ::-1].copy(), shape)
+        np.testing.assert_allclose(found, expected.ravel(), rtol=0, atol=1e-5 * (shape[1] == 1), err_msg=str(steps))
+
+
+def test_each_kind_of_damage_has_its_message(programs, classifier, tmp_path):
+    def truncate(path):
+        path.write_bytes(path.read_bytes()[:-64])
+
+    def link_outside(path):
+        path.symlink_to(path.rename(tmp_path / "outside"))
+
+    damage = [
+        ("vitis_ai_0.xmodel", truncate, "vitis_ai_0.xmodel is truncated or damaged"),
+        ("cpu/x86_64.so", truncate, "x86_64.so is truncated or damaged"),
+        ("vitis_ai_0.xmodel", Path.unlink, "vitis_ai_0.xmodel is missing"),
+        ("vitis_ai_0.xmodel", link_outside, "outside the bundle"),
+        ("manifest.json", Path.unlink, "is not a bundle"),
+        ("manifest.json", truncate, "manifest.json is damaged"),
+        ("manifest.json", lambda path: path.write_text("[" * 10**6), "nests too deeply"),
+        ("manifest.json", lambda path: path.write_text('{"format": 99}'), "format version 99"),
+    ]
+    folders = [variant(classifier, tmp_path / str(index)) for index in range(len(damage))]
+    for folder, (name, harm, _) in zip(folders, damage):
+        harm(folder / name)
+    for (status, message), (*_, expected) in zip(outcomes(programs, tmp_path, *folders), damage):
+        assert expected in message and status == ("NEWER_FORMAT" if "version" in expected else "BAD_BUNDLE")
+    assert "is missing" in programs.example(folders[2], FRAME, tmp_path, status=2).stderr
+
+
+def places(value, path=()):
+    """Of every value in a manifest; of a list, only in its first few."""
+    items = value.items() if isinstance(value, dict) else enumerate(value[:4]) if isinstance(value, list) else ()
+    return [found for key, item in items for found in ((*path, key), *places(item, (*path, key)))]
+
+
+def check_any_manifest_is_survived(programs, bundle, work, count):
+    """No checksum covers the manifest."""
+    values = [None, -1, 0, 1, 2, 7, 1000, 2**62, 1e300, "", "vitis_ai_7", "../x", "segment", "int8", [], [[]], {}]
+    generator = random.Random(0)
+
+    def change(manifest):
+        *parents, last = generator.choice(places(manifest))
+        for key in parents:
+            manifest = manifest[key]
+        manifest[last] = copy.deepcopy(generator.choice(values))
+
+    found = outcomes(
+        programs, work, *(variant(bundle, work / str(n), change) for n in range(count)), DPU_COMMAND="true"
+    )
+    assert {"OK", "BAD_BUNDLE"} <= {status for status, _ in found}
+    assert all(message.strip() for status, message in found if status != "OK")
+
+
+@pytest.mark.parametrize("name", ["classifier", "segmenter", "yolox", "ssd", "attending"])
+def test_no_manifest_crashes_it(programs, request, tmp_path, name):
+    bundle = built(name) if name in KINDS else request.getfixturevalue(name)
+    check_any_manifest_is_survived(programs, bundle, tmp_path, 150)
+
+
+def test_a_wrong_fingerprint_is_found_before_vart_aborts(programs, classifier, tmp_path):
+    board = "0x101000016010406"
+    for told in (board, None):
+        ((status, message),) = outcomes(programs, tmp_path, classifier, fingerprint=told, DPU_FINGERPRINT=board)
+        assert status == "WRONG_FINGERPRINT" and f"--target {board}" in message
+    assert outcomes(programs, tmp_path, classifier, fingerprint=None)[0][0] == "OK"
+
+
+def test_a_dpu_that_is_absent_failing_busy_or_short_of_memory(programs, classifier, tmp_path):
+    def status(**options):
+        return outcomes(programs, tmp_path, classifier, **options)[0][0]
+
+    assert status(fingerprint=None, LD_LIBRARY_PATH="") == "DPU_FAILED"  # Debian's own runner, which finds no DPU
+    assert status(DPU_COMMAND="false") == "DPU_FAILED"
+    for name in ("tmp", "proc"):
+        (tmp_path / name).mkdir()
+    with (tmp_path / "tmp/DPU_0").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        assert status() == "DPU_BUSY"
+    (tmp_path / "proc/meminfo").write_text("CmaTotal: 1024 kB\nCmaFree: 1 kB\n")
+    assert status() == "OUT_OF_MEMORY"
+
+
+def test_cross_compiled_it_runs_with_the_bundles_own_runtime(classifier, segmenter, tmp_path):
+    compilers = [program(f"aarch64-linux-gnu-{name}", "g++-aarch64-linux-gnu") for name in ("gcc", "g++")]
+    command([PROJECT / "board/sysroot", board_runtime.cache_folder() / "sysroot"])
+    root = board_runtime.cache_folder() / "sysroot/root"
+    libraries = [root / "usr/lib/aarch64-linux-gnu", root / "lib/aarch64-linux-gnu"]
+    flags = f"-idirafter {root}/usr/include -L{libraries[0]} -Wl,-rpath-link,{os.pathsep.join(map(str, libraries))}"
+    settings = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
+    settings += [f"-DCMAKE_{language}_COMPILER={path}" for language, path in zip(("C", "CXX"), compilers)]
+    emulator = [program("qemu-aarch64", "qemu-user"), "-cpu", "cortex-a53", "-L", root]
+    board = Programs(classifier, tmp_path / "build", flags, *settings, emulator=emulator)
+    check_classes(board, classifier, tmp_path)
+    check_mask(board, segmenter, tmp_path)
+    found = rows(board.example(built("attending"), FRAME, tmp_path).stdout, "box", 6)
+    check_boxes(found, vitis_offload.load(built("attending")).predict(FRAME), 1e-4)

@@ -1,0 +1,59 @@
+/* example BUNDLE PHOTO.ppm: prints the best classes or the boxes, or writes mask.pgm.
+ * Work on a copy: building the bundle again replaces this file. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "offload.h"
+
+/* A product would take its frames from a camera. */
+static uint8_t* read_ppm(const char* path, int* width, int* height) {
+  FILE* file = fopen(path, "rb");
+  uint8_t* pixels = NULL;
+  int white = 0;
+  if (!file) return NULL;
+  if (fscanf(file, "P6 %5d %5d %3d%*c", width, height, &white) == 3 && *width > 0 && *height > 0 && white == 255) {
+    size_t count = (size_t)*width * (size_t)*height;
+    if ((pixels = malloc(3 * count)) && fread(pixels, 3, count, file) != count) free(pixels), pixels = NULL;
+  }
+  fclose(file);
+  return pixels;
+}
+
+static void show(const offload_model* model, const offload_prediction* found) {
+  FILE* file;
+  for (size_t i = 0; i < found->class_count && i < 5; i++) {
+    const offload_class* best = &found->classes[i];
+    printf("class %d %.4f %s\n", best->class_id, best->score, offload_class_name(model, best->class_id));
+  }
+  for (size_t i = 0; i < found->box_count; i++) {
+    const offload_box* box = &found->boxes[i];
+    printf("box %d %.4f %.2f %.2f %.2f %.2f %s\n", box->class_id, box->score, box->x0, box->y0, box->x1, box->y1,
+           offload_class_name(model, box->class_id));
+  }
+  if (found->mask && (file = fopen("mask.pgm", "wb"))) {
+    fprintf(file, "P5 %d %d 255\n", found->mask_width, found->mask_height);
+    fwrite(found->mask, (size_t)found->mask_width, (size_t)found->mask_height, file);
+    puts(fclose(file) ? "could not write mask.pgm" : "wrote mask.pgm");
+  }
+}
+
+int main(int count, char** arguments) {
+  offload_model* model = NULL;
+  offload_session* session = NULL;
+  offload_prediction found;
+  offload_frame frame = {NULL, 0, 0, 0, OFFLOAD_RGB};
+  uint8_t* pixels = count == 3 ? read_ppm(arguments[2], &frame.width, &frame.height) : NULL;
+  if (!pixels) return fputs("usage: example BUNDLE PHOTO.ppm (binary, 8-bit, without comments)\n", stderr), 2;
+  frame.pixels = pixels;
+
+  int failed = offload_open(arguments[1], &model) || offload_start(model, &session) ||
+               offload_predict(session, &frame, NULL, &found);
+  if (failed) fprintf(stderr, "%s\n", offload_last_error());
+  else show(model, &found);
+  if (!failed && offload_describe(model)->timing_only) fputs("This bundle is for timing only.\n", stderr);
+
+  offload_stop(session);
+  offload_close(model);
+  free(pixels);
+  return failed ? 2 : 0;
+}

@@ -1,0 +1,136 @@
+/* Runs a vitis-offload bundle on the DPU, from C or C++, with no Python.
+ *
+ * Errors. A function that can fail returns a status, and offload_last_error() then tells the cause. Nothing throws.
+ * One fault is beyond its reach: if the DPU times out in the middle of a run, VART prints the engines' counters and
+ * aborts the process.
+ *
+ * Threads. Any number of threads may share a model. A session serves one thread at a time, so make one for each; they
+ * are spread over the DPU's cores. Where the board's tools do not tell the fingerprint, offload_open tries the DPU in a
+ * forked child, so open the first model before other threads use VART.
+ */
+#ifndef OFFLOAD_H
+#define OFFLOAD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+  OFFLOAD_OK = 0,
+  OFFLOAD_BAD_ARGUMENT,
+  OFFLOAD_BAD_BUNDLE,   /* missing, damaged or unfinished */
+  OFFLOAD_NEWER_FORMAT, /* build against that bundle's own c folder */
+  OFFLOAD_WRONG_FINGERPRINT,
+  OFFLOAD_DPU_BUSY, /* another process holds it */
+  OFFLOAD_DPU_FAILED,
+  OFFLOAD_OUT_OF_MEMORY,
+  OFFLOAD_FAILED
+} offload_status;
+
+/* Of the calling thread's last failure. It lasts until that thread's next one. */
+const char* offload_last_error(void);
+
+/* ---- Models ---- */
+
+typedef struct offload_model offload_model;
+
+typedef enum { OFFLOAD_RAW, OFFLOAD_CLASSIFY, OFFLOAD_SEGMENT, OFFLOAD_DETECT, OFFLOAD_IMAGE } offload_task;
+
+/* An input or output, as the original model has it: dense, with the last axis varying fastest. */
+typedef struct {
+  const char* name;
+  const char* dtype; /* as NumPy spells it, such as "float32" */
+  size_t rank;
+  const int64_t* shape;
+  size_t bytes;
+} offload_tensor;
+
+typedef struct {
+  const char* name;
+  offload_task task;
+  uint64_t fingerprint;
+  int cores;       /* of the DPU: as many sessions can run at once */
+  int timing_only; /* if so it is a trial build, whose outputs mean nothing */
+  size_t input_count, output_count;
+  const offload_tensor *inputs, *outputs;
+} offload_description;
+
+/* Checks the format version, every checksum and the fingerprint first. On failure *model is NULL. */
+offload_status offload_open(const char* folder, offload_model** model);
+
+/* Its sessions go on working. NULL is allowed. */
+void offload_close(offload_model* model);
+
+/* Both last until offload_close. A class that has no name gets "". */
+const offload_description* offload_describe(const offload_model* model);
+const char* offload_class_name(const offload_model* model, int class_id);
+
+/* ---- Sessions ---- */
+
+typedef struct offload_session offload_session;
+
+offload_status offload_start(const offload_model* model, offload_session** session);
+void offload_stop(offload_session* session); /* NULL is allowed */
+
+/* The caller's memory, of any alignment. `bytes` must be the tensor's. */
+typedef struct {
+  void* data;
+  size_t bytes;
+} offload_buffer;
+
+/* The whole model: every DPU subgraph, and the CPU part. The buffers are in the description's order. */
+offload_status offload_run(offload_session* session, const offload_buffer* inputs, size_t input_count,
+                           const offload_buffer* outputs, size_t output_count);
+
+/* ---- Frames ---- */
+
+typedef enum { OFFLOAD_BGR, OFFLOAD_RGB } offload_order;
+
+/* Three bytes for each pixel, at any size. For a cv::Mat m: {m.data, m.cols, m.rows, m.step, OFFLOAD_BGR}. */
+typedef struct {
+  const uint8_t* pixels;
+  int width, height;
+  size_t row_bytes; /* 0 if the rows have no gaps */
+  offload_order order;
+} offload_frame;
+
+/* Resizes and normalises a frame into the model's first input, for offload_run. */
+offload_status offload_preprocess(const offload_model* model, const offload_frame* frame, offload_buffer input);
+
+typedef struct {
+  float confidence; /* a box must score more than this; 0.25 by default */
+  float iou;        /* of two boxes of a class that overlap by more, the worse goes; 0.45 by default */
+} offload_thresholds;
+
+typedef struct {
+  int class_id;
+  float score;
+} offload_class;
+
+typedef struct {
+  float x0, y0, x1, y1; /* in the frame's pixels */
+  float score;
+  int class_id;
+} offload_box;
+
+/* Only the task's own part is set. The arrays belong to the session, and last until its next call. */
+typedef struct {
+  size_t class_count;
+  const offload_class* classes; /* all of them, best first */
+  int mask_width, mask_height;  /* the frame's, unless the bundle crops it */
+  const uint8_t* mask;          /* a class for each pixel */
+  size_t box_count;
+  const offload_box* boxes; /* best first */
+} offload_prediction;
+
+/* For a classifier, a segmenter or a detector. `thresholds` may be NULL. */
+offload_status offload_predict(offload_session* session, const offload_frame* frame,
+                               const offload_thresholds* thresholds, offload_prediction* prediction);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,140 @@
+#include "session.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "boxes.hpp"
+#include "error.hpp"
+
+namespace offload {
+namespace {
+
+void check_buffers(const std::vector<offload_buffer>& buffers, const std::vector<TensorSpec>& specs, const char* kind) {
+  if (buffers.size() != specs.size()) {
+    fail(OFFLOAD_BAD_ARGUMENT, "The model's ", kind, " number ", specs.size(), ", and not ", buffers.size(), ".");
+  }
+  for (size_t i = 0; i < specs.size(); i++) check_buffer(buffers[i], specs[i]);
+}
+
+}  // namespace
+
+void check_buffer(const offload_buffer& buffer, const TensorSpec& spec) {
+  if (!buffer.data || buffer.bytes != spec.bytes) {
+    fail(OFFLOAD_BAD_ARGUMENT, "The tensor ", spec.name, " takes ", spec.bytes, " bytes of ", spec.dtype,
+         ", and its buffer has ", buffer.data ? buffer.bytes : 0, ".");
+  }
+}
+
+Model::Model(const std::string& folder) : bundle(folder), dpu(bundle), whole(load_library(bundle)) {
+  const auto& detection = manifest.detection;
+  if (detection && !detection->grids.empty() && detection->input_table.empty())
+    to_the_grids = load_library(bundle, "heads-");
+}
+
+Session::Session(std::shared_ptr<Model> model)
+    : model_(std::move(model)),
+      manifest_(model_->manifest),
+      runners_(model_->dpu.new_runners()),
+      whole_(*model_->whole, manifest_, [this](size_t subgraph, auto& tensors) { runners_[subgraph].run(tensors); }) {}
+
+// No checksum covers the manifest, so its sizes are trusted only once the CPU part agrees with them.
+std::vector<const void*> Session::run_whole() {
+  std::vector<View> views = whole_.run();
+  auto fits = [](const View& view, const TensorSpec& spec) {
+    return view.dtype == spec.dtype && view.bytes == spec.bytes;
+  };
+  if (!std::equal(views.begin(), views.end(), manifest_.outputs.begin(), manifest_.outputs.end(), fits)) {
+    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the CPU part gives other outputs.");
+  }
+  std::vector<const void*> outputs;
+  for (const View& view : views) outputs.push_back(view.data);
+  return outputs;
+}
+
+void Session::run(const std::vector<offload_buffer>& inputs, const std::vector<offload_buffer>& outputs) {
+  check_buffers(inputs, manifest_.inputs, "inputs");
+  check_buffers(outputs, manifest_.outputs, "outputs");
+  for (size_t i = 0; i < inputs.size(); i++) std::memcpy(whole_.input(i), inputs[i].data, inputs[i].bytes);
+  std::vector<const void*> results = run_whole();
+  for (size_t i = 0; i < outputs.size(); i++) std::memcpy(outputs[i].data, results[i], outputs[i].bytes);
+}
+
+// The last subgraph writes into our own memory, and not where it is asked to.
+void Session::run_into_the_grids(size_t subgraph, std::vector<int8_t*> tensors) {
+  if (subgraph + 1 == runners_.size()) {
+    tensors.resize(manifest_.subgraphs[subgraph].inputs.size());
+    for (auto& output : grids_) tensors.push_back(output.data());
+  }
+  runners_[subgraph].run(tensors);
+}
+
+void Session::run_without_the_cpu_part(const FittedFrame& frame) {
+  const std::vector<Port>& inputs = manifest_.subgraphs[0].inputs;
+  const auto& tables = manifest_.detection->input_table;
+  dpu_input_.resize(3 * size_t(frame.rows) * frame.columns);
+  if (runners_.size() != 1 || tables.size() != 3 || inputs.size() != 1 ||
+      element_count(inputs[0].shape) != dpu_input_.size()) {
+    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: its input table does not fit the DPU's input.");
+  }
+  frame.write_bytes(tables, dpu_input_.data());
+  run_into_the_grids(0, {dpu_input_.data()});
+}
+
+std::vector<const void*> Session::run_to_the_grids(const FittedFrame& frame) {
+  const std::vector<Port>& ports = manifest_.subgraphs.back().outputs;
+  while (grids_.size() < ports.size()) grids_.emplace_back(element_count(ports[grids_.size()].shape));
+  if (!manifest_.detection->input_table.empty()) {
+    run_without_the_cpu_part(frame);
+  } else {
+    if (!to_the_grids_) {
+      to_the_grids_.emplace(*model_->to_the_grids, manifest_,
+                            [this](size_t subgraph, auto& tensors) { run_into_the_grids(subgraph, tensors); });
+    }
+    frame.write_floats(to_the_grids_->input(0));
+    to_the_grids_->run();
+  }
+  std::vector<const void*> outputs;
+  for (const auto& output : grids_) outputs.push_back(output.data());
+  return outputs;
+}
+
+void Session::detect(const FittedFrame& frame, offload_thresholds thresholds) {
+  auto [confidence, iou] = thresholds;
+  if (!(confidence >= 0 && confidence <= 1 && iou >= 0 && iou <= 1)) {
+    fail(OFFLOAD_BAD_ARGUMENT, "The confidence and the IoU are from 0 to 1, not ", confidence, " and ", iou, ".");
+  }
+  if (manifest_.detection->grids.empty()) {
+    frame.write_floats(whole_.input(0));
+    boxes_ =
+        final_boxes(candidates_in_outputs(manifest_, run_whole(), frame.rows, frame.columns, confidence), iou, frame);
+  } else {
+    boxes_ = final_boxes(candidates_in_grids(manifest_, run_to_the_grids(frame), confidence), iou, frame);
+  }
+}
+
+offload_prediction Session::predict(const offload_frame& frame, offload_thresholds thresholds) {
+  if (manifest_.task == OFFLOAD_RAW || manifest_.task == OFFLOAD_IMAGE || manifest_.inputs.size() != 1) {
+    fail(OFFLOAD_BAD_ARGUMENT, "offload_predict is for a classifier, a segmenter or a detector with one input. ",
+         "For this model, use offload_preprocess and offload_run.");
+  }
+  FittedFrame fitted(frame, manifest_);
+  offload_prediction prediction{};
+  if (manifest_.task == OFFLOAD_DETECT) {
+    detect(fitted, thresholds);
+    prediction.box_count = boxes_.size(), prediction.boxes = boxes_.data();
+    return prediction;
+  }
+  fitted.write_floats(whole_.input(0));
+  const void* output = run_whole()[0];
+  if (manifest_.task == OFFLOAD_CLASSIFY) {
+    classes_ = ranked_classes(manifest_.outputs[0], output);
+    prediction.class_count = classes_.size(), prediction.classes = classes_.data();
+  } else {
+    mask_ = predicted_mask(manifest_.outputs[0], output);
+    if (!manifest_.preprocessing.crop) mask_ = over_the_frame(mask_, fitted);
+    prediction.mask_width = mask_.columns, prediction.mask_height = mask_.rows, prediction.mask = mask_.classes.data();
+  }
+  return prediction;
+}
+
+}  // namespace offload

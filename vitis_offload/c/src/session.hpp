@@ -1,0 +1,49 @@
+// A bundle joined to the DPU, and one thread's use of it.
+#pragma once
+
+#include "dpu.hpp"
+#include "preprocess.hpp"
+#include "tasks.hpp"
+#include "vm.hpp"
+
+namespace offload {
+
+// It reads all of its files at once, since the bundle may be replaced before a session starts.
+struct Model {
+  explicit Model(const std::string& folder);
+
+  const Bundle bundle;
+  const Manifest& manifest = bundle.manifest();
+  Dpu dpu;
+  std::shared_ptr<const Library> whole, to_the_grids;  // the second is a detector, cut after its last subgraph
+};
+
+class Session {
+ public:
+  explicit Session(std::shared_ptr<Model> model);
+
+  void run(const std::vector<offload_buffer>& inputs, const std::vector<offload_buffer>& outputs);
+  offload_prediction predict(const offload_frame& frame, offload_thresholds thresholds);
+
+ private:
+  std::vector<const void*> run_whole();
+  std::vector<const void*> run_to_the_grids(const FittedFrame& frame);
+  void run_without_the_cpu_part(const FittedFrame& frame);
+  void run_into_the_grids(size_t subgraph, std::vector<int8_t*> tensors);
+  void detect(const FittedFrame& frame, offload_thresholds thresholds);
+
+  std::shared_ptr<Model> model_;
+  const Manifest& manifest_;
+  std::vector<DpuRunner> runners_;
+  Vm whole_;
+  std::optional<Vm> to_the_grids_;
+  std::vector<int8_t> dpu_input_;           // of a detector that needs no CPU part
+  std::vector<std::vector<int8_t>> grids_;  // the last subgraph's outputs
+  std::vector<offload_class> classes_;
+  Mask mask_;
+  std::vector<offload_box> boxes_;
+};
+
+void check_buffer(const offload_buffer& buffer, const TensorSpec& spec);
+
+}  // namespace offload
