@@ -140,6 +140,12 @@ def _along(
     )
 
 
+def _shared(divisor: float, window: int) -> tuple[float, float]:
+    """The divisors of a first step over `window` and of the rest. Neither is below 1, which the ALU could not hold."""
+    first = min(divisor, window)
+    return first, first and divisor / first
+
+
 def _fitted(layer: Pool, context: Context) -> Pool:
     """The pool with its constants, in several steps if its window is too large for one."""
     if max(layer.window) > _MAX_SIDE or math.prod(layer.window) > _MAX_AREA:
@@ -148,7 +154,7 @@ def _fitted(layer: Pool, context: Context) -> Pool:
         if min(layer.window) > 1:
             for axis in (1, 0):
                 window = layer.window[axis]
-                divisor = layer.divisor and (window if axis else layer.divisor / layer.window[1])
+                divisor = _shared(layer.divisor, layer.window[1])[1 - axis]
                 step = _along(
                     layer, source, axis, layer.shape[axis], window, layer.stride[axis], layer.pad[axis], divisor
                 )
@@ -166,11 +172,10 @@ def _fitted(layer: Pool, context: Context) -> Pool:
         ):
             OVERLAPPING_KERNEL.check(window, context.target)
         piece = pieces[0] if pieces else _MAX_SIDE
-        first = _along(layer, source, axis, -(-source.shape[axis] // piece), piece, piece, 0, layer.divisor and piece)
+        divisors = _shared(layer.divisor, piece)
+        first = _along(layer, source, axis, -(-source.shape[axis] // piece), piece, piece, 0, divisors[0])
         stride = max(1, layer.stride[axis] // piece)
-        second = _along(
-            layer, _fitted(first, context), axis, count, -(-window // piece), stride, 0, layer.divisor / piece
-        )
+        second = _along(layer, _fitted(first, context), axis, count, -(-window // piece), stride, 0, divisors[1])
         return _fitted(second, context)
     STRIDE.check(max(step if size > 1 else 1 for step, size in zip(layer.stride, layer.shape)), context.target)
     PAD.check(max(layer.pad), context.target)

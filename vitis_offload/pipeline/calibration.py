@@ -12,6 +12,7 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.execution import Function, HostModel
+from vitis_offload.pipeline.variety import monotony_warnings
 from vitis_offload.quantize.activations import Batch, peak_elements
 from vitis_offload.quantize.attribution import layer_errors
 from vitis_offload.quantize.quantizer import Quantized, Quantizer
@@ -146,6 +147,7 @@ def calibrate(analysis: Analysis, model: HostModel, specs: list[TensorSpec]) -> 
         "held_out": held_out,
     }
     warnings = _unnormalised(specs, kept, limits) if source.samples and source.samples.file else []
+    warnings += monotony_warnings(kept) if source.samples else []
     if thorough and not held_out:
         warnings.append(
             f"With under {_LEAST_FOR_FITTING} calibration samples, only the ranges were fitted. Use 32 or more."
