@@ -62,7 +62,10 @@ class Layer(abc.ABC):
     name: str = ""
     origin: str = ""  # the module path in the user's model
     fix: int = 0
-    scale: np.ndarray | None = None  # what equalization has multiplied each channel by
+    # While quantizing, a channel holds (the model's own value - offset) * scale. Only a mapped output has an offset.
+    scale: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    reach: np.ndarray | None = None  # how far from its offset a mapped output's values matter
 
     def __init_subclass__(cls) -> None:
         Layer.kinds[cls.__name__] = cls
@@ -81,6 +84,21 @@ class Layer(abc.ABC):
     @property
     def scales(self) -> np.ndarray:
         return np.ones(self.shape[2]) if self.scale is None else self.scale
+
+    @property
+    def port_map(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """(gain, offset) by channel, if the model's own value is not what it holds, but that * gain + offset."""
+        if self.scale is None and self.offset is None:
+            return None
+        gain = (1 / self.scales).astype(np.float32)
+        return gain, np.zeros_like(gain) if self.offset is None else self.offset
+
+    def held(self, real: np.ndarray) -> np.ndarray:
+        """From the model's own values, with channels last."""
+        return real if (mapped := self.port_map) is None else (real - mapped[1]) / mapped[0]
+
+    def real(self, held: np.ndarray) -> np.ndarray:
+        return held if (mapped := self.port_map) is None else held * mapped[0] + mapped[1]
 
     @property
     def is_gate(self) -> bool:
@@ -187,8 +205,10 @@ class LayerGraph:
         for layer, users in self.users().items():
             limits = [(-math.inf, math.inf) if user is None else user.input_bounds() for user in users]
             low, high = min((x for x, _ in limits), default=-math.inf), max((x for _, x in limits), default=math.inf)
-            if math.isfinite(low) or math.isfinite(high):
-                found[layer] = (low * layer.scales).astype(np.float32), (high * layer.scales).astype(np.float32)
+            if layer.reach is not None or math.isfinite(low) or math.isfinite(high):
+                ends = (low, high) if layer.reach is None else (-layer.reach, layer.reach)
+                lowest, highest = ((end * layer.scales).astype(np.float32) for end in ends)
+                found[layer] = lowest, highest
         return found
 
     def rebuilt(self, change: Callable[[Layer, Layer], Layer] = lambda old, new: new) -> LayerGraph:

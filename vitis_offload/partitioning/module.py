@@ -96,15 +96,28 @@ def float_module(partition: Partition, names: Sequence[str]) -> tvm.IRModule:
     return builder.get()
 
 
-def _quantize(x: Any, fix: int) -> Any:
+def _quantize(x: Any, *mapped: Any, fix: int) -> Any:
     def rounded(*at: Any) -> Any:
-        return te.min(te.max(te.floor(x[at] * math.ldexp(1, fix) + 0.5), -128.0), 127.0).astype("int8")
+        held = (x[at] - mapped[1][at[-1]]) / mapped[0][at[-1]] if mapped else x[at]
+        return te.min(te.max(te.floor(held * math.ldexp(1, fix) + 0.5), -128.0), 127.0).astype("int8")
 
     return te.compute(x.shape, rounded, name="quantize")
 
 
-def _dequantize(x: Any, fix: int) -> Any:
-    return te.compute(x.shape, lambda *at: x[at].astype("float32") * math.ldexp(1, -fix), name="dequantize")
+def _dequantize(x: Any, *mapped: Any, fix: int) -> Any:
+    def real(*at: Any) -> Any:
+        held = x[at].astype("float32") * math.ldexp(1, -fix)
+        return held * mapped[0][at[-1]] + mapped[1][at[-1]] if mapped else held
+
+    return te.compute(x.shape, real, name="dequantize")
+
+
+def _converted(builder: Any, convert: Callable[..., Any], values: list[Any], ports: list[Layer]) -> list[Any]:
+    hint = convert.__name__.removeprefix("_")
+    return [
+        builder.emit_te(convert, x, *map(relax.const, port.port_map or ()), fix=port.fix, primfunc_name_hint=hint)
+        for x, port in zip(values, ports)
+    ]
 
 
 def cpu_module(
@@ -121,17 +134,9 @@ def cpu_module(
             relax.TensorType((1, *layer.shape), "float32" if quantized is None else "int8") for layer in graph.outputs
         ]
         if quantized is not None:
-            inputs = [
-                builder.emit_te(_quantize, x, layer.fix, primfunc_name_hint="quantize")
-                for x, layer in zip(inputs, graph.inputs)
-            ]
+            inputs = _converted(builder, _quantize, inputs, graph.inputs)
         outputs = _items(builder, relax.call_dps_packed(subgraph.name, inputs, types), len(types))
-        if quantized is None:
-            return outputs
-        return [
-            builder.emit_te(_dequantize, x, layer.fix, primfunc_name_hint="dequantize")
-            for x, layer in zip(outputs, graph.outputs)
-        ]
+        return outputs if quantized is None else _converted(builder, _dequantize, outputs, graph.outputs)
 
     builder = relax.BlockBuilder()
     _emit_main(builder, partition, names, call)

@@ -10,11 +10,15 @@ import numpy as np
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.examples import example_inputs
+from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.partitioning.logits import logit_channels
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.pipeline.variety import monotony_warnings
 from vitis_offload.quantize.activations import Batch, peak_elements
 from vitis_offload.quantize.attribution import layer_errors
+from vitis_offload.quantize.original import Original
+from vitis_offload.quantize.ports import with_full_inputs, with_mapped_outputs
 from vitis_offload.quantize.quantizer import Quantized, Quantizer
 from vitis_offload.runtime.manifest import TensorSpec
 from vitis_offload.runtime.preprocess import takes_images
@@ -109,7 +113,29 @@ def _unnormalised(specs: list[TensorSpec], kept: list[list[np.ndarray]], limits:
     ]
 
 
-def calibrate(analysis: Analysis, model: HostModel, specs: list[TensorSpec]) -> Calibration:
+def _with_port_maps(model: HostModel, batches: dict[str, Batch]) -> dict[str, LayerGraph]:
+    """Only the model's own ends are mapped. What passes between two subgraphs would be rounded twice."""
+    graphs, subgraphs = dict(model.graphs), model.partition.subgraphs
+    for first in subgraphs[:1]:
+        graphs[first.name] = with_full_inputs(graphs[first.name], batches[first.name])
+    for last in subgraphs[-1:]:
+        logits = logit_channels(model.partition, last)
+        graphs[last.name] = with_mapped_outputs(graphs[last.name], batches[last.name], logits)
+    return graphs
+
+
+def _originals(original: HostModel, samples: list[list[np.ndarray]]) -> dict[str, Original]:
+    return {name: Original(original.graphs[name], x) for name, x in _subgraph_inputs(original, samples).items()}
+
+
+def calibrate(
+    analysis: Analysis,
+    model: HostModel,
+    specs: list[TensorSpec],
+    original: HostModel | None = None,
+    free_ports: bool = False,
+) -> Calibration:
+    """`original` is the model without --allow. With `free_ports`, the subgraphs' ports get a scale and an offset."""
     options, progress, source = analysis.options, analysis.progress, _Source(analysis, specs)
     thorough = options.effort == "full" and source.samples is not None and not analysis.model.stand_in_weights
     with progress.step("Reading the calibration data"):
@@ -119,11 +145,13 @@ def calibrate(analysis: Analysis, model: HostModel, specs: list[TensorSpec]) -> 
         kept = [kept[index] for index in np.random.default_rng(0).permutation(len(kept))]
         held_out = min(_MOST_JUDGED, len(kept) // 4) if thorough and len(kept) >= _LEAST_FOR_FITTING else 0
         batches = _subgraph_inputs(model, kept)
-    quantizers = {name: Quantizer(graph) for name, graph in model.graphs.items()}
+        originals = _originals(original, kept) if held_out and original and original is not model else {}
+        graphs = _with_port_maps(model, batches) if free_ports else model.graphs
+    quantizers = {name: Quantizer(graph) for name, graph in graphs.items()}
     if held_out:
         with progress.step("Equalizing channels") as advance:
             for index, (name, quantizer) in enumerate(quantizers.items()):
-                quantizer.prepare(batches[name], held_out)
+                quantizer.prepare(batches[name], held_out, originals.get(name))
                 advance((index + 1) / len(quantizers))
     limits, seen = [0.0] * len(specs), 0
     with progress.step("Measuring ranges") as advance:

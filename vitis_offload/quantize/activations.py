@@ -30,31 +30,41 @@ def one_by_one(batch: Batch) -> Iterator[Batch]:
     return ([x[index : index + 1] for x in batch] for index in range(len(batch[0])))
 
 
+def torch_inputs(graph: LayerGraph, batch: Batch) -> list[Any]:
+    return [to_torch(layer.held(x)) for layer, x in zip(graph.inputs, batch)]
+
+
 def float_values(graph: LayerGraph, batch: Batch) -> Iterator[tuple[Layer, np.ndarray]]:
-    for layer, value in graph.walk([to_torch(x) for x in batch], lambda layer, *x: layer.forward(*x)):
+    for layer, value in graph.walk(torch_inputs(graph, batch), lambda layer, *x: layer.forward(*x)):
         yield layer, to_numpy(value)
 
 
 def float_outputs(graph: LayerGraph, batch: Batch) -> Batch:
-    return [to_numpy(y) for y in graph.forward(*map(to_torch, batch))]
+    return [layer.real(to_numpy(y)) for layer, y in zip(graph.outputs, graph.forward(*torch_inputs(graph, batch)))]
 
 
 def int8_inputs(graph: LayerGraph, sample: Batch) -> list[np.ndarray]:
-    return [quantize(x[0], layer.fix) for layer, x in zip(graph.inputs, sample)]
+    return [quantize(layer.held(x[0]), layer.fix) for layer, x in zip(graph.inputs, sample)]
+
+
+def what_matters(output: Layer, real: np.ndarray) -> np.ndarray:
+    """A logit counts by the score that it stands for, and that by its root, so that faint objects count too."""
+    if output.reach is None:
+        return real
+    is_logit = np.isfinite(output.reach)
+    return np.where(is_logit, (1 + np.exp(-np.clip(real * is_logit, -output.reach, output.reach))) ** -0.5, real)
 
 
 def output_sqnr(quantized: LayerGraph, batch: Batch, expected: Batch) -> float:
     """In dB, with each output's noise taken relative to its own signal."""
-    noises = np.zeros(len(expected))
+    noises, signals = np.zeros(len(expected)), np.full(len(expected), 1e-30)
     for index, sample in enumerate(one_by_one(batch)):
         outputs = quantized.reference(*int8_inputs(quantized, sample))
-        noises += [
-            np.square(dequantize(y, layer.fix) - want[index]).sum()
-            for y, layer, want in zip(outputs, quantized.outputs, expected)
-        ]
-    return decibels(
-        len(expected), float(sum(noise / (np.square(want).sum() + 1e-30) for noise, want in zip(noises, expected)))
-    )
+        for at, (layer, y) in enumerate(zip(quantized.outputs, outputs)):
+            got, wanted = (what_matters(layer, x) for x in (layer.real(dequantize(y, layer.fix)), expected[at][index]))
+            noises[at] += np.square(got - wanted).sum()
+            signals[at] += np.square(wanted).sum()
+    return decibels(len(expected), float((noises / signals).sum()))
 
 
 def peak_elements(graph: LayerGraph) -> int:

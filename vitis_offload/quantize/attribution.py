@@ -35,7 +35,7 @@ def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict
         saturated[layer.name] += np.count_nonzero(np.abs(wanted) > 128.5 * 2.0**-layer.fix) / wanted.size / count
 
     for sample in one_by_one(batch):
-        given = {layer: x[0] for layer, x in zip(quantized.inputs, sample)}
+        given = {layer: layer.held(x[0]) for layer, x in zip(quantized.inputs, sample)}
         values: dict[str, np.ndarray] = {}
         for layer, value in quantized.walk(int8_inputs(quantized, sample), lambda layer, *x: layer.reference(*x)):
             if layer.name not in floats:  # a step on the way to a layer, whose error counts as that layer's

@@ -9,6 +9,7 @@ from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import sensitivity
 from vitis_offload.quantize.activations import Batch, float_outputs, output_sqnr
 from vitis_offload.quantize.equalize import align, equalize
+from vitis_offload.quantize.original import Original
 from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
@@ -34,11 +35,13 @@ class Quantizer:
         self._plain = Ranges(with_unit_gates(graph))
         self._equalized: Ranges | None = None
         self._batch: Batch = []
+        self._original: Original | None = None
         self._held_out = self._seen = 0
 
-    def prepare(self, batch: Batch, held_out: int) -> None:
+    def prepare(self, batch: Batch, held_out: int, original: Original | None = None) -> None:
         """The last `held_out` samples only judge the steps."""
         self._batch, self._held_out = batch, held_out
+        self._original = original if original and original.has_ports_of(self._plain.graph) else None
         stats = sensitivity.measure(self._plain.graph, [x[:-held_out][:_SENSITIVITY_SAMPLES] for x in batch])
         graph, self._stats = equalize(self._plain.graph, stats)
         self._equalized = None if graph is self._plain.graph else Ranges(graph)
@@ -59,7 +62,8 @@ class Quantizer:
         if not self._held_out:
             return best
         judges = [x[-self._held_out :] for x in self._batch]
-        expected = float_outputs(fixed, judges)
+        truth, inputs = self._original or (fixed, self._batch)
+        expected = float_outputs(truth, [x[-self._held_out :] for x in inputs])
         steps: list[Step] = []
 
         def consider(name: str, graph: LayerGraph, exact: LayerGraph) -> bool:
@@ -70,16 +74,19 @@ class Quantizer:
             best = Quantized(graph, exact, steps) if better else best
             return better
 
+        def refitted(graph: LayerGraph) -> LayerGraph:
+            return refit(graph, self._batch, self._held_out, progress, self._original)
+
         consider("ranges", best.graph, fixed)
         if self._equalized:
             align(self._equalized, self._stats)
             self._equalized.graph = with_whole_biases(self._equalized.graph)
             equalized = self._equalized.fixed()
             helps_alone = consider("equalize", round_graph(equalized), equalized)
-            helps = consider("equalize and refit", refit(equalized, self._batch, self._held_out, progress), equalized)
+            helps = consider("equalize and refit", refitted(equalized), equalized)
             # Plain rounding is a noisy judge of equalization. If it says no, and refitting is quick, judge again with
             # it.
             if helps and (helps_alone or fixed.multiplications * len(self._batch[0]) > _QUICK_MULTIPLICATIONS):
                 return best
-        consider("refit", refit(fixed, self._batch, self._held_out, progress), fixed)
+        consider("refit", refitted(fixed), fixed)
         return best

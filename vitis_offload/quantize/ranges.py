@@ -113,7 +113,7 @@ class Ranges:
         self._curve_inputs = {layer.name: Reservoir() for layer in graph.layers if isinstance(layer, Curve)}
         self._users, self._bounds = graph.users(), graph.bounds()
         for layer in graph.outputs:
-            if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES:
+            if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES and layer.offset is None:
                 self.histograms[layer.name] = Scores()
 
     def observe(self, batch: Batch) -> Batch:
@@ -129,14 +129,15 @@ class Ranges:
                     "so it cannot be quantized."
                 )
             if layer in self.graph.outputs:
-                outputs[layer] = value
+                outputs[layer] = layer.real(value)
         return [outputs[layer] for layer in self.graph.outputs]
 
     def fixed(self) -> LayerGraph:
         """A copy of the float graph, with legal fix points on its activations, and ramps for its curves."""
         graph = self.graph.rebuilt()
         for layer in graph.layers:
-            layer.fix = max(self.histograms[layer.name].chosen_fix(), layer.lowest_fix)
+            histogram, filled = self.histograms[layer.name], layer in graph.inputs and layer.scale is not None
+            layer.fix = widest_fix(histogram.peak) if filled else max(histogram.chosen_fix(), layer.lowest_fix)
         settle(graph)
         for layer in graph.layers:
             if isinstance(layer, Curve):

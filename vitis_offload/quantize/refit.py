@@ -19,6 +19,7 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.ops import Conv
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
+from vitis_offload.quantize.original import Original
 from vitis_offload.quantize.rounding import rounded, with_parameters
 
 _LEAST_ROWS, _ROWS_PER_TERM = 6144, 4  # output positions that a layer is fitted on
@@ -155,20 +156,23 @@ def _through(last: Layer, values: dict[Layer, np.ndarray]) -> np.ndarray:
     return values[last]
 
 
-def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[float], None]) -> LayerGraph:
+def refit(
+    fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[float], None], original: Original | None = None
+) -> LayerGraph:
     """The last `held_out` samples are not fitted to.
 
     A layer keeps its plain rounding unless refitting helps on them.
     """
     generator, position = np.random.default_rng(0), {layer: index for index, layer in enumerate(fixed.layers)}
-    count = len(batch[0])
+    count, aim = len(batch[0]), original.aims(fixed) if original else lambda _: None
 
     def compute(old: Layer, *sources: _State) -> _State:
         progress(position[old] / len(position))
         layer = replace(old, inputs=[source.layer for source in sources])
         quantized = rounded(layer)
         if isinstance(layer, Conv) and isinstance(quantized, Conv):
-            before = layer.linear(sources[0].exact)
+            before = aim(old) if isinstance(old, Conv) else None
+            before = layer.linear(sources[0].exact) if before is None else before
             if quantized.inputs == layer.inputs:
                 x, y = sources[0].int8, np.broadcast_to(to_numpy(before), (count, *layer.shape))
                 rows = _row_count(layer)
@@ -183,9 +187,8 @@ def refit(fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[fl
             quantized, exact, [_through(quantized, {s.layer: s.int8[n] for s in sources}) for n in range(count)]
         )
 
-    inputs = [
-        _State(replace(layer), to_torch(x), list(quantize(x, layer.fix))) for layer, x in zip(fixed.inputs, batch)
-    ]
+    held = [layer.held(x) for layer, x in zip(fixed.inputs, batch)]
+    inputs = [_State(replace(layer), to_torch(x), list(quantize(x, layer.fix))) for layer, x in zip(fixed.inputs, held)]
     return LayerGraph(
         [state.layer for state in inputs], [state.layer for state in fixed.run(inputs, compute)]
     ).rebuilt()

@@ -37,7 +37,7 @@ class ScaleClasses:
         self.graph = graph
         ends = np.cumsum([1] + [layer.shape[2] for layer in graph.layers])
         own = {layer: np.arange(start, stop) for layer, start, stop in zip(graph.layers, ends, ends[1:])}
-        pinned = list(graph.outputs)
+        pinned = [layer for layer in graph.outputs if layer.offset is None]
         pairs = []
         for layer in graph.layers:
             links = layer.channel_links()

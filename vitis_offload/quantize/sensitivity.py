@@ -11,9 +11,10 @@ import torch
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv, Pool
 from vitis_offload.ops.elementwise import Binary
-from vitis_offload.quantize.activations import Batch, one_by_one, to_torch
+from vitis_offload.quantize.activations import Batch, one_by_one, to_numpy, to_torch, torch_inputs, what_matters
 
 _BACK_PROPAGATED = 12  # samples; the others only go forwards
+_NUDGE = 0.01
 _DEVIATIONS = 4.5
 
 
@@ -53,6 +54,15 @@ def _expect_peaks(graph: LayerGraph, result: dict[str, Channels], moments: dict[
             stats.peak = source * np.median(stats.peak / (source + 1e-30))
 
 
+def _direction(output: Layer, y: Any, generator: Any) -> Any:
+    """A random change of the output, which is as large as the output itself."""
+    real = output.real(to_numpy(y))
+    matters = what_matters(output, real)
+    slope = 1.0 if output.reach is None else (what_matters(output, real + _NUDGE) - matters) / _NUDGE
+    weights = np.broadcast_to(slope / output.scales / (np.linalg.norm(matters) + 1e-20), real.shape)
+    return torch.randn(y.shape, generator=generator) * to_torch(weights.astype(np.float32))
+
+
 def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
     """By layer name."""
     result = {layer.name: Channels(*np.zeros((4, layer.shape[2]))) for layer in graph.layers}
@@ -85,10 +95,10 @@ def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
     scored = LayerGraph(graph.inputs, [y.inputs[0] if y.kind == "argmax" else y for y in graph.outputs])
     for index, sample in enumerate(one_by_one(batch)):
         with torch.set_grad_enabled(index < _BACK_PROPAGATED):
-            inputs = [tracked(layer, to_torch(x), to_torch(x)) for layer, x in zip(graph.inputs, sample)]
+            inputs = [tracked(layer, x, x) for layer, x in zip(graph.inputs, torch_inputs(graph, sample))]
             outputs = scored.run(inputs, lambda layer, *x: tracked(layer, *_before_activation(layer, *x)))
             if torch.is_grad_enabled():
-                directions = [torch.randn(y.shape, generator=generator) / (y.detach().norm() + 1e-20) for y in outputs]
+                directions = [_direction(layer, y, generator) for layer, y in zip(scored.outputs, outputs)]
                 torch.autograd.backward(outputs, directions)
     _expect_peaks(graph, result, moments)
     return result

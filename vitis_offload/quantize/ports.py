@@ -1,0 +1,77 @@
+"""Lets the CPU undo a scale and an offset for each channel at a subgraph's ports, which int8 then uses to the full.
+
+This changes what the xmodel's tensors mean, so it is done only for detectors, or on request.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from vitis_offload.fixedpoint import widest_fix
+from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Concat, Conv, Reshape
+from vitis_offload.quantize.activations import Batch, float_outputs, one_by_one
+
+_SURE = 8.0  # a logit this far out is a score within 0.0004 of 0 or 1, below any threshold in use
+_SAMPLES = 8
+
+
+def with_full_inputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
+    """An input with a hard limit, as pixels have, is scaled to reach 127 there.
+
+    It is not centred too, because the first convolution pads with the int8 zero.
+    """
+    users, factors = graph.users(), {}
+    for layer, x in zip(graph.inputs, batch):
+        peaks = np.abs(x).max((1, 2, 3))
+        peak = float(peaks.max())
+        if peak and (peaks == peak).sum() > 1 and all(isinstance(user, Conv) for user in users[layer]):
+            factors[layer] = 127 / (peak * 2.0 ** widest_fix(peak))
+
+    def rescale(old: Layer, new: Layer) -> Layer:
+        if old in factors:
+            return replace(new, scale=np.full(new.shape[2], factors[old]))
+        if isinstance(new, Conv) and old.inputs[0] in factors:
+            return replace(new, weights=new.weights / np.float32(factors[old.inputs[0]]))
+        return new
+
+    return graph.rebuilt(rescale)
+
+
+def _makers(layer: Layer, channels: np.ndarray, users: dict[Layer, list[Layer | None]]) -> dict[Layer, np.ndarray]:
+    """The layers from the last convolutions to an output, each with the output's channels that it holds.
+
+    It is empty if anything else would notice an offset on them.
+    """
+    if len(users[layer]) > 1 or (isinstance(layer, Conv) and layer.activation):
+        return {}
+    if isinstance(layer, Conv):
+        return {layer: channels}
+    if not isinstance(layer, Concat) and not (isinstance(layer, Reshape) and layer.inputs[0].shape[2] == len(channels)):
+        return {}
+    parts = [_makers(source, channels[ours], users) for source, _, ours in layer.channel_links()]
+    return {layer: channels} | {key: value for part in parts for key, value in part.items()} if all(parts) else {}
+
+
+def with_mapped_outputs(graph: LayerGraph, batch: Batch, logits: list[np.ndarray]) -> LayerGraph:
+    """Each channel is centred, and equalization may scale it. Those marked as logits saturate where scores do."""
+    users, changes = graph.users(), {}
+    samples = [float_outputs(graph, sample) for sample in one_by_one([x[:_SAMPLES] for x in batch])]
+    for output, values, is_logit in zip(graph.outputs, zip(*samples), logits):
+        rows = np.concatenate(values).reshape(-1, output.shape[2])
+        # A few samples say nothing of one channel's range, if each holds only one value of it.
+        middle = np.quantile(rows, [0.001, 0.999], None if len(rows) < 8 * _SAMPLES else 0).mean(0)
+        offset, reach = np.where(is_logit, 0, middle).astype(np.float32), np.where(is_logit, _SURE, np.inf)
+        for layer, channels in _makers(output, np.arange(output.shape[2]), users).items():
+            changes[layer] = offset[channels], reach[channels]
+
+    def shift(old: Layer, new: Layer) -> Layer:
+        if old in changes:
+            new.offset, new.reach = changes[old]
+            if isinstance(new, Conv):
+                new.bias = new.bias - changes[old][0]
+        return new
+
+    return graph.rebuilt(shift)
