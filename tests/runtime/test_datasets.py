@@ -156,6 +156,7 @@ def numbered(text, folder, classes=(), count=4):
         "class,image_id\n3,0\n0,1\n1,2\n",
         "class,id\n3,0\n0,1\n1,2\n",
         "y;Image Name\n3;0\n0;1\n1;2\n",
+        "0.png 3.000000e+00\n1.png 0.000000e+00\n2.png 1E+00\n",
         "3,0.png\n0,1.png\n1,2.png\n",
         "index,image_id,label\n1,0,3\n2,1,0\n3,2,1\n",
         "file,class_name,class_id\n0,d,3\n1,a,0\nfile,class_name,class_id\n2,b,1\n",

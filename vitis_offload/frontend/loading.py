@@ -15,11 +15,12 @@ import torch
 from torch import nn
 
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.frontend import torch_import, weights, zoo
+from vitis_offload.frontend import ssd, torch_import, ultralytics_models, weights, zoo
 from vitis_offload.frontend.examples import check_shape, example_inputs
 from vitis_offload.frontend.model import Model
 
 RANDOM = "random"
+_ULTRALYTICS = " For a YOLO checkpoint, put ultralytics: before its name."
 _DEFAULT_SHAPE = (1, 3, 224, 224)
 Weights = str | os.PathLike[str] | None
 
@@ -115,7 +116,8 @@ def _from_module(name: str, module: nn.Module, examples: list[np.ndarray], sourc
 
 
 def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool) -> Model:
-    named, module, warnings = zoo.find(name), None, []
+    named = ssd.named(name, examples[0].shape if examples else None) if name in ssd.SSDS else zoo.find(name)
+    module, warnings = None, []
     if source is None:
         try:
             module = named.create(True)
@@ -157,13 +159,18 @@ def _find(
     if not isinstance(spec, (str, os.PathLike)):
         raise OffloadError(f"A model is a torch.nn.Module, a name or a path, not a {type(spec).__name__}.")
     text = os.fspath(spec)
+    if text.startswith(ultralytics_models.PREFIX):
+        with ultralytics_models.exported(text, examples[0].shape if examples else None) as export:
+            return _find(export, examples, source, need_real_weights, download)
     file, colon, attribute = text.rpartition(":")
     if text.endswith(".py") or (colon and file.endswith(".py")):
         module, own = _from_file(*((Path(text), "") if text.endswith(".py") else (Path(file), attribute)))
         return _from_module(attribute, module, examples or _as_arrays(_DEFAULT_SHAPE if own is None else own), source)
     path = Path(text)
     if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
-        raise OffloadError(f"{path} holds weights, not a model. Name the model, and pass --weights {path}.")
+        raise OffloadError(
+            f"{path} holds weights, not a model. Name the model, and pass --weights {path}.{_ULTRALYTICS}"
+        )
     if path.suffix.lower() not in (".pt2", ".onnx"):
         return _from_name(text, examples, source or (None if download else RANDOM), need_real_weights)
     if not path.is_file():

@@ -13,7 +13,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.frontend import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors  # noqa: F401 (they register)
+from vitis_offload.frontend import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors, ultralytics_models  # noqa: F401 (they register)
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.frontend.expressions import Refused, cast, constant, dtype, emit, items, main_module
 from vitis_offload.frontend.model import Imported, Model
@@ -178,8 +178,11 @@ def _examples(declared: Sequence[Any], given: Sequence[np.ndarray], path: Path) 
 def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
     try:
         proto = onnx.load(path, format="protobuf")
+        ultralytics_models.refuse_suppression(proto, path)
         widened = onnx_front.widen_half_precision(proto)
         original = session(onnx_front.with_exact_sigmoids(proto))
+    except OffloadError:
+        raise
     except Exception as error:
         raise OffloadError(f"{path} is not a usable ONNX model ({first_line(error)}).") from error
     declared = original.get_inputs()
@@ -189,10 +192,11 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
     ports = [value for value in proto.graph.input if value.name in names] + list(proto.graph.output)
     kinds = {value.name: _element_type(value, path) for value in ports}
     examples = [x.astype(kinds[name]) for name, x in zip(names, _examples(declared, given, path))]
-    return Model(
+    model = Model(
         path.stem,
         examples,
         lambda *x: original.run(None, dict(zip(names, x))),
         lambda: _import(proto, dict(zip(names, examples))),
         warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened,
     )
+    return ultralytics_models.described(model, proto)

@@ -69,12 +69,6 @@ def _decode(data: bytes, flags: int, path: Path) -> np.ndarray:
     return image
 
 
-def read_mask(path: Path) -> np.ndarray:
-    from vitis_offload.runtime.masks import _stored_classes
-
-    return _stored_classes(read_bytes(path), path, 0)
-
-
 def as_stored(data: bytes, path: Path) -> np.ndarray:
     """With the file's own depth and channels, and not turned."""
     return _decode(data, opencv().IMREAD_UNCHANGED, path)

@@ -20,6 +20,7 @@ _SEPARATORS, _SAMPLED_LINES = "\t,;| ", 200
 _LABEL_HEADING = re.compile(r"(label|class|target|category)s?([ _-]?(id|index|idx|name))?", re.IGNORECASE)
 _IMAGE_HEADING = re.compile(r"(file|image|img|photo|path)s?([ _-]?(id|name|path|file))?", re.IGNORECASE)
 _NUMBER = re.compile(r"\+?(\d{1,9})([.,]0+)?", re.ASCII)
+_WITH_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+\d\d", re.ASCII)  # as numpy.savetxt writes
 
 
 def _key(name: str) -> str:
@@ -103,6 +104,7 @@ class _Table:
 
     def _class(self, number: int, cells: list[str], classes: Sequence[str], count: int) -> int:
         filled = [cell.strip("'") for cell in cells if cell]
+        filled = [f"{float(cell):.9g}" if _WITH_EXPONENT.fullmatch(cell) else cell for cell in filled]
         matches = [match for match in map(_NUMBER.fullmatch, filled) if match]
         found = {int(match[1]) for match in matches}
         if len(found) > 1:
