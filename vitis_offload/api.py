@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from vitis_offload.api_checks import checked
+
 if TYPE_CHECKING:
     from vitis_offload.runtime.reports import Report
     from vitis_offload.runtime.session import Session
@@ -54,13 +56,23 @@ def build(
     from vitis_offload.pipeline.folder import check_output
     from vitis_offload.pipeline.options import Options, calibration_file, default_output
 
-    path = default_output(model) if output is None else Path(output)
-    check_output(path)
-    with calibration_file(calib) as data:
-        compiling = (effort, schedule, compiler, compiler_command)
-        steps = dict(preprocessing or {})
+    with checked(locals()), calibration_file(calib) as data:
+        path = default_output(model) if output is None else Path(output)
+        check_output(path)
         options = Options(
-            resolve_target(target), weights, data, allow, keep_on_cpu, *compiling, steps, task, head, labels
+            resolve_target(target),
+            weights,
+            data,
+            allow,
+            keep_on_cpu,
+            effort,
+            schedule,
+            compiler,
+            compiler_command,
+            dict(preprocessing or {}),
+            task,
+            head,
+            labels,
         )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress
@@ -83,8 +95,9 @@ def partition(
     from vitis_offload.pipeline.options import Options
     from vitis_offload.progress import Progress
 
-    options = Options(resolve_target(target), weights, allow=allow, keep_on_cpu=keep_on_cpu)
-    return Analysis(model, example_inputs, options, Progress()).module()
+    with checked(locals()):
+        options = Options(resolve_target(target), weights, allow=allow, keep_on_cpu=keep_on_cpu)
+        return Analysis(model, example_inputs, options, Progress()).module()
 
 
 def load(bundle: str | os.PathLike[str], device: str = "auto") -> Session:
@@ -98,8 +111,9 @@ def load(bundle: str | os.PathLike[str], device: str = "auto") -> Session:
     from vitis_offload.runtime.bundle import Bundle
     from vitis_offload.runtime.session import Session
 
-    opened = Bundle(bundle)
-    session = Session(opened, open_device(opened, device))
+    with checked(locals()):
+        opened = Bundle(bundle)
+        session = Session(opened, open_device(opened, device))
     if opened.notice:
         warnings.warn(opened.notice, stacklevel=2)
     return session

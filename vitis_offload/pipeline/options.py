@@ -29,6 +29,17 @@ def default_output(model: Any) -> Path:
     return Path("build", re.sub(r"[^\w.-]", "_", stem).lstrip(".") or "model")
 
 
+def _numbers(samples: Any) -> np.ndarray:
+    if hasattr(samples, "detach"):
+        samples = (samples.float() if samples.is_floating_point() else samples).detach().cpu()
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):
+        if (array := np.asarray(samples)).dtype.kind in "fiub":
+            return array
+    raise OffloadError(
+        f"`calib` must be a path, or a tensor or array of samples for each input, not a {type(samples).__name__}."
+    )
+
+
 @contextlib.contextmanager
 def calibration_file(calib: Any) -> Iterator[str | os.PathLike[str] | None]:
     """A path as it is; arrays or tensors by way of a temporary file."""
@@ -37,7 +48,7 @@ def calibration_file(calib: Any) -> Iterator[str | os.PathLike[str] | None]:
         return
     with tempfile.TemporaryDirectory() as folder:
         arrays = calib if isinstance(calib, (list, tuple)) else [calib]
-        np.savez(Path(folder, "calib.npz"), *(x.detach().cpu().numpy() if hasattr(x, "detach") else x for x in arrays))
+        np.savez(Path(folder, "calib.npz"), *map(_numbers, arrays))
         yield Path(folder, "calib.npz")
 
 
@@ -60,8 +71,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, choices in {**BY_OPTION, **_OPTIONAL}.items():
-            if getattr(self, name) not in (*choices, *[None] * (name in _OPTIONAL)):
-                raise OffloadError(f"Unknown {name} {getattr(self, name)!r}. Use one of: {', '.join(choices)}.")
+            value = getattr(self, name)
+            if not (isinstance(value, str) and value in choices) and not (value is None and name in _OPTIONAL):
+                raise OffloadError(f"Unknown {name} {value!r}. Use one of: {', '.join(choices)}.")
         if self.head and self.task not in (None, "detect"):
             raise OffloadError(f"--head makes a detector, so it does not go with --task {self.task}.")
         if self.labels is not None and not Path(self.labels).is_file():
@@ -77,12 +89,18 @@ class Options:
             raise OffloadError(f"There is no weights file at {self.weights}.")
         try:
             self.preprocessing_over(Preprocessing())
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise OffloadError(f"Bad preprocessing: {error}.") from None
 
     def preprocessing_over(self, own: Preprocessing) -> Preprocessing:
         """The model's own, with what the user changed. A crop takes the place of a letterbox, and the other way."""
         steps = dict(self.preprocessing)
+        for name in {"mean", "std"} & steps.keys():
+            steps[name] = tuple(np.asarray(steps[name], float).ravel().tolist())
+        if "bgr" in steps:
+            steps["bgr"] = bool(float(steps["bgr"] or 0))  # by way of a number, so that "false" cannot pass for true
+        if steps.get("crop") is not None:
+            steps["crop"] = float(steps["crop"])
         if "letterbox" in steps:
             steps["letterbox"] = _LETTERBOX_SPELLINGS.get(steps["letterbox"], steps["letterbox"])
         if steps.get("letterbox") or steps.get("crop") is not None:

@@ -1,0 +1,215 @@
+"""Labelled boxes and class names, as people save them, and the scores that come of them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from detectors import NAMES, built
+from support import write_photos
+
+import vitis_offload
+from vitis_offload.device_choice import float_session
+from vitis_offload.errors import OffloadError
+from vitis_offload.progress import Progress
+from vitis_offload.report import text
+from vitis_offload.runtime import machine
+from vitis_offload.runtime.class_names import read_class_names
+from vitis_offload.runtime.detection import scoring
+from vitis_offload.runtime.detection.coco_data import from_coco
+from vitis_offload.runtime.detection.truth import Labelled, ModelClasses, Photo, Truth
+from vitis_offload.runtime.detection.yolo_data import from_folder, from_yaml
+from vitis_offload.runtime.detection.yolo_labels import read_labels
+from vitis_offload.runtime.evaluate import BoxFiles, evaluate, score_results
+
+MODEL = ModelClasses(3, 0, NAMES)
+BOX = Labelled(1, (0.25, 0.375, 0.5, 0.25))
+IDS = (2, 7, 90)
+
+
+def saved(path, content, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((content if isinstance(content, str) else json.dumps(content)).encode(encoding))
+    return path
+
+
+@pytest.fixture
+def data(tmp_path):
+    """Three photos of 40 by 56: with a box, with an empty label file, and with none."""
+    write_photos(tmp_path / "images" / "val", 3)
+    write_photos(tmp_path / "images" / "train", 1)
+    saved(tmp_path / "labels" / "val" / "photo0.txt", "1 0.5 0.5 0.5 0.25\n")
+    saved(tmp_path / "labels" / "val" / "photo1.txt", "")
+    return tmp_path
+
+
+def coco(annotations, categories=None):
+    return {
+        "images": [{"id": n, "file_name": f"photo{n}.png", "width": 56, "height": 40} for n in range(3)],
+        "annotations": [{"id": n, "image_id": 0, "category_id": 7, **x} for n, x in enumerate(annotations)],
+        "categories": [{"id": n, "name": name} for n, name in categories or reversed(list(zip(IDS, NAMES)))],
+    }
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1 0.5 0.5 0.5 0.25\r\n\r\n1 0.5 0.5 0.5 0.25",
+        "# mine\n 1.0\t5e-1\t.5\t0.5\t0.25\t\n",
+        "1,0.5,0.5,0.5,0.25,,\n,,,,",
+        "1, 0.5, 0.5, 0.5, 0.25",
+        '"1";"0,5";"0,5";"0,5";"0,25"',
+        "1 0.25 0.375 0.75 0.4 0.5 0.625",
+    ],
+)
+def test_label_files(content, encoding, tmp_path):
+    assert read_labels(saved(tmp_path / "a.txt", content, encoding), range(3)) == [BOX]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("3 .5 .5 .1 .1", "class 3, and the classes are 0 to 2"),
+        ("-1 .5 .5 .1 .1", "class -1"),
+        ("0.5 .5 .1 .1 1", "class 0.5"),
+        ("1 28 20 10 8", "not pixels"),
+        ("1 nan .5 .1 .1", "outside 0 to 1"),
+        ("1 .5 .5 .1 .1 .9", "5 values"),
+        ("cat .5 .5 .1 .1", "not a class number"),
+        ("1,0,5,0,5,0,5,0,25", "outside 0 to 1"),
+    ],
+)
+def test_bad_label_files(line, message, tmp_path):
+    with pytest.raises(OffloadError, match=rf"a\.txt, line 2, .*{message}"):
+        read_labels(saved(tmp_path / "a.txt", f"0 .5 .5 .1 .1\n{line}"), range(3))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "val: images/val\nnames: [cat, traffic light, no]",
+        "path: /home/gone/set\r\nval: images/val\r\nnc: 3\r\nnames:\r\n  2: no\r\n  0: Cat\r\n  1: traffic_light",
+        "path: C:\\Users\\me\\set\nval: images\\val\\\nnames: [a, b, c]",
+        "val: ../images/val\nnc: 3",
+        "val: [/content/set/images/val]",
+        "val: list.txt",
+    ],
+)
+def test_data_yaml(content, data):
+    saved(data / "list.txt", "".join(f"./images/val/photo{n}.png\r\n" for n in range(3)))
+    truth = from_yaml(saved(data / "data.yaml", content, "utf-8-sig"), MODEL)
+    assert [photo.objects for photo in truth.photos] == [[BOX], [], []]
+    assert bool(truth.warnings) == ("[a, b, c]" in content)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("train: images/train", "needs a line such as"),
+        ("val: valid/images", "names 'valid/images', which is not in"),
+        ("val: images/train", "No photo .* has a label file"),
+        ("val: images/val\nnames: {0: cat, 2: no}", "numbered 0 to 1"),
+        ("val: images/val\nnc: 4\nnames: [a, b, c]", "3 names"),
+        ("val: images/val\nnames: [no, dog, cat]", "not the model's"),
+        ("val: images/val\nnames:\n\t0: cat", "not valid YAML"),
+    ],
+)
+def test_bad_data_yaml(content, message, data):
+    with pytest.raises(OffloadError, match=message):
+        from_yaml(saved(data / "data.yaml", content), MODEL)
+
+
+def test_classes_are_matched_by_name_and_past_a_background(data):
+    path = saved(data / "data.yaml", "val: images/val\nnames: [no, cat]")
+    assert from_yaml(path, MODEL).photos[0].objects[0].category == 0
+    assert from_yaml(path, ModelClasses(3, 1, [])).photos[0].objects[0].category == 2
+
+
+@pytest.mark.parametrize("part", [".", "images", "images/val", "labels", "labels/val"])
+def test_folders(data, part):
+    assert [photo.objects for photo in from_folder(data / part, MODEL).photos] == [[BOX], [], []]
+
+
+def test_label_files_that_match_no_photo_are_told_of(data):
+    saved(data / "labels" / "val" / "photo2.png.txt", "0 .5 .5 .1 .1")
+    assert "match no photo" in from_folder(data, MODEL).warnings[0]
+
+
+@pytest.mark.parametrize("names", [NAMES, []])
+def test_coco_files(data, names):
+    annotations = [{"bbox": [14, 15, 28, 10]}, {"segmentation": [[1, 2, 9, 2, 5, 8]], "iscrowd": 1, "category_id": 90}]
+    path = saved(data / "annotations" / "instances_val.json", coco(annotations), "utf-16")
+    truth = from_coco(path, ModelClasses(3, 0, names), None)
+    assert truth.photos[0].objects == [Labelled(1, (14, 15, 28, 10)), Labelled(2, (1, 2, 8, 6), True)]
+    assert truth.category_ids == dict(enumerate(IDS)) and truth.photos[0].path == data / "images/val/photo0.png"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (coco([{"bbox": [1, 1, 9, 9], "category_id": 3}]), "annotation 0 has the category_id 3"),
+        (coco([{"bbox": [0.1, 0.1, 0.5, 0.5]}]), "fractions"),
+        (coco([{"bbox": [1, 1, 9]}]), "must be x, y, width and height"),
+        (coco([], [(7, "dog")]), "1 categories and the model 3"),
+        ([{"image_id": 1}], "not a COCO file of labels"),
+        ('{"images": [', "not valid JSON"),
+    ],
+)
+def test_bad_coco_files(content, message, data):
+    with pytest.raises(OffloadError, match=message):
+        from_coco(saved(data / "val.json", content), MODEL, None)
+
+
+def test_two_folders_that_could_hold_the_photos(data):
+    shutil.copytree(data / "images" / "val", data / "images" / "other")
+    with pytest.raises(OffloadError, match="--images"):
+        from_coco(saved(data / "boxes.json", coco([])), MODEL, None)
+    assert len(from_coco(data / "boxes.json", MODEL, data / "images" / "other").photos) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.names", "cat\r\ntraffic light \r\nno\r\n\r\n"),
+        ("a.txt", "1: cat\n2: traffic light\n3: no"),
+        ("a.csv", '"2","no",\n"0","cat",\n"1","traffic light",\n,,'),
+        ("a.yaml", "names: [cat, traffic light, no]"),
+        ("a.json", {"0": "cat", "1": "traffic light", "2": "no"}),
+        ("a.json", coco([], [(0, "all of them"), *zip(IDS, NAMES)])),
+    ],
+)
+def test_class_names(name, content, tmp_path):
+    assert read_class_names(saved(tmp_path / name, content, "utf-8-sig"), 3) == NAMES
+
+
+def test_average_precision_by_hand(tmp_path):
+    """A miss outranks the one hit, which overlaps by 0.72; a box inside a crowd counts for nothing."""
+    photo = Photo(tmp_path, "a", [Labelled(0, (0, 0, 10, 10)), Labelled(0, (50, 50, 40, 40), True)])
+    boxes = {0.9: [55, 55, 9, 9], 0.8: [20, 20, 10, 10], 0.7: [0, 0, 10, 7.2]}
+    found = [{"image_id": "a", "category_id": 5, "bbox": box, "score": score} for score, box in boxes.items()]
+    result = scoring.evaluated({"int8": found, "float": []}, Truth([photo], {0: 5}), {tmp_path: (99, 99)}, [])
+    assert result["int8"] == pytest.approx({"map": 25, "map50": 50}) and result["float"] == {"map": 0, "map50": 0}
+    assert result["classes"][0]["objects"] == 1
+
+
+def test_eval_gives_the_same_from_each_form_and_from_a_boards_results(data, monkeypatch):
+    model, annotations = vitis_offload.load(built("yolov5")), []
+    for number in range(2):
+        found, lines = model.predict(data / "images" / "val" / f"photo{number}.png", 0.1), []
+        for (x0, y0, x1, y1), index in list(zip(found.boxes.tolist(), found.classes))[:4]:
+            annotations.append({"image_id": number, "category_id": IDS[index], "bbox": [x0, y0, x1 - x0, y1 - y0]})
+            lines.append(f"{index} {(x0 + x1) / 112} {(y0 + y1) / 80} {(x1 - x0) / 56} {(y1 - y0) / 40}")
+        saved(data / "labels" / "val" / f"photo{number}.txt", "\n".join(lines))
+    files = [saved(data / "data.yaml", "val: images/val"), data / "images", saved(data / "val.json", coco(annotations))]
+    first, *others = (evaluate(model, float_session(model.bundle), path, Progress()) for path in files)
+    assert first["task"] == "detection" and first["int8"]["map"] > 20 and first["float"]["map50"] > 10
+    assert all(np.allclose(list(other["int8"].values()), list(first["int8"].values())) for other in others)
+    assert "mAP50 int8" in text.evaluated(first)
+    with monkeypatch.context() as board:
+        board.setattr(machine, "has_module", lambda name: False)
+        unscored = evaluate(model, None, files[2], Progress(), BoxFiles(save_results=data / "results.json"))
+    assert "int8" not in unscored and "--results" in text.evaluated(unscored)
+    assert {x["category_id"] for x in json.loads((data / "results.json").read_text())} <= set(IDS)
+    scored = score_results(model.bundle.manifest, files[2], data / "results.json", None, Progress())
+    assert scored["int8"] == pytest.approx(first["int8"])

@@ -1,0 +1,48 @@
+"""Keeps Python's own exceptions from leaving the public functions for a caller's mistake."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from vitis_offload.errors import OffloadError
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, (str, os.PathLike)) and isinstance(text := os.fspath(value), str) and "\0" not in text
+
+
+def _is_words(value: Any) -> bool:
+    return isinstance(value, Collection) and all(isinstance(word, str) for word in value)
+
+
+_PATH = ("a path", lambda value: value is None or _is_path(value))
+_WORDS = ("a list of strings", _is_words)
+_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "bundle": ("a path", _is_path),
+    "model": ("a torch.nn.Module, a name or a path", lambda value: not isinstance(value, str) or _is_path(value)),
+    "calib": ("a path, or tensors", lambda value: not isinstance(value, str) or _is_path(value)),
+    "target": ("a name, a fingerprint or a path", lambda value: _is_path(value) or isinstance(value, numbers.Integral)),
+    "output": _PATH,
+    "weights": _PATH,
+    "labels": _PATH,
+    "allow": _WORDS,
+    "keep_on_cpu": _WORDS,
+    "compiler_command": ("a string", lambda value: value is None or isinstance(value, str)),
+    "preprocessing": ("a dictionary", lambda value: value is None or isinstance(value, Mapping)),
+}
+
+
+@contextlib.contextmanager
+def checked(arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Checks the arguments' types, by their names. Inside it, a path that the system refuses is an OffloadError."""
+    for name, (kind, fits) in _KINDS.items():
+        if name in arguments and not fits(arguments[name]):
+            raise OffloadError(f"`{name}` must be {kind}, not {arguments[name]!r:.80}.")
+    try:
+        yield
+    except OSError as error:
+        raise OffloadError(str(error)) from error
