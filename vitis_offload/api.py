@@ -44,6 +44,7 @@ def build(
     task: str | None = None,
     head: str | None = None,
     labels: str | os.PathLike[str] | None = None,
+    scaled_ports: bool = False,
 ) -> BuildResult:
     """Build a bundle, as `offload build` does.
 
@@ -73,6 +74,7 @@ def build(
             task,
             head,
             labels,
+            scaled_ports,
         )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress

@@ -19,11 +19,18 @@ def _is_words(value: Any) -> bool:
     return isinstance(value, Collection) and all(isinstance(word, str) for word in value)
 
 
+def _is_example(value: Any) -> bool:
+    """Shapes must be whole numbers. What is neither a shape nor a tensor gets its message from the loader."""
+    shapes = [x for x in value if isinstance(x, (list, tuple))] if isinstance(value, (list, tuple)) else []
+    return all(isinstance(size, numbers.Integral) for shape in shapes for size in shape)
+
+
 _PATH = ("a path", lambda value: value is None or _is_path(value))
 _WORDS = ("a list of strings", _is_words)
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "bundle": ("a path", _is_path),
     "model": ("a torch.nn.Module, a name or a path", lambda value: not isinstance(value, str) or _is_path(value)),
+    "example_inputs": ("tensors, arrays or shapes", _is_example),
     "calib": ("a path, or tensors", lambda value: not isinstance(value, str) or _is_path(value)),
     "target": ("a name, a fingerprint or a path", lambda value: _is_path(value) or isinstance(value, numbers.Integral)),
     "output": _PATH,

@@ -13,6 +13,7 @@ from detectors import ANCHORS, KINDS, NAMES, SIZE, Detector, built
 from support import analyse
 
 import vitis_offload
+from vitis_offload.dpu.program import Port
 from vitis_offload.errors import OffloadError
 from vitis_offload.runtime.bench import bench
 from vitis_offload.runtime.detection.detector import detections
@@ -39,6 +40,9 @@ def test_the_fast_route_gives_the_boxes_of_the_models_own_outputs(kind):
     model = vitis_offload.load(result)
     described = model.bundle.manifest.detection
     assert len(result.report["subgraphs"]) == 1 + (kind == "attending")
+    assert kind in ("unusual", "ssd") or any(
+        isinstance(port, MappedPort) for port in model.bundle.manifest.subgraphs[-1].outputs
+    )
     assert bool(described.grids) == (kind != "unusual")
     assert bool(described.input_table) == (kind not in ("unusual", "attending"))
     assert any("decode the model's whole output" in warning for warning in result.report["warnings"]) == (
@@ -72,8 +76,7 @@ def test_thresholds_honour_each_channels_scale_and_offset(kind):
     manifest, ports = model.bundle.manifest, []
     for port in manifest.subgraphs[-1].outputs:
         scale, offset = generator.uniform(0.3, 1, port.shape[-1]), generator.uniform(-3, 0, port.shape[-1])
-        plain = port if not isinstance(port, MappedPort) else type(port).__base__(*list(vars(port).values())[:6])
-        ports.append(MappedPort.of(replace(plain, fix=5), scale, offset))
+        ports.append(MappedPort.of(Port(port.name, port.shape, 5, port.region, port.address), scale, offset))
         assert np.allclose(port_map(ports[-1]), (scale / 32, offset))
     manifest.subgraphs[-1].outputs = ports
     assert parse(manifest.to_json(), "it").subgraphs[-1].outputs == ports

@@ -104,6 +104,11 @@ def _build(command: Any) -> None:
     add("--task", choices=TASKS, help="what `run` shows and `eval` scores (default: told from the model's output)")
     add("--labels", metavar="FILE", help="the names of the classes: one on each line, a data.yaml, or a COCO JSON file")
     add("--effort", choices=EFFORTS, default=EFFORTS[0], help="fast skips equalizing and refitting")
+    scaled = (
+        "give each channel of the xmodels' inputs and outputs a scale and an offset; more accurate, but a plain VART "
+        "program must apply them from the manifest (always on for a detector)"
+    )
+    add("--scaled-ports", action="store_true", help=scaled)
     _compiler_command(command)
     add("-o", "--output", metavar="DIR", help="default: build/MODEL")
     add = command.add_argument_group(

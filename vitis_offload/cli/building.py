@@ -22,7 +22,17 @@ from vitis_offload.runtime.packing import way_to_the_board
 from vitis_offload.runtime.reports import Report
 
 _PREPROCESSING = ("mean", "std", "crop", "letterbox", "interpolation", "bgr")
-_MODEL_OPTIONS = ("weights", "calib", "allow", "keep_on_cpu", "compiler_command", "task", "head", "labels")
+_MODEL_OPTIONS = (
+    "weights",
+    "calib",
+    "allow",
+    "keep_on_cpu",
+    "compiler_command",
+    "task",
+    "head",
+    "labels",
+    "scaled_ports",
+)
 _REPEATED_IN_COMMAND = ("input_shape", *_MODEL_OPTIONS, *_PREPROCESSING, "output")
 _DEFAULTS = {name: words[0] for name, words in BY_OPTION.items()}
 
@@ -32,7 +42,11 @@ def _command(arguments: Namespace) -> list[str]:
     words = ["build", arguments.model]
     for name in (*_DEFAULTS, *_REPEATED_IN_COMMAND):
         value, flag = getattr(arguments, name), f"--{name.replace('_', '-')}"
-        for item in value if isinstance(value, list) else [value] * (value not in (None, _DEFAULTS.get(name))):
+        for item in (
+            value
+            if isinstance(value, list)
+            else [value] * (value is not False and value not in (None, _DEFAULTS.get(name)))
+        ):
             shown = (
                 ("x" if name == "input_shape" else ",").join(map(str, item)) if isinstance(item, tuple) else str(item)
             )

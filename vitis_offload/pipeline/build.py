@@ -14,6 +14,8 @@ import numpy as np
 import vitis_offload
 from vitis_offload.codegen.verify import verify
 from vitis_offload.cpu import library
+from vitis_offload.dpu.program import Port
+from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.store import save_graph
 from vitis_offload.pipeline import accuracy, board_runtime, fast_route, finishing, heads
 from vitis_offload.pipeline.analysis import Analysis
@@ -25,7 +27,7 @@ from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, profile
 from vitis_offload.runtime import bundle, machine, tasks
-from vitis_offload.runtime.manifest import Manifest, SubgraphSpec, TensorSpec
+from vitis_offload.runtime.manifest import Manifest, MappedPort, SubgraphSpec, TensorSpec
 from vitis_offload.runtime.preprocess import Preprocessing
 from vitis_offload.runtime.reports import Report, Rewrite, SubgraphFacts
 from vitis_offload.runtime.samples import TENSOR_SUFFIXES
@@ -41,6 +43,10 @@ def _preprocessing_guessed(analysis: Analysis) -> bool:
     on_tensors = options.calib is not None and Path(options.calib).suffix.lower() in TENSOR_SUFFIXES
     unsaid = not options.preprocessing and analysis.preprocessing == Preprocessing() and not analysis.model.classes
     return on_tensors and unsaid
+
+
+def _mapped(ports: list[Port], layers: list[Layer]) -> list[Port]:
+    return [MappedPort.of(port, *layer.port_map) if layer.port_map else port for port, layer in zip(ports, layers)]
 
 
 class _Build:
@@ -138,8 +144,10 @@ class _Build:
             for layer in entry["layers"]:
                 layer |= cycles.get(layer["name"], {"cycles": 0})
             owners[name] = profile.runs(compiled.instruction_layers)
-            self.manifest.subgraphs.append(SubgraphSpec.of(name, program, data, entry["yardstick_cycles"]))
-            (self.folder / self.manifest.subgraphs[-1].file).write_bytes(data)
+            spec, graph = SubgraphSpec.of(name, program, data, entry["yardstick_cycles"]), model.graphs[name]
+            spec.inputs, spec.outputs = _mapped(spec.inputs, graph.inputs), _mapped(spec.outputs, graph.outputs)
+            self.manifest.subgraphs.append(spec)
+            (self.folder / spec.file).write_bytes(data)
         (self.folder / bundle.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
     def fast_route(self, model: HostModel, judges: list[list[np.ndarray]]) -> list[str]:
@@ -151,7 +159,8 @@ class _Build:
 
     def run(self) -> Report:
         manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
-        calibration = calibrate(self.analysis, allowed, manifest.inputs)
+        scaled = self.options.scaled_ports or (bool(manifest.detection) and self.options.compiler == "native")
+        calibration = calibrate(self.analysis, allowed, manifest.inputs, exact, scaled)
         manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
         model, judges = self.cpu_part(calibration), calibration.judges
         with self.progress.step("Comparing int8 with float"):

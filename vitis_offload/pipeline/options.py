@@ -67,6 +67,7 @@ class Options:
     task: str | None = None
     head: str | None = None
     labels: str | os.PathLike[str] | None = None
+    scaled_ports: bool = False
     command: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -83,6 +84,8 @@ class Options:
         )
         if self.compiler_command and self.compiler != "vai_c_xir":
             raise OffloadError("--compiler-command needs --compiler vai_c_xir.")
+        if self.scaled_ports and self.compiler != "native":
+            raise OffloadError("--scaled-ports needs --compiler native.")
         if self.calib is not None:
             check_source(Path(self.calib))
         if self.weights not in (None, "random") and not Path(self.weights or "").is_file():

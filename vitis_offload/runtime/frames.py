@@ -13,7 +13,7 @@ from vitis_offload.runtime.images import opencv, read_image
 
 def as_frame(image: object) -> np.ndarray:
     """From a path or an array. Grey is repeated, and alpha is dropped."""
-    if isinstance(image, (str, os.PathLike)):
+    if isinstance(image, (str, os.PathLike)) and "\0" not in str(image):
         return np.ascontiguousarray(read_image(Path(image))[:, :, ::-1])
     if not isinstance(image, np.ndarray):
         hint = " cv2.imread gives None for a file that it cannot read." if image is None else ""

@@ -39,7 +39,7 @@ class Detections:
             raise OffloadError("These boxes did not come from a frame. Pass one to draw on.")
         cv2, canvas = opencv(), as_frame(self.frame if frame is None else frame).copy()
         thickness = max(1, round(max(canvas.shape) / _PIXELS_PER_LINE_WIDTH))
-        font, size, weight = cv2.FONT_HERSHEY_SIMPLEX, 0.2 + thickness / 8, max(1, thickness // 2)
+        font, size, weight = cv2.FONT_HERSHEY_SIMPLEX, max(0.4, thickness / 4), max(1, thickness // 2)
         for at in reversed(range(len(self))):  # the best end up on top
             (x0, y0, x1, y1), colour = np.rint(self.boxes[at]).astype(int).tolist(), _colour(int(self.classes[at]))
             cv2.rectangle(canvas, (x0, y0), (x1, y1), colour, thickness)

@@ -1,0 +1,41 @@
+"""The headline's time for a whole frame, and the warning when the DPU has under half of it."""
+
+import json
+
+import pytest
+from detectors import built
+from support import PROJECT, Net, analyse
+from torch import nn
+
+from vitis_offload.report import page, text
+
+
+def test_the_headline_gives_the_frame_then_its_parts(three_subgraphs):
+    report = three_subgraphs.report
+    estimate, line = report["estimate"], text.summary(report).splitlines()[1]
+    assert estimate["calls_ms"] == pytest.approx(0.75)
+    assert estimate["total_ms"] == pytest.approx(sum(estimate[key] for key in ("dpu_ms", "cpu_ms", "conversions_ms")))
+    assert text.milliseconds(estimate["total_ms"]).removesuffix(" ms") in line.partition("for a frame: DPU")[0]
+    assert line.endswith("calls 0.75 ms") and "not measured" in text.summary(report)
+    assert any("under half" in warning for warning in report["warnings"])
+
+
+def test_the_warning_names_a_costly_operator():
+    slow = analyse(Net(lambda conv, x: conv(x).sin(), nn.Conv2d(3, 16, 1)), (1, 3, 64, 64)).report()
+    assert len(slow["subgraphs"]) == 1 and "is sin on the CPU" in slow["warnings"][0]
+    deep = analyse(nn.Sequential(*(nn.Conv2d(256, 256, 3, padding=1) for _ in range(4))), (1, 256, 16, 16)).report()
+    assert deep["estimate"]["dpu_ms"] > deep["estimate"]["total_ms"] / 2 and not deep["warnings"]
+
+
+def test_a_detectors_frame_runs_to_boxes_by_the_route_that_it_has():
+    fast, slow = built("yolov5").report, built("unusual").report
+    assert all(op["skipped_by_predict"] for op in fast["cpu_ops"]) and fast["cpu_ops"]
+    assert not any(op["skipped_by_predict"] for op in slow["cpu_ops"])
+    assert fast["estimate"]["cpu_ms"] == fast["estimate"]["preprocessing_ms"] + fast["estimate"]["decoding_ms"]
+    assert slow["estimate"]["total_ms"] > fast["estimate"]["total_ms"]
+    assert "from a 1080p frame to boxes" in text.summary(fast)
+
+
+def test_a_released_report_still_shows():
+    report = json.loads((PROJECT / "tests" / "fixtures" / "format-1" / "report.json").read_text())
+    assert "for a frame: DPU" in text.details(report) and "estimated for a frame" in page.render(report)
