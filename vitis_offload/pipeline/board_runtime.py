@@ -142,6 +142,5 @@ def add_runtime(folder: Path) -> str:
     except (OffloadError, OSError, subprocess.TimeoutExpired) as error:
         return f"The board's TVM runtime is not in the bundle: {error}."
     for part in parts:
-        unused = shutil.ignore_patterns("libtvm_ffi_testing.so")
-        shutil.copytree(part, folder / RUNTIME_FOLDER, ignore=unused, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copytree(part, folder / RUNTIME_FOLDER, dirs_exist_ok=True, copy_function=shutil.copyfile)
     return ""
