@@ -18,6 +18,7 @@ from vitis_offload.report import page, text
 from vitis_offload.runtime.bundle import Bundle, float_graph
 from vitis_offload.runtime.check import first_difference
 from vitis_offload.runtime.devices import SimulatorDevice
+from vitis_offload.runtime.manifest import FORMAT
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
 
@@ -40,6 +41,6 @@ def test_the_rest_of_it_opens():
 
 def test_a_later_format_is_refused_clearly(tmp_path):
     folder = shutil.copytree(FIXTURE, tmp_path / "later")
-    (folder / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(OffloadError, match="format version 2"):
+    (folder / "manifest.json").write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(OffloadError, match=f"format version {FORMAT + 1}"):
         Bundle(folder)

@@ -1,7 +1,7 @@
 /* Uses each function of the C API, as the tests tell it to. A frame is a file of BGR pixels whose rows have gaps.
- *   exercise run BUNDLE                          input<i> to output<i>.<thread>, on two threads, and wrong arguments
- *   exercise preprocess W H BUNDLE...            frame to BUNDLE/input
- *   exercise predict W H CONFIDENCE IOU BUNDLE...  prints each one's status and message, or its boxes
+ *   exercise run BUNDLE                          input<i>.<thread> to output<i>.<thread>, on two threads, and wrong
+ * arguments exercise preprocess W H BUNDLE...            frame to BUNDLE/input exercise predict W H CONFIDENCE IOU
+ * BUNDLE...  prints each one's status and message, or its boxes
  */
 #include <assert.h>
 #include <pthread.h>

@@ -70,6 +70,13 @@ def test_the_example_takes_a_released_bundle_with_two_subgraphs(programs, tmp_pa
         check_mask(programs, PROJECT / "tests/fixtures/release-0.1.0/segmenter", tmp_path)
 
 
+def test_the_example_runs_a_model_that_has_no_task(programs, segmenter, tmp_path):
+    model = vitis_offload.load(segmenter)
+    raw = variant(segmenter, tmp_path / "raw", lambda manifest: manifest.update(task="raw"))
+    programs.example(raw, FRAME, tmp_path)
+    assert (tmp_path / "output.bin").read_bytes() == model(model.preprocess(FRAME[:, :, ::-1]))["out"].tobytes()
+
+
 def check_boxes(found, expected, tolerance=1e-5):
     assert len(expected) > 0 and found[:, 0].tolist() == expected.classes.tolist()
     np.testing.assert_allclose(found[:, 1], expected.scores, atol=tolerance)

@@ -68,6 +68,22 @@ def test_a_misbehaving_dpu_stops_the_bench(three_subgraphs, fault, message):
     assert message in result.stderr and not result.stdout
 
 
+def test_an_interrupt_lets_the_guarded_work_close_its_files(segmenter):
+    script = f"""
+import os, signal, sys, time
+from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.runtime.guard import guarded
+def work():
+    try:
+        time.sleep(0.3), os.kill(os.getppid(), signal.SIGINT), time.sleep(60)
+    except KeyboardInterrupt:
+        return 7
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(guarded(work, Bundle({str(segmenter.path)!r})))
+"""
+    command([sys.executable, "-c", script], 7)
+
+
 def test_missing_vart(segmenter):
     assert "VART is missing" in offload("bench", segmenter.path, "--device", "dpu", status=2).stderr
 

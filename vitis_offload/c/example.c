@@ -1,4 +1,4 @@
-/* example BUNDLE PHOTO.ppm: prints the best classes or the boxes, or writes mask.pgm.
+/* example BUNDLE PHOTO.ppm: prints the best classes or the boxes, or writes mask.pgm, or else output.bin.
  * Work on a copy: building the bundle again replaces this file. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,39 +19,57 @@ static uint8_t* read_ppm(const char* path, int* width, int* height) {
   return pixels;
 }
 
-static void show(const offload_model* model, const offload_prediction* found) {
-  FILE* file;
-  for (size_t i = 0; i < found->class_count && i < 5; i++) {
-    const offload_class* best = &found->classes[i];
-    printf("class %d %.4f %s\n", best->class_id, best->score, offload_class_name(model, best->class_id));
+static void save(const char* path, const char* header, const void* data, size_t bytes) {
+  FILE* file = fopen(path, "wb");
+  int written = file && fputs(header, file) >= 0 && fwrite(data, 1, bytes, file) == bytes;
+  printf(file && !fclose(file) && written ? "wrote %s\n" : "could not write %s\n", path);
+}
+
+static offload_status predict(const offload_model* model, offload_session* session, const offload_frame* frame) {
+  offload_prediction found;
+  offload_status status = offload_predict(session, frame, NULL, &found);
+  for (size_t i = 0; i < found.class_count && i < 5; i++) {
+    offload_class best = found.classes[i];
+    printf("class %d %.4f %s\n", best.class_id, best.score, offload_class_name(model, best.class_id));
   }
-  for (size_t i = 0; i < found->box_count; i++) {
-    const offload_box* box = &found->boxes[i];
-    printf("box %d %.4f %.2f %.2f %.2f %.2f %s\n", box->class_id, box->score, box->x0, box->y0, box->x1, box->y1,
-           offload_class_name(model, box->class_id));
+  for (size_t i = 0; i < found.box_count; i++) {
+    offload_box box = found.boxes[i];
+    printf("box %d %.4f %.2f %.2f %.2f %.2f %s\n", box.class_id, box.score, box.x0, box.y0, box.x1, box.y1,
+           offload_class_name(model, box.class_id));
   }
-  if (found->mask && (file = fopen("mask.pgm", "wb"))) {
-    fprintf(file, "P5 %d %d 255\n", found->mask_width, found->mask_height);
-    fwrite(found->mask, (size_t)found->mask_width, (size_t)found->mask_height, file);
-    puts(fclose(file) ? "could not write mask.pgm" : "wrote mask.pgm");
-  }
+  char header[32];
+  snprintf(header, sizeof header, "P5 %d %d 255\n", found.mask_width, found.mask_height);
+  if (found.mask) save("mask.pgm", header, found.mask, (size_t)found.mask_width * (size_t)found.mask_height);
+  return status;
+}
+
+/* Any other model with one input and one output. */
+static offload_status run(const offload_model* model, offload_session* session, const offload_frame* frame) {
+  const offload_description* about = offload_describe(model);
+  offload_buffer input = {malloc(about->inputs[0].bytes), about->inputs[0].bytes};
+  offload_buffer output = {malloc(about->outputs[0].bytes), about->outputs[0].bytes};
+  offload_status status = offload_preprocess(model, frame, input);
+  if (!status) status = offload_run(session, &input, 1, &output, 1);
+  if (!status) save("output.bin", "", output.data, output.bytes);
+  free(input.data), free(output.data);
+  return status;
 }
 
 int main(int count, char** arguments) {
   offload_model* model = NULL;
   offload_session* session = NULL;
-  offload_prediction found;
   offload_frame frame = {NULL, 0, 0, 0, OFFLOAD_RGB};
   uint8_t* pixels = count == 3 ? read_ppm(arguments[2], &frame.width, &frame.height) : NULL;
   if (!pixels) return fputs("usage: example BUNDLE PHOTO.ppm (binary, 8-bit, without comments)\n", stderr), 2;
   frame.pixels = pixels;
 
-  int failed = offload_open(arguments[1], &model) || offload_start(model, &session) ||
-               offload_predict(session, &frame, NULL, &found);
+  int failed = offload_open(arguments[1], &model) || offload_start(model, &session);
+  if (!failed) {
+    const offload_description* about = offload_describe(model);
+    if (about->timing_only) fputs("This bundle is for timing only, and its outputs mean nothing.\n", stderr);
+    failed = (about->task == OFFLOAD_RAW || about->task == OFFLOAD_IMAGE ? run : predict)(model, session, &frame);
+  }
   if (failed) fprintf(stderr, "%s\n", offload_last_error());
-  else show(model, &found);
-  if (!failed && offload_describe(model)->timing_only) fputs("This bundle is for timing only.\n", stderr);
-
   offload_stop(session);
   offload_close(model);
   free(pixels);

@@ -126,7 +126,7 @@ typedef struct {
   const offload_box* boxes; /* best first */
 } offload_prediction;
 
-/* For a classifier, a segmenter or a detector. `thresholds` may be NULL. */
+/* For a classifier, a segmenter or a detector. `thresholds` may be NULL. On failure the prediction is empty. */
 offload_status offload_predict(offload_session* session, const offload_frame* frame,
                                const offload_thresholds* thresholds, offload_prediction* prediction);
 
