@@ -40,7 +40,7 @@ class HostModel:
     def __init__(
         self, partition: Partition, names: list[str], path: Path, quantized: Mapping[str, LayerGraph] | None = None
     ) -> None:
-        self.partition = partition
+        self.partition, self.path = partition, path
         self.graphs = dict(quantized) if quantized is not None else {sub.name: sub.graph for sub in partition.subgraphs}
         self.functions = {
             name: (in_float if quantized is None else in_int8)(graph) for name, graph in self.graphs.items()
