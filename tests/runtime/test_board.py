@@ -58,7 +58,7 @@ def test_a_users_script_gets_an_exception_and_not_an_abort(segmenter):
     [
         ("timeout", "The DPU timed out"),
         ("hang", "The DPU timed out"),
-        ("wrong-byte:vitis_ai_1", "tensor vitis_ai_1_output_1 differs in 1 of 320 bytes on run 2"),
+        ("wrong-byte:vitis_ai_1", "tensor vitis_ai_1_output_1 differs in 1 of 13824 bytes on run 2"),
     ],
 )
 def test_a_misbehaving_dpu_stops_the_bench(three_subgraphs, fault, message):

@@ -104,7 +104,8 @@ class Preprocessing:
         sizes = [max(new, int(old * scale + 1e-6)) for new, old in zip(least, before)]
         return [(size, range(size)[round((size - kept) / 2) :][:kept]) for size, kept in zip(sizes, after)]
 
-    def resized(self, image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    def placed(self, image: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[slice, ...]]:
+        """The image resized and cropped, and the part of the input that it fills: all of it, but for a letterbox."""
         (height, rows), (width, columns) = self.geometry(image.shape[:2], size)
         down, across = _within(rows, height), _within(columns, width)
         if self.interpolation == "opencv":
@@ -113,10 +114,15 @@ class Preprocessing:
             cubic = self.interpolation == "bicubic"
             image = _resampled(np.ascontiguousarray(image.swapaxes(0, 1)), width, across, cubic)
             image = _resampled(np.ascontiguousarray(image.swapaxes(0, 1)), height, down, cubic)
+        top, left = down.start - rows.start, across.start - columns.start
+        return image, (slice(top, top + len(down)), slice(left, left + len(across)))
+
+    def resized(self, image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        image, window = self.placed(image, size)
         if not self.letterbox:
             return image
         canvas = np.full((*size, 3), PADDING, np.uint8)
-        canvas[-rows.start : height - rows.start, -columns.start : width - columns.start] = image
+        canvas[window] = image
         return canvas
 
     def unpadded(self, picture: np.ndarray, before: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:

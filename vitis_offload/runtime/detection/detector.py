@@ -15,10 +15,9 @@ from vitis_offload.runtime.detection.grids import GridDecoder
 from vitis_offload.runtime.detection.head import Candidates, Head
 from vitis_offload.runtime.detection.heads import HEADS
 from vitis_offload.runtime.detection.suppression import Selection, select
-from vitis_offload.runtime.devices import call
 from vitis_offload.runtime.images import opencv
 from vitis_offload.runtime.manifest import Manifest
-from vitis_offload.runtime.preprocess import image_size
+from vitis_offload.runtime.preprocess import PADDING, Preprocessing, image_size
 
 if TYPE_CHECKING:
     from vitis_offload.runtime.session import Session
@@ -50,6 +49,25 @@ def detections(
     return Detections(boxes[inside], scores[inside], classes[inside], names)
 
 
+class _Table(threading.local):
+    """From a frame to int8, with no float image. Each thread keeps its input, whose bars seldom need painting."""
+
+    def __init__(self, table: list[list[int]], steps: Preprocessing, size: tuple[int, ...]) -> None:
+        self.steps, self.size, self.padding = steps, size, [row[PADDING] for row in table]
+        # OpenCV is much quicker with one table than with three.
+        self.table = np.array(table[:1] if table[0] == table[1] == table[2] else table, np.int8).T[None].copy()
+        self.input = np.empty((1, *size, 3), np.int8)
+        self.window: tuple[slice, ...] = ()
+
+    def applied(self, frame: np.ndarray) -> np.ndarray:
+        cv2, (pixels, window) = opencv(), self.steps.placed(frame, self.size)
+        if window != self.window:
+            self.input[...], self.window = self.padding, window
+        pixels = pixels if self.steps.bgr else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+        self.input[0][window] = cv2.LUT(pixels, self.table)
+        return self.input
+
+
 class Detector:
     """Safe to share between threads: each gets DPU runners of its own."""
 
@@ -59,32 +77,28 @@ class Detector:
         self.head, self._local = head_of(self.manifest), threading.local()
         table, grids = self.manifest.detection.input_table, self.manifest.detection.grids
         self._decoder = GridDecoder(self.head, grids, self.manifest.subgraphs[-1].outputs) if grids else self.head
-        self._table = np.array(table, np.int8).T[None].copy() if table and grids else None
+        self._table = _Table(table, self.manifest.preprocessing, self.head.size) if table and grids else None
         self._library = session.library(heads_library(platform.machine())) if grids and not table else None
 
     def prepare(self, frame: np.ndarray) -> np.ndarray:
+        """This, and what `infer` returns, may be overwritten by the same thread's next frame."""
+        if self._table:
+            return self._table.applied(frame)
         steps = self.manifest.preprocessing
-        pixels = steps.resized(frame, self.head.size)
-        if self._table is None:
-            return steps.normalised(pixels[:, :, ::-1], self.manifest.inputs[0].shape)
-        cv2 = opencv()
-        return cv2.LUT(pixels if steps.bgr else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), self._table)[None]
+        return steps.normalised(steps.resized(frame, self.head.size)[:, :, ::-1], self.manifest.inputs[0].shape)
 
     def _up_to_the_grids(self) -> Network:
         handlers, last = self.session.handlers(), self.manifest.subgraphs[-1]
-        handler = handlers[last.name]
-        if self._table is not None:
-            return lambda x: call(handler, last, [x])
-        outputs: list[np.ndarray] = []
+        handler, outputs = handlers[last.name], [np.zeros(port.shape, np.int8) for port in last.outputs]
 
-        def keeping(arrays: list[np.ndarray]) -> None:
-            outputs[:] = call(handler, last, arrays[: len(last.inputs)])
+        def keeping(arrays: Sequence[np.ndarray]) -> None:
+            handler([*arrays[: len(last.inputs)], *outputs])
 
-        machine = vm.Vm(self._library, {**handlers, last.name: keeping})
+        start = keeping if self._table else vm.Vm(self._library, {**handlers, last.name: keeping}).run
 
         def run(x: np.ndarray) -> list[np.ndarray]:
-            machine.run([x])
-            return list(outputs)
+            start([x])
+            return outputs
 
         return run
 
