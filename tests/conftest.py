@@ -17,6 +17,14 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_cache_of_builds():
+    """A cached stage would hide what a test patches, and the user's cache is not the tests' to fill."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OFFLOAD_CACHE_MB", "0")
+        yield
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     return write_photos(tmp_path_factory.mktemp("photos"), 12)[0].parent

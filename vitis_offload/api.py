@@ -45,6 +45,8 @@ def build(
     head: str | None = None,
     labels: str | os.PathLike[str] | None = None,
     scaled_ports: bool = False,
+    requantize: bool = False,
+    cache: bool = True,
 ) -> BuildResult:
     """Build a bundle, as `offload build` does.
 
@@ -75,6 +77,8 @@ def build(
             head,
             labels,
             scaled_ports,
+            requantize=requantize,
+            cache=cache,
         )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress

@@ -109,6 +109,8 @@ def _build(command: Any) -> None:
         "program must apply them from the manifest (always on for a detector)"
     )
     add("--scaled-ports", action="store_true", help=scaled)
+    add("--requantize", action="store_true", help="do not keep a quantized ONNX model's own integers")
+    add("--no-cache", dest="cache", action="store_false", help="reuse nothing from earlier builds, and keep nothing")
     _compiler_command(command)
     add("-o", "--output", metavar="DIR", help="default: build/MODEL")
     add = command.add_argument_group(

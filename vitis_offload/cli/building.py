@@ -32,6 +32,7 @@ _MODEL_OPTIONS = (
     "head",
     "labels",
     "scaled_ports",
+    "requantize",
 )
 _REPEATED_IN_COMMAND = ("input_shape", *_MODEL_OPTIONS, *_PREPROCESSING, "output")
 _DEFAULTS = {name: words[0] for name, words in BY_OPTION.items()}
@@ -56,7 +57,9 @@ def _command(arguments: Namespace) -> list[str]:
 
 def model_options(arguments: Namespace) -> Options:
     target = resolve_target(arguments.target or DEFAULT_TARGET)
-    given = {name: getattr(arguments, name) for name in (*_DEFAULTS, *_MODEL_OPTIONS) if hasattr(arguments, name)}
+    given = {
+        name: getattr(arguments, name) for name in (*_DEFAULTS, *_MODEL_OPTIONS, "cache") if hasattr(arguments, name)
+    }
     steps = {name: getattr(arguments, name) for name in _PREPROCESSING if getattr(arguments, name, None) is not None}
     return Options(target, preprocessing=steps, **given)
 

@@ -22,6 +22,15 @@ class Imported:
 
 
 @dataclass
+class Quantization:
+    """Of a model that came quantized. While there is no obstacle, its nodes are imported with their fix points."""
+
+    run: Callable[..., list[np.ndarray]]  # with its own rounding
+    obstacle: str  # to keeping its integers
+    off_centre: int  # how many of its activations have a zero point, or no sign
+
+
+@dataclass
 class Model:
     name: str
     examples: list[np.ndarray]
@@ -32,6 +41,7 @@ class Model:
     stand_in_weights: bool = False
     warnings: list[str] = field(default_factory=list)
     head: str = ""  # how to read a detector's outputs, where the model says so itself
+    quantization: Quantization | None = None
 
     @cached_property
     def example_outputs(self) -> list[np.ndarray]:

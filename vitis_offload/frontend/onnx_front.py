@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,9 +80,10 @@ def _upgraded(proto: Any) -> Any:
     return proto
 
 
-def simplified(original: Any, inputs: Mapping[str, np.ndarray]) -> Any:
+def simplified(original: Any, inputs: Mapping[str, np.ndarray], more_outputs: Sequence[str] = ()) -> Any:
     proto = onnx.ModelProto()
     proto.CopyFrom(original)
+    proto.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in more_outputs)
     proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FUNCTIONS)
     _pin(proto.graph, inputs)
     if proto.functions:

@@ -16,8 +16,9 @@ from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors, ultralytics_models  # noqa: F401 (they register)
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.frontend.expressions import Refused, cast, constant, dtype, emit, items, main_module
-from vitis_offload.frontend.model import Imported, Model
+from vitis_offload.frontend.model import Imported, Model, Quantization
 from vitis_offload.frontend.onnx_node import CONVERTERS, Call, evaluate, session
+from vitis_offload.frontend.onnx_quantized import Grid, dequantized, refuse_other_formats
 from vitis_offload.frontend.relax_reader import read_relax
 from vitis_offload.frontend.resizing import Coordinates
 
@@ -138,9 +139,12 @@ class _Importer:
         return main_module(params, lambda: [constant(y) if isinstance(y, np.ndarray) else y for y in self.graph(graph)])
 
 
-def _import(original: Any, inputs: Mapping[str, np.ndarray]) -> Imported:
+def _import(original: Any, inputs: Mapping[str, np.ndarray], fixes: Mapping[str, int]) -> Imported:
+    """The tensors that `fixes` names are outputs for a while, which keeps them apart through every rewrite."""
+    outputs = [output.name for output in original.graph.output]
+    inner = [name for name in fixes if name not in outputs]
     try:
-        proto = onnx_front.simplified(original, inputs)
+        proto = onnx_front.simplified(original, inputs, inner)
     except Exception as error:
         raise OffloadError(
             f"This ONNX model, of opset {onnx_front.opset_of(original)}, cannot be simplified ({first_line(error)}). "
@@ -148,7 +152,10 @@ def _import(original: Any, inputs: Mapping[str, np.ndarray]) -> Imported:
         ) from error
     importer = _Importer(onnx_front.opset_of(proto))
     graph = read_relax(importer.module(proto.graph, inputs), importer.origins, importer.coordinates)
-    outputs = [output.name for output in original.graph.output]
+    for name, node in zip(outputs + inner, graph.outputs):
+        if name in fixes:  # of two roundings in a row, the coarser counts
+            node.given_fix = fixes[name] if node.given_fix is None else min(fixes[name], node.given_fix)
+    del graph.outputs[len(outputs) :]
     structure = {"tuple": list(range(len(outputs)))} if len(outputs) > 1 else 0
     return Imported(graph, list(inputs), outputs, structure)
 
@@ -175,11 +182,21 @@ def _examples(declared: Sequence[Any], given: Sequence[np.ndarray], path: Path) 
     return [x.reshape(shape) for x, shape in zip(example_inputs([shape or (1,) for shape in shapes]), shapes)]
 
 
+def _quantization(run: Any, grids: Mapping[str, Grid]) -> Quantization:
+    obstacles = [f"{name!r} {grid.obstacle}" for name, grid in grids.items() if grid.obstacle]
+    obstacle = next(iter(obstacles), "" if grids else "only its weights are quantized")
+    return Quantization(run, obstacle, sum(grid.is_off_centre for grid in grids.values()))
+
+
 def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
     try:
         proto = onnx.load(path, format="protobuf")
         ultralytics_models.refuse_suppression(proto, path)
+        refuse_other_formats(proto, path)
         widened = onnx_front.widen_half_precision(proto)
+        in_float = dequantized(proto)
+        as_quantized = in_float and session(proto)
+        proto, grids = in_float or (proto, {})
         original = session(onnx_front.with_exact_sigmoids(proto))
     except OffloadError:
         raise
@@ -192,11 +209,22 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
     ports = [value for value in proto.graph.input if value.name in names] + list(proto.graph.output)
     kinds = {value.name: _element_type(value, path) for value in ports}
     examples = [x.astype(kinds[name]) for name, x in zip(names, _examples(declared, given, path))]
+    unsigned = {node.input[0] for node in proto.graph.node for y in node.output if y in grids and grids[y].low == 0}
+    examples = [np.abs(x) if name in unsigned else x for name, x in zip(names, examples)]
+
+    def runner(runtime: Any) -> Any:
+        return lambda *x: runtime.run(None, dict(zip(names, x)))
+
+    def import_graph() -> Imported:
+        keeps = model.quantization and not model.quantization.obstacle
+        return _import(proto, dict(zip(names, examples)), {name: x.fix for name, x in grids.items()} if keeps else {})
+
     model = Model(
         path.stem,
         examples,
-        lambda *x: original.run(None, dict(zip(names, x))),
-        lambda: _import(proto, dict(zip(names, examples))),
+        runner(original),
+        import_graph,
+        quantization=_quantization(runner(as_quantized), grids) if as_quantized else None,
         warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened,
     )
     return ultralytics_models.described(model, proto)

@@ -62,6 +62,7 @@ class Layer(abc.ABC):
     name: str = ""
     origin: str = ""  # the module path in the user's model
     fix: int = 0
+    given_fix: int | None = None  # the one that a model that came quantized has here
     # While quantizing, a channel holds (the model's own value - offset) * scale. Only a mapped output has an offset.
     scale: np.ndarray | None = None
     offset: np.ndarray | None = None

@@ -26,6 +26,7 @@ class Node:
     value: np.ndarray | None = None  # of a constant
     # For an operator that only rearranges its first argument: the same rearrangement in NumPy.
     move: Callable[[np.ndarray], np.ndarray] | None = None
+    given_fix: int | None = None  # at which a model that came quantized rounds this value
 
     def __repr__(self) -> str:
         return f"Node({self.op}, {self.shape}, {self.origin!r})"
@@ -74,6 +75,8 @@ class SourceGraph:
             current = node if args == node.args else replace(node, args=args)
             replacement = rule(current)
             changed[node] = replacement or current
+            if replacement and node.given_fix is not None:
+                replacement.given_fix = node.given_fix
             if replacement and description:
                 rewrites[description] += 1
         return SourceGraph(self.inputs, [changed[node] for node in self.outputs], rewrites)

@@ -19,7 +19,7 @@ from vitis_offload.ops import Constant, Conv, Curve, Input
 from vitis_offload.ops.elementwise import Binary
 from vitis_offload.ops.formula import OPERATORS
 from vitis_offload.ops.patterns import Layout, Unsupported
-from vitis_offload.partitioning import cost, reasons
+from vitis_offload.partitioning import cost, given, reasons
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
@@ -161,7 +161,7 @@ class _Attempt:
                 if isinstance(source, Constant):
                     copies.setdefault(source, replace(source))
                 elif source not in copies:
-                    copies[source] = Input(shape=source.shape, origin=source.origin)
+                    copies[source] = Input(shape=source.shape, origin=source.origin, given_fix=source.given_fix)
                     inputs.append(source)
             copies[layer] = replace(layer, inputs=[copies[source] for source in layer.inputs])
         outputs = [layer for layer in own if layer in self.exported]
@@ -189,7 +189,7 @@ class _Attempt:
 
 
 def _barred(nodes: list[Node], keep_on_cpu: Sequence[str]) -> dict[Node, Unsupported]:
-    barred = dict.fromkeys(_decoding(nodes), reasons.DECODES)
+    barred = dict.fromkeys(_decoding(nodes), reasons.DECODES) | given.before_any_rounding(nodes)
     for pattern in keep_on_cpu:
         matched = [node for node in nodes if node.args and reasons.matches(pattern, node.origin)]
         if not matched:
@@ -210,7 +210,7 @@ def partition_graph(
     nodes = source.nodes()
     barred = _barred(nodes, keep_on_cpu)
     while True:
-        attempt = _Attempt(source, Matcher(nodes, source.outputs, target, barred, check))
+        attempt = _Attempt(source, given.pass_on_fixes(Matcher(nodes, source.outputs, target, barred, check)))
         more = attempt.better_on_cpu()
         if not more:
             break

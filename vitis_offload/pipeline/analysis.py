@@ -36,6 +36,8 @@ class Analysis:
             self.model = load_model(spec, examples, options.weights, options.calib is not None, download)
         for warning in self.model.warnings:
             progress.warn(warning)
+        if self.model.quantization and (flag := options.requantizing_flag):
+            self.model.quantization.obstacle = f"of {flag}"
         self.head = heads.chosen(self.model, options)  # None unless the bundle is to be a detector
         self.preprocessing = options.preprocessing_over(heads.preprocessing(self.model, options))
         self.classes = heads.class_names(self.model, self.head, options)

@@ -19,11 +19,13 @@ from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.store import save_graph
 from vitis_offload.pipeline import accuracy, board_runtime, fast_route, finishing, heads
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.calibration import Calibration, calibrate
+from vitis_offload.pipeline.calibration import Calibration
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.folder import seal, staged
 from vitis_offload.pipeline.import_check import check_import
 from vitis_offload.pipeline.options import Options
+from vitis_offload.pipeline.quantized_models import QuantizedModel
+from vitis_offload.pipeline.stages import Stages
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, profile
 from vitis_offload.runtime import bundle, machine, tasks
@@ -33,7 +35,6 @@ from vitis_offload.runtime.reports import Report, Rewrite, SubgraphFacts
 from vitis_offload.runtime.samples import TENSOR_SUFFIXES
 from vitis_offload.runtime.tasks.image import black_and_white
 from vitis_offload.xmodels import amd_compiler
-from vitis_offload.xmodels.attach import standalone_xmodel
 
 _Seen = dict[str, tuple[list[np.ndarray], list[np.ndarray]]]  # each subgraph's inputs and outputs
 
@@ -54,6 +55,8 @@ class _Build:
         self.analysis, self.folder, self.scratch = analysis, folder, scratch
         self.options, self.progress, self.names = analysis.options, analysis.progress, analysis.imported.input_names
         model, imported = analysis.model, analysis.imported
+        self.stages, self.given = Stages(analysis), QuantizedModel(analysis)
+        lacks_data = self.options.calib is None and self.given.needs_data
         self.manifest = Manifest(
             model=model.name,
             target=self.options.target,
@@ -69,7 +72,7 @@ class _Build:
             detection=heads.described(model, analysis.head) if analysis.head else None,
             classes=analysis.classes,
             timing_only=["its weights are seeded stand-ins"] * model.stand_in_weights
-            + ["it is a trial build, calibrated on generated inputs (pass --calib)"] * (self.options.calib is None),
+            + ["it is a trial build, calibrated on generated inputs (pass --calib)"] * lacks_data,
             needs_avx2=machine.has_avx2(),
             command=self.options.command,
             version=vitis_offload.__version__,
@@ -130,20 +133,17 @@ class _Build:
         owners = {}
         for entry in subgraphs:
             name = entry["name"]
-            with self.progress.step(f"Generating code for {name}") as advance:
-                data, compiled = standalone_xmodel(
-                    name, model.graphs[name], self.options.target, self.options.schedule, advance
-                )
-            program, (inputs, outputs) = compiled.program, seen[name]
+            data, program, instruction_layers = self.stages.generate_code(name, model.graphs[name])
+            inputs, outputs = seen[name]
             with self.progress.step(f"Checking {name} on the simulator") as advance:
                 given = {port.name: x for port, x in zip(program.inputs, inputs)}
                 wanted = {port.name: y for port, y in zip(program.outputs, outputs)}
                 verify(program, given, wanted, advance)
-                entry |= profile.profile(program, compiled.instruction_layers)
+                entry |= profile.profile(program, instruction_layers)
             cycles = entry.pop("layer_cycles")
             for layer in entry["layers"]:
                 layer |= cycles.get(layer["name"], {"cycles": 0})
-            owners[name] = profile.runs(compiled.instruction_layers)
+            owners[name] = profile.runs(instruction_layers)
             spec, graph = SubgraphSpec.of(name, program, data, entry["yardstick_cycles"]), model.graphs[name]
             spec.inputs, spec.outputs = _mapped(spec.inputs, graph.inputs), _mapped(spec.outputs, graph.outputs)
             self.manifest.subgraphs.append(spec)
@@ -160,14 +160,18 @@ class _Build:
     def run(self) -> Report:
         manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
         scaled = self.options.scaled_ports or (bool(manifest.detection) and self.options.compiler == "native")
-        calibration = calibrate(self.analysis, allowed, manifest.inputs, exact, scaled)
+        if self.given.keeps_integers:
+            calibration = self.given.calibrate(exact, manifest.inputs)
+        else:
+            calibration = self.stages.calibrate(allowed, manifest.inputs, exact, scaled)
         manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
         model, judges = self.cpu_part(calibration), calibration.judges
         with self.progress.step("Comparing int8 with float"):
             expected, actual = (list(map(which.bound(), judges)) for which in (exact, model))
             manifest.task = manifest.task or tasks.decide(manifest, judges[0][0], expected[0][0])
             manifest.levels = black_and_white([y[0] for y in expected]) if manifest.task == "image" else None
-            outputs, seen = accuracy.compare(manifest, expected, actual), self.golden(model, judges[0])
+            outputs = accuracy.compare(manifest, self.given.own_outputs(judges) or expected, actual)
+            seen = self.golden(model, judges[0])
         subgraphs: list[SubgraphFacts] = [
             {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps}
             for name, r in calibration.subgraphs.items()
@@ -194,6 +198,7 @@ class _Build:
             "masks": accuracy.mask_pictures(manifest.task, judges[0][0], expected[0][0], actual[0][0]),
         }
         report["warnings"] += self.analysis.model.warnings + calibration.warnings + slow_route
+        report["warnings"] += self.given.notes(calibration)
         if not self.analysis.model.stand_in_weights:
             report["warnings"] += accuracy.loss_warnings(outputs, len(judges))
         if not subgraphs:

@@ -69,6 +69,8 @@ class Options:
     labels: str | os.PathLike[str] | None = None
     scaled_ports: bool = False
     command: list[str] = field(default_factory=list)
+    requantize: bool = False
+    cache: bool = True
 
     def __post_init__(self) -> None:
         for name, choices in {**BY_OPTION, **_OPTIONAL}.items():
@@ -94,6 +96,12 @@ class Options:
             self.preprocessing_over(Preprocessing())
         except (TypeError, ValueError) as error:
             raise OffloadError(f"Bad preprocessing: {error}.") from None
+
+    @property
+    def requantizing_flag(self) -> str | None:
+        """What was asked for that a quantized model's own integers cannot give."""
+        asked = {"--requantize": self.requantize, "--scaled-ports": self.scaled_ports, "--allow": self.allow}
+        return next((flag for flag, value in asked.items() if value), None)
 
     def preprocessing_over(self, own: Preprocessing) -> Preprocessing:
         """The model's own, with what the user changed. A crop takes the place of a letterbox, and the other way."""

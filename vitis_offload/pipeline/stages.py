@@ -65,9 +65,9 @@ def _data(path: Path) -> list[Any]:
 
 
 class Stages:
-    def __init__(self, analysis: Analysis, cached: bool) -> None:
+    def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.options, self.progress = analysis, analysis.options, analysis.progress
-        limit = size_limit() if cached else 0
+        limit = size_limit() if self.options.cache else 0
         self._store = Store(cache_folder() / "builds", limit) if limit else None
 
     def _remembered(self, what: str, depends_on: Callable[[], Any], compute: Callable[[], Any]) -> tuple[Any, bool]:

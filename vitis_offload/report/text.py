@@ -72,6 +72,8 @@ def beyond_amd(report: Report) -> dict[str, str]:
 
 
 def what_to_try(layer: reports.LayerFacts, report: Report) -> str:
+    if report["calibration"].get("kept"):
+        return "these are the model's own integers: build with --requantize and --calib"
     if layer["saturated"] > _SATURATES:
         return "it saturates: calibrate on data more like what it will see"
     if not report["calibration"]["fitted"]:

@@ -155,6 +155,10 @@ def fit_conv(conv: Conv, target: Target, notes: Counter[str], for_amd_compiler: 
 
 
 def fit_to_banks(graph: LayerGraph, target: Target, notes: Counter[str], for_amd_compiler: bool = False) -> LayerGraph:
-    return graph.rebuilt(
-        lambda _, new: fit_conv(new, target, notes, for_amd_compiler) if isinstance(new, Conv) else new
-    )
+    def fitted(old: Layer, new: Layer) -> Layer:
+        if isinstance(new, Conv):
+            new = fit_conv(replace(new, given_fix=None), target, notes, for_amd_compiler)
+            new.given_fix = old.given_fix  # which is of the whole sum, and not of its parts
+        return new
+
+    return graph.rebuilt(fitted)

@@ -114,15 +114,23 @@ def _without_idle_taps(conv: Conv) -> Conv:
     return replace(conv, weights=np.ascontiguousarray(weights), pad=(pad[0], pad[1]), dilation=dilation)
 
 
+def _spoils_integers(layer: Layer, before: Layer) -> bool:
+    """Where a model that came quantized rounds between the two, a scale must stay out of its weights."""
+    if before.given_fix is None or not (isinstance(layer, Conv) and isinstance(before, Conv)):
+        return False
+    return bool((layer.weights != 1).any()) if layer.is_affine else before.is_affine
+
+
 def fuse(graph: LayerGraph, target: Target, notes: Counter[str]) -> LayerGraph:
     users = graph.users()
 
     def fold(old: Layer, new: Layer) -> Layer:
-        if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1:
+        if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1 and not _spoils_integers(new, new.inputs[0]):
             for rule in _RULES:
                 folded = rule(new, new.inputs[0], target)
                 if folded:
                     notes[rule.__doc__ or ""] += 1
+                    folded.given_fix = new.given_fix
                     return folded
         return new
 
