@@ -31,8 +31,9 @@ class Repeats(NamedTuple):
     chunks: int
     share: float  # how many whole chunks' worth of channels there are
 
-    def of(self, engine: int) -> float:
-        return self.instances * (self.chunks if engine == LOAD else self.share)
+    @property
+    def times(self) -> float:
+        return self.instances * self.share
 
 
 @dataclass
@@ -164,20 +165,22 @@ class CostModel:
         edges = ruler.token_cycles(LOAD) + ruler.token_cycles(SAVE) + 0.0
         for step in self.flow.steps:
             if step.engine in (CONV, MISC):
-                busy[step.engine] += self._arithmetic(ruler, step, rounds.total[step], strips) * repeats.of(CONV)
+                busy[step.engine] += self._arithmetic(ruler, step, rounds.total[step], strips) * repeats.times
                 continue
             cycles, transfer = self._transfer(ruler, step, rounds.total[step], strips)
-            times = 1 if step.buffer in kept else repeats.of(step.engine)
+            # A short last chunk saves no time where every run of bytes is rounded up.
+            whole = step.engine == LOAD or len(step.view.channels) <= ruler.shortest_run
+            times = 1 if step.buffer in kept else repeats.instances * repeats.chunks if whole else repeats.times
             busy[step.engine] += cycles * times
             channel += transfer * times
             edges += cycles / turns
             if not overlap and step.buffer not in kept:
                 stalls += (cycles + turns * ruler.token_cycles(step.engine)) * (times - 1 / turns)
-        alone = min(1, _FILL_ROUNDS / (turns * repeats.of(CONV))) if overlap else 1
+        alone = min(1, _FILL_ROUNDS / (turns * repeats.times)) if overlap else 1
         stalls += alone * min(busy[CONV], busy[MISC])
         load = Load(busy[CONV], busy[MISC], busy[LOAD], 0, busy[SAVE], channel, stalls, edges)
         if self.streams_weights:
-            return load + self._weights(ruler, repeats.of(CONV) * strips.count * rounds.count)
+            return load + self._weights(ruler, repeats.times * strips.count * rounds.count)
         return load
 
     def resident_weights(self, ruler: Ruler, share: float, round_cycles: float) -> Load:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from vitis_offload.graph.views import WORKSPACE, Storage, View
 
 _LONGEST_RUN = 12  # in units
 _MOST_KERNELS = 32  # longer runs gain little, and are slow to plan
+_MANY_PHASES = 16
 _FEW_UNITS = 16  # in a graph so small, every run is tried
 _LONGEST_UNIT = 8  # in kernels
 _LOSING = 1.1  # a run that costs this many times more than its parts do apart is not extended twice
@@ -58,6 +60,7 @@ class Planner:
         self.target, self.fast = target, fast
         kernels = interleaved(stepwise_pools(kernels, target), target) if fast else kernels
         self.jobs, self._search = _jobs(kernels, target), TaskSearch(target, fast)
+        self._kernels_of = Counter(job.kernel.layer for job in self.jobs)
 
     def _family(self, pieces: list[Window], pack: bool) -> list[Task] | None:
         """Phases that use the same taps. They may share a task, and so the loading of its weights."""
@@ -107,19 +110,24 @@ class Planner:
         return tasks
 
     def _follows(self, start: int, position: int) -> bool:
-        """Whether a kernel only finishes, value by value, what those from `start` on have made."""
+        """Whether a kernel only finishes, value by value, what those from `start` on have made.
+
+        The phases of a layer that has very many are also bundled, or there would be too many groupings to try.
+        """
         kernel = self.jobs[position].kernel
+        if kernel.layer == self.jobs[start].kernel.layer and self._kernels_of[kernel.layer] > _MANY_PHASES:
+            return True
         simple = forms.is_channelwise(kernel) and forms.is_pointwise(kernel)
         made = [job.kernel.output for job in self.jobs[start:position]]
         reads = any(view.may_overlap(output) for view in kernel.inputs for output in made)
-        return simple and reads and kernel.output.shape[2] >= self.target.channels and position - start < _LONGEST_UNIT
+        return simple and reads and kernel.output.shape[2] >= self.target.channels
 
     def _cuts(self) -> list[int]:
         """Where tasks may start. Between two cuts is a unit, such as a convolution with the ramps of its activation."""
         cuts = [0]
         while cuts[-1] < len(self.jobs):
             start, stop = cuts[-1], cuts[-1] + 1
-            while self.fast and stop < len(self.jobs) and self._follows(start, stop):
+            while self.fast and stop < min(len(self.jobs), start + _LONGEST_UNIT) and self._follows(start, stop):
                 stop += 1
             while stop > start + 1 and not self._together(start, stop):
                 stop -= 1
