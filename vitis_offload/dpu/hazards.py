@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -15,9 +16,13 @@ from vitis_offload.errors import OffloadError
 
 
 class _Region:
-    """Stamps for the stretches of a DDR region that are used, so that one far address costs no memory."""
+    """Stamps for the stretches of a DDR region that are used, so that one far address costs no memory.
 
-    def __init__(self, spans: list[tuple[int, int]]) -> None:
+    One stamp stands for `grain` bytes, which every transfer moves together.
+    """
+
+    def __init__(self, spans: list[tuple[int, int]], grain: int) -> None:
+        self._grain = grain
         merged: list[list[int]] = []
         for start, end in sorted(spans):
             if merged and start <= merged[-1][1]:
@@ -25,12 +30,13 @@ class _Region:
             else:
                 merged.append([start, end])
         self._starts = [start for start, _ in merged]
-        self._stamps = [np.zeros((2, end - start), np.int32) for start, end in merged]
+        self._stamps = [np.zeros((2, (end - start) // grain), np.int32) for start, end in merged]
 
-    def around(self, address: int) -> tuple[np.ndarray, int]:
-        """The stamps of the stretch that holds the address, and its offset in them."""
-        index = bisect.bisect_right(self._starts, address) - 1
-        return self._stamps[index], address - self._starts[index]
+    def stamps(self, engine: int, address: int, pixels: int, step: int, size: int) -> np.ndarray:
+        """Those that an engine has left on the bytes of a transfer."""
+        index, grain = bisect.bisect_right(self._starts, address) - 1, self._grain
+        offset = (address - self._starts[index]) // grain
+        return addressing.strided(self._stamps[index][engine], offset, pixels, step // grain, size // grain)
 
 
 class _Stamps:
@@ -83,9 +89,26 @@ class _Tracker:
             mask = addressing.masked_bytes(operation.fields, self.target) if own == LOAD and not self.strict else None
             head, tail = (0, 0) if mask is None else (int(mask[0].argmin()), int(mask[-1, ::-1].argmin()))
             address, pixels, size = address + head, 1, max(1, (pixels - 1) * step + size - head - tail)
-        stamps, address = self.ddr[operation.fields["reg_id"]].around(address)
-        found[other] = max(found[other], int(addressing.strided(stamps[other], address, pixels, step, size).max()))
-        addressing.strided(stamps[own], address, pixels, step, size)[:] = stamp
+        region = self.ddr[operation.fields["reg_id"]]
+        found[other] = max(found[other], int(region.stamps(other, address, pixels, step, size).max()))
+        region.stamps(own, address, pixels, step, size)[:] = stamp
+
+
+def _written_regions(instructions: list[Instruction]) -> dict[int, _Region]:
+    spans: dict[int, list[tuple[int, int]]] = {}
+    grains: dict[int, int] = {}
+    for ins in instructions:
+        if ins.op in ("LOAD", "SAVE"):
+            f = ins.fields
+            region, step = f["reg_id"], f["jump_read" if ins.op == "LOAD" else "jump_write"]
+            end = f["ddr_addr"] + f["length"] * step + f["channel"]
+            if end - step > MAX_REGION_BYTES:
+                raise OffloadError(f"A {ins.op} reaches byte {end - step:,} of a region, beyond what a DPU addresses.")
+            spans.setdefault(region, []).append((f["ddr_addr"], end))
+            bytewise = f["argmax"] if ins.op == "SAVE" else f["pad_start"] or f["pad_end"] or f["pad_idx"] > 1
+            grains[region] = 1 if bytewise else math.gcd(grains.get(region, 0), f["ddr_addr"], step, f["channel"])
+    written = {ins.fields["reg_id"] for ins in instructions if ins.op == "SAVE"}
+    return {region: _Region(spans[region], grains[region]) for region in written}
 
 
 def conflicts(
@@ -102,18 +125,6 @@ def conflicts(
     With `strict`, bytes that a LOAD fetches only to mask them count as read. `operations` saves resolving them again.
     """
     queues = [instruction.engine for instruction in instructions] if queues is None else queues
-    spans: dict[int, list[tuple[int, int]]] = {}
-    for ins in instructions:
-        if ins.op in ("LOAD", "SAVE"):
-            f = ins.fields
-            step = f["jump_read" if ins.op == "LOAD" else "jump_write"]
-            end = f["ddr_addr"] + f["length"] * step + f["channel"]
-            if end - step > MAX_REGION_BYTES:
-                raise OffloadError(f"A {ins.op} reaches byte {end - step:,} of a region, beyond what a DPU addresses.")
-            spans.setdefault(f["reg_id"], []).append((f["ddr_addr"], end))
-    written = {ins.fields["reg_id"] for ins in instructions if ins.op == "SAVE"}
-    tracker = _Tracker(
-        target, max(3, max(queues, default=0)) + 1, {region: _Region(spans[region]) for region in written}, strict
-    )
+    tracker = _Tracker(target, max(3, max(queues, default=0)) + 1, _written_regions(instructions), strict)
     for operation in operations or addressing.resolve(instructions, target):
         yield operation.position, tracker.visit(operation, queues[operation.position])
