@@ -137,9 +137,15 @@ def compile_xmodel(
             program = _best_program(graph, part, target, schedule, old.get(part.subgraph.name), progress)
             if program is old.get(program.name):
                 result.warnings.append(f"{program.name} keeps its original program, which ours does not beat.")
-            cycles = timing.timeline(program.instructions, target).cycles
+            cycles, cautious = timing.cycles_on_both(program.instructions, target)
             result.subgraphs.append(
-                {"name": program.name, "yardstick_cycles": cycles, "estimated_ms": target.milliseconds(cycles)}
+                {
+                    "name": program.name,
+                    "yardstick_cycles": cycles,
+                    "estimated_ms": target.milliseconds(cycles),
+                    "cautious_cycles": cautious,
+                    "cautious_ms": target.milliseconds(cautious),
+                }
             )
         result.data = xir.serialize(graph)
     return result
