@@ -22,71 +22,71 @@ import vitis_offload
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.frontend import zoo
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.execution import HostModel, compare_with_original
+from vitis_offload.pipeline.execution import HostModel
+from vitis_offload.pipeline.import_check import compare_with_original
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts
+from vitis_offload.runtime.reports import Report
 
 TOLERANCE = 1e-4
-SWAPS = ["silu-to-hardswish", "sigmoid-to-hardsigmoid"]
-WITH_SWAPS = ("regnet_y_1_6gf", "efficientnet_b0")
 FAMILY = r"(efficientnet_v2|mobilenet_v\d|regnet_.|swin_v2|wide_resnet|[a-z]+)"
+HEADER = """| model | subgraphs | on the DPU | CPU operators | frame ms | DPU ms | float error | built |
+|---|--:|--:|---|--:|--:|--:|---|"""
 
 
 def size(name: str) -> float:
     return torchvision.models.get_model_weights(name).DEFAULT.meta["num_params"]
 
 
-def built_in_full(names: list[str]) -> set[str]:
-    families = {re.findall(FAMILY, name)[0]: name for name in sorted(names, key=size, reverse=True)}
-    return {*families.values(), *WITH_SWAPS}
+def smallest_of_each_family(names: list[str]) -> set[str]:
+    return set({re.findall(FAMILY, name)[0]: name for name in sorted(names, key=size, reverse=True)}.values())
 
 
-def measure(name: str, build: bool, allow: list[str]) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        if build:  # which fails unless the simulator gives the integer reference's bytes
-            report = vitis_offload.build(name, weights="random", output=Path(folder, "bundle")).report
-        else:
-            analysis = Analysis(name, None, Options(resolve_target("zcu104"), "random", allow=allow), Progress())
-            names, examples, subgraphs = analysis.imported, analysis.model.examples, analysis.planned_subgraphs()
-            dpu_ms = sum(subgraph["estimated_ms"] for subgraph in subgraphs)
-            report = facts.partition_facts(
-                analysis.partition, names.input_names, names.output_names, dpu_ms, facts.PLANNER
-            )
-            report["subgraphs"] = subgraphs
-            if not allow:
-                model = HostModel(analysis.partition, names.input_names, Path(folder, "float.so"))
-                report["import_error"] = compare_with_original(
-                    names.output_names, analysis.model.example_outputs, model.bound()(examples)
-                )
+def planned(name: str, folder: Path) -> Report:
+    analysis = Analysis(name, None, Options(resolve_target("zcu104"), "random"), Progress())
+    names, subgraphs = (analysis.imported.input_names, analysis.imported.output_names), analysis.planned_subgraphs()
+    dpu_ms = sum(subgraph["estimated_ms"] for subgraph in subgraphs)
+    outputs = HostModel(analysis.partition, names[0], folder / "float.so").bound()(analysis.model.examples)
     return {
-        "subgraphs": len(report["subgraphs"]),
-        "dpu_share": report["dpu_share"],
-        "cpu_ops": Counter(op["op"].removeprefix("nn.") for op in report["cpu_ops"]),
-        "dpu_ms": report["estimate"]["dpu_ms"],
-        "error": report.get("import_error"),
-        "built": build,
+        **facts.partition_facts(analysis.partition, *names, dpu_ms, facts.PLANNER),
+        "subgraphs": subgraphs,
+        "import_error": compare_with_original(names[1], analysis.model.example_outputs, outputs),
     }
 
 
-def record(path: Path, *arguments: Any) -> None:
+def built(name: str, folder: Path) -> Report:
+    """Fails unless the simulator gives the integer reference's bytes."""
+    return vitis_offload.build(name, weights="random", output=folder / "bundle", cache=False).report
+
+
+def record(path: Path, name: str, build: bool) -> None:
     warnings.simplefilter("ignore")
-    path.write_text(json.dumps(measure(*arguments)))
+    with tempfile.TemporaryDirectory() as folder:
+        report = (built if build else planned)(name, Path(folder))
+    result = {
+        "subgraphs": len(report["subgraphs"]),
+        "dpu_share": report["dpu_share"],
+        "cpu_ops": Counter(op["op"].removeprefix("nn.") for op in report["cpu_ops"]),
+        "frame_ms": report["estimate"]["total_ms"],
+        "dpu_ms": report["estimate"]["dpu_ms"],
+        "error": report["import_error"],
+        "built": build,
+    }
+    path.write_text(json.dumps(result))
 
 
-def row(label: str, result: dict[str, Any]) -> str:
+def row(name: str, result: dict[str, Any]) -> str:
     counts = Counter(result["cpu_ops"]).most_common()
-    ops = ", ".join(f"{count} {op}" for op, count in counts[:3]) + (
-        f", {sum(n for _, n in counts[3:])} more" if counts[3:] else ""
-    )
-    error = "" if result["error"] is None else f"{result['error']:.0e}"
+    rest = [f"{sum(count for _, count in counts[3:])} more"] if counts[3:] else []
     cells = (
-        label,
+        name,
         result["subgraphs"],
         f"{result['dpu_share']:.1%}",
-        ops,
+        ", ".join([f"{count} {op}" for op, count in counts[:3]] + rest),
+        f"{result['frame_ms']:.1f}",
         f"{result['dpu_ms']:.1f}",
-        error,
+        f"{result['error']:.0e}",
         "yes" * result["built"],
     )
     return f"| {' | '.join(map(str, cells))} |"
@@ -96,26 +96,26 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="default: all")
     parser.add_argument("--results", type=Path, default=Path("build/sweep"))
+    parser.add_argument("--no-builds", action="store_true", help="only import, partition, plan and check")
     arguments = parser.parse_args()
     arguments.results.mkdir(parents=True, exist_ok=True)
     every = zoo.classifiers() + zoo.segmenters()
-    built = built_in_full(every)
-    jobs = {name: (name, name in built, []) for name in arguments.models or every}
-    jobs |= {f"{name}, swaps allowed": (name, False, SWAPS) for name in WITH_SWAPS if name in jobs}
-    paths = {label: arguments.results / f"{label}.json" for label in jobs}
-    for label in sorted(jobs, key=lambda label: size(jobs[label][0])):
-        if not paths[label].exists():
-            paths[label].touch()  # claims it; an empty file that is left means a failure, and deleting it tries again
-            worker = multiprocessing.get_context("fork").Process(target=record, args=(paths[label], *jobs[label]))
+    to_build = set() if arguments.no_builds else smallest_of_each_family(every)
+    paths = {
+        name: arguments.results / f"{name}{'.built' * (name in to_build)}.json" for name in arguments.models or every
+    }
+    for name in sorted(paths, key=size):
+        if not paths[name].exists():
+            paths[name].touch()  # claims it; an empty file that is left means a failure, and deleting it tries again
+            worker = multiprocessing.get_context("fork").Process(
+                target=record, args=(paths[name], name, name in to_build)
+            )
             worker.start()
             worker.join()
-    results = {label: json.loads(paths[label].read_text() or "null") for label in sorted(jobs)}
-    print(
-        "| model | subgraphs | on the DPU | CPU operators | DPU ms | float error | built "
-        "|\n|---|--:|--:|---|--:|--:|---|"
-    )
-    print("\n".join(row(label, result) if result else f"| {label} | FAILED |" for label, result in results.items()))
-    return int(any(not result or (result["error"] or 0) > TOLERANCE for result in results.values()))
+    results = {name: json.loads(paths[name].read_text() or "null") for name in sorted(paths)}
+    print(HEADER)
+    print("\n".join(row(name, result) if result else f"| {name} | FAILED |" for name, result in results.items()))
+    return int(any(not result or result["error"] > TOLERANCE for result in results.values()))
 
 
 if __name__ == "__main__":
