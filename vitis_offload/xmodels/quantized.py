@@ -17,7 +17,7 @@ from vitis_offload.ops import Add, Constant, Conv, Input, Reshape
 from vitis_offload.ops.elementwise import Binary
 from vitis_offload.ops.movement import Movement
 from vitis_offload.ops.patterns import Unsupported, require
-from vitis_offload.ops.xir_reading import KEEP, READERS, TAKE_GAIN, Site, xir_map_shape
+from vitis_offload.ops.xir_reading import KEEP, READERS, TAKE_GAIN, Site, same_fix, xir_map_shape
 from vitis_offload.rewrite.fit import fit_conv
 from vitis_offload.xmodels.conventions import ACTIVATION_OPS
 from vitis_offload.xmodels.read_layers import read_layer
@@ -32,6 +32,7 @@ _TAKE_ACTIVATIONS = (
     "transposed-depthwise-conv2d",
     "matmul",
     "scale",
+    "add",
 )
 
 
@@ -129,7 +130,7 @@ class QuantizedGraph:
         elif (
             user
             and user.type in ACTIVATION_OPS
-            and (op.type in _TAKE_ACTIVATIONS or (op.type in ("add", "mul") and user.type == "relu"))
+            and (op.type in _TAKE_ACTIVATIONS or (op.type, user.type) == ("mul", "relu"))
         ):
             activation = self._activation(user)
             chain.append(user.name)
@@ -216,7 +217,7 @@ class QuantizedGraph:
                 KEEP,
             )
             if conv.activation == Activation.RELU6 and conv.fix < RELU6_FIX:
-                result = _clamped_at_six(conv)
+                result = same_fix(Reshape.of(_clamped_at_six(conv), result.shape), conv)
         if isinstance(result, Binary):
             result.check_shifts()
         result.origin = op.name

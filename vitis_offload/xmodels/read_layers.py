@@ -9,9 +9,10 @@ import numpy as np
 
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.graph.layer import Layer
-from vitis_offload.ops import Conv, Reshape
+from vitis_offload.ops import Add, Conv, Reshape
+from vitis_offload.ops.activated_sum import activated_sum
 from vitis_offload.ops.patterns import Unsupported, require
-from vitis_offload.ops.xir_reading import KEEP, READERS, Site, reads
+from vitis_offload.ops.xir_reading import KEEP, READERS, Site, reads, same_fix
 from vitis_offload.xmodels.conventions import FORMER_OWN_OP, OWN_OP
 
 
@@ -37,6 +38,8 @@ def read_layer(site: Site) -> Layer:
     layer = READERS[site.op.type](site)
     if layer.shape != site.shape:
         raise ValueError(f"the shape of {site.op.name!r} does not follow from its inputs")
+    if isinstance(layer, Add) and site.activation in (Activation.LEAKY, Activation.RELU6):
+        layer = activated_sum(layer, site.activation, site.target)
     if any(layer is site.layer(name) for name in site.op.args["input"][:1] if site.parameter(name) is None):
         layer = Reshape(inputs=[layer], shape=layer.shape)
     layer.fix = site.fix
@@ -49,9 +52,9 @@ def read_layer(site: Site) -> Layer:
                 f"its shift_cut {layer.fix - site.fix} is below 0",
                 KEEP,
             )
-            return Reshape(inputs=[layer], shape=layer.shape, fix=site.fix)
+            return Reshape(inputs=[layer], shape=site.shape, fix=site.fix)
         if not layer.can_fuse(layer.activation, site.target):
             raise Unsupported(
                 f"fingerprint {site.target.fingerprint:#x} lacks leaky ReLU on conv", "Use a DPU that has it."
             )
-    return layer
+    return same_fix(Reshape.of(layer, site.shape), layer)
