@@ -126,6 +126,15 @@ def test_classes_are_matched_by_name_and_past_a_background(data):
     assert from_yaml(path, ModelClasses(3, 1, [])).photos[0].objects[0].category == 2
 
 
+def test_positions_skip_the_unused_classes_that_torchvision_keeps(data):
+    model = ModelClasses(6, 1, ["__background__", "cat", "N/A", "N/A", "traffic light", "no"])
+    renamed = coco([{"bbox": [1, 2, 3, 4]}], list(zip(IDS, ["cat", "signal", "no"])))
+    for truth in (from_folder(data, model), from_coco(saved(data / "val.json", renamed), model, None)):
+        assert truth.photos[0].objects[0].category == 4
+    every = saved(data / "data.yaml", "val: images/val\nnames: [cat, hat, shoe, traffic light, no]")
+    assert from_yaml(every, model).photos[0].objects[0].category == 2
+
+
 @pytest.mark.parametrize("part", [".", "images", "images/val", "labels", "labels/val"])
 def test_folders(data, part):
     assert [photo.objects for photo in from_folder(data / part, MODEL).photos] == [[BOX], [], []]

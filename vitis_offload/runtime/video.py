@@ -17,21 +17,7 @@ from vitis_offload.runtime.images import opencv
 
 # The suffixes that can be written, with codecs that OpenCV's own builds have.
 CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG", ".webm": "VP80"}
-_READ_ONLY = (
-    ".mpg",
-    ".mpeg",
-    ".ts",
-    ".mts",
-    ".wmv",
-    ".flv",
-    ".ogv",
-    ".3gp",
-    ".h264",
-    ".264",
-    ".h265",
-    ".mjpeg",
-    ".gif",
-)
+_READ_ONLY = (".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv", ".ogv", ".3gp", ".h264", ".264", ".h265", ".mjpeg")
 _USUAL_FPS = 30.0
 _COUNT_ERROR = 0.02  # some containers give only a duration, from which OpenCV works out a count of frames
 

@@ -52,7 +52,7 @@ def _box(annotation: Any, where: str) -> tuple[float, ...]:
 def _classes(data: Any, model: ModelClasses, path: Path, truth: Truth) -> dict[str, int]:
     """The model's class for each category id. Ids have gaps, so it is their order that counts."""
     ids, names = zip(*coco_categories(data, path, len(model.real)))
-    if len(ids) != len(model.real) and None in model.by_name(names):
+    if len(ids) != len(model.by_position(len(ids))) and None in model.by_name(names):
         raise OffloadError(
             f"{path} has {len(ids)} categories and the model {len(model.real)} classes, so they can be matched only "
             f"by name, and the model has no {names[model.by_name(names).index(None)]!r}. Build it with --labels."

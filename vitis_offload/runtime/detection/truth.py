@@ -42,6 +42,11 @@ class ModelClasses(NamedTuple):
     def real(self) -> range:
         return range(self.background, self.total)
 
+    def by_position(self, count: int) -> Sequence[int]:
+        """For data of `count` classes. torchvision keeps COCO's unused ids as classes, which other numberings skip."""
+        unused = {index for index, name in enumerate(self.names) if name == "N/A" and count != len(self.real)}
+        return [index for index in self.real if index not in unused]
+
     def by_name(self, names: Sequence[str]) -> list[int | None]:
         """The model's class of each name. A name that the model has twice tells nothing."""
         own = [_plain(name) for name in self.names]
@@ -49,11 +54,11 @@ class ModelClasses(NamedTuple):
 
     def matched(self, names: Sequence[str], source: Path, warnings: list[str]) -> Sequence[int]:
         """The model's class for each of the data's: by name if it has them all, or else by position."""
-        named = self.by_name(names)
+        named, placed = self.by_name(names), self.by_position(len(names))
         if names and None not in named:
             return [index for index in named if index is not None]
         for position, (name, index) in enumerate(zip(names, named)):
-            if index not in (None, position + self.background):
+            if index not in (None, *placed[position : position + 1]):
                 raise OffloadError(
                     f"The classes of {source} are not the model's. The model has no {names[named.index(None)]!r}, so "
                     f"they cannot be matched by name, and it has {name!r} at another position. "
@@ -61,7 +66,7 @@ class ModelClasses(NamedTuple):
                 )
         if self.names and names and set(named) == {None}:
             warnings.append(f"No class of {source} has a name that the model has, so they were matched by position.")
-        return self.real
+        return placed
 
 
 def _plain(name: str) -> str:
