@@ -21,6 +21,8 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.ops import Add, ChannelMax, Concat, Input, Mul
+from vitis_offload.ops.curve import GATE_FIX
+from vitis_offload.ops.ramps import Line, Ramps
 from vitis_offload.ops.synthetic import FIX, plain_pool, random_conv
 from vitis_offload.pipeline import board_runtime
 from vitis_offload.pipeline.folder import seal, staged
@@ -94,6 +96,18 @@ def _features(target: Target, conv: Any) -> Iterator[Case]:
     )
 
 
+def _fast_forms(target: Target, conv: Any) -> Iterator[tuple[str, str, Layer]]:
+    """They need no further feature, but order and address the known ones as AMD's programs do not."""
+    channels = 2 * target.channels
+    gate = Ramps([Line(np.full(channels, slope), np.full(channels, 64.0)) for slope in (0.7, 2.5)], gate_fix=GATE_FIX)
+    x = _input(40, 30, channels)
+    for _ in range(2):
+        x = gate.layer(conv(x, channels, (3, 3)), FIX)
+    yield "ramps_on_chip", "ramps on the misc engine, beside the next rows' convolution", x
+    yield "thin_maps", "several thin pixels in one line", conv(conv(_input(16, 48, 2), 2, (3, 3)), 2, (3, 3))
+    yield "column_phases", "a thin transposed convolution, in whole rows", conv(_input(), 3, (4, 4), upsample=(2, 2))
+
+
 def _beyond(target: Target, conv: Any) -> Iterator[tuple[str, str, Layer]]:
     x, lines = _input(), target.channels
     yield "load_wide", "safe", plain_pool(_input(4, 120, 64), (1, 1), (1, 36))
@@ -124,6 +138,7 @@ def cases(target: Target) -> list[Case]:
     return [
         *_features(target, conv),
         *((name, described[name], schedule, last) for name, schedule, last in _beyond(target, conv)),
+        *((name, description, "fast", last) for name, description, last in _fast_forms(target, conv)),
     ]
 
 
