@@ -255,10 +255,10 @@ def benched(result: reports.Benched, stand_in: str) -> str:
     measured, estimate = result["measured"], result["estimate"]
     names = {"dpu": "stand-in" if stand_in else "DPU", "cpu_operators": "CPU operators", "conversions": "conversions"}
     split = ", ".join(f"{names[key]} {milliseconds(value)}" for key, value in measured["split_ms"].items())
-    lines = [
-        f"Estimated  DPU {milliseconds(estimate['estimated_dpu_ms'])} on the cycle yardstick at "
-        f"{estimate['clock_mhz']} MHz"
-    ]
+    times: reports.Estimate = {"dpu_ms": estimate["estimated_dpu_ms"], "dpu_method": "the cycle yardstick"}
+    if "cautious_dpu_ms" in estimate:
+        times["cautious_dpu_ms"] = estimate["cautious_dpu_ms"]
+    lines = [f"Estimated  DPU {dpu_time(times)} on {rulers(times)} at {estimate['clock_mhz']} MHz"]
     if "latency_ms" not in measured:
         lines.append(f"Measured   CPU part on this host, not on a board: {_spread(measured['cpu_part_ms'])}")
         return "\n".join([*lines, f"           {split}", *_frame_to_boxes(measured)])
