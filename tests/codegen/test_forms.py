@@ -92,17 +92,18 @@ def test_short_filters_load_several_at_once(channels, filters):
     assert 16 <= sum(i.op == "LOAD" and i.fields["bank_id"] in banks for i in code) <= filters // 2
 
 
-def test_ramps_mostly_hide_behind_the_convolutions_on_both_rulers():
-    x = y = source(80, 40, 64)
-    for _ in range(3):
-        y = conv(y, 64, (3, 3))
-        ramps = [conv(y, 64, groups=64, activation=Activation.RELU) for _ in range(2)]
+@pytest.mark.parametrize(("width", "channels", "layers"), [(40, 64, 3), (40, 32, 6), (64, 32, 4)])
+def test_ramps_mostly_hide_behind_the_convolutions_on_both_rulers(width, channels, layers):
+    x = y = source(64, width, channels)
+    for _ in range(layers):
+        y = conv(y, channels, (3, 3))
+        ramps = [conv(y, channels, groups=channels, activation=Activation.RELU) for _ in range(2)]
         y = Mul(inputs=[y, Add(inputs=ramps, shape=y.shape, fix=3)], shape=y.shape, fix=1)
     graph = named([x], [y])
     program = compiled(graph)
     assert work(program, "ALU", "ELEW") > 0.25 * work(program, "CONV")
     for actual, planned in zip(timing.cycles_on_both(program.instructions, ZCU104), estimate_on_both(graph, ZCU104)):
-        assert actual < work(program, "CONV") + 0.5 * work(program, "ALU", "ELEW")
+        assert actual < work(program, "CONV") + 0.4 * work(program, "ALU", "ELEW")
         assert planned == pytest.approx(actual, rel=0.2)
 
 

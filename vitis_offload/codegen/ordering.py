@@ -16,7 +16,7 @@ from vitis_offload.dpu.target import Target
 
 # Instructions of one stream keep their order; an engine takes turns among its streams. Parameters load apart from
 # feature maps, and each stage of a task has a stream, so that it can start its next rows while a later stage waits.
-_STAGES = 4
+_STAGES = 8
 PARAMETER_STREAM = 2
 _STREAM_ENGINES = (LOAD, SAVE, LOAD, *[CONV, MISC] * _STAGES)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step
-from vitis_offload.dpu.isa import LOAD, SAVE
+from vitis_offload.dpu.isa import CONV, LOAD, SAVE
 
 MAX_LENGTH = 512  # the longest row that AMD's programs use in a CONV or SAVE
 _FAR = 1 << 40
@@ -133,6 +133,7 @@ class _Piece(NamedTuple):
     size: int
     first: int  # the steps between which it is alive
     last: int
+    run: int  # only pieces of one run may share lines
     buffer: int
     bands: int
 
@@ -153,7 +154,7 @@ def _pack_sharing(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]]
     for piece in sorted(pieces, key=lambda piece: -piece.size):
         lowest = [0, 0]
         for other, slot in placed:
-            together = other.first <= piece.last and piece.first <= other.last
+            together = other.run != piece.run or (other.first <= piece.last and piece.first <= other.last)
             if together and slot.line < lowest[slot.group] + piece.size:
                 lowest[slot.group] = max(lowest[slot.group], slot.line + other.size)
         group = lowest.index(min(lowest))
@@ -163,10 +164,21 @@ def _pack_sharing(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]]
     return placed
 
 
+def _runs(flow: Dataflow) -> dict[Step, int]:
+    """For each step, how often the arithmetic has changed engines before it."""
+    runs, run, last = {}, 0, CONV
+    for step in flow.steps:
+        if step.engine not in (LOAD, SAVE):
+            run, last = run + (step.engine != last), step.engine
+        runs[step] = run
+    return runs
+
+
 class Demand:
     """The bank space that a dataflow asks for, for each column of a strip.
 
-    With `overlap`, a buffer between two engines gets room for one more round, so that both can work at once.
+    With `overlap`, a buffer between two engines gets room for one more round, so that both can work at once. Nor
+    does it share lines with a buffer of another run of steps on one engine, which would make the runs take turns.
     """
 
     def __init__(self, flow: Dataflow, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: bool) -> None:
@@ -174,7 +186,8 @@ class Demand:
         position = {step: index for index, step in enumerate(flow.steps)}
         self.bands: list[int] = []
         self.lifetimes: list[tuple[int, int]] = []
-        self.joined = flow.joined
+        self.joined, runs = flow.joined, _runs(flow)
+        self.runs = [runs[buffer.writers[0]] * overlap for buffer in flow.buffers]
         for buffer in flow.buffers:
             ring, users = rounds.rings[buffer], buffer.writers + [step for step, _ in buffer.readers]
             doubled = overlap and len({step.engine for step in users}) > 1
@@ -205,8 +218,8 @@ class Demand:
         sizes = self._band_lines(strips)
         pieces = []
         for index, (size, bands, joined) in enumerate(zip(sizes, self.bands, self.joined)):
-            piece = _Piece(size * bands if joined else size, *self.lifetimes[index], index, bands if joined else 1)
-            pieces += [piece] * (1 if joined else bands)
+            held = bands if joined else 1
+            pieces += [_Piece(size * held, *self.lifetimes[index], self.runs[index], index, held)] * (bands // held)
         # Buffers that share lines make their engines wait for each other, so share only if need be.
         placed = _pack_apart(pieces, self.flow.target.bank_depth) or _pack_sharing(pieces, self.flow.target.bank_depth)
         if not placed:
