@@ -131,7 +131,8 @@ def compile_xmodel(arguments: Namespace, console: Console) -> None:
         console.warn(warning)
     against = "the old program" if result.retargeted else "the integer reference"
     lines = [
-        f"{s['name']}: {s['yardstick_cycles']:,} cycles, an estimated {s['estimated_ms']:.3f} ms on the yardstick"
+        f"{s['name']}: {s['yardstick_cycles']:,} cycles on the yardstick, an estimated "
+        f"{text.dpu_time({'dpu_ms': s['estimated_ms'], 'cautious_dpu_ms': s['cautious_ms']})} on the two rulers"
         for s in result.subgraphs
     ]
     lines += [f"On the CPU: {op['name']} ({op['op']}): {op['reason']}" for op in result.cpu_ops]

@@ -24,6 +24,7 @@ from vitis_offload.frontend.model import Imported
 from vitis_offload.frontend.relax_reader import read_relax
 from vitis_offload.frontend.resizing import Coordinates
 from vitis_offload.frontend.torch_node import CONVERTERS, Call, type_name
+from vitis_offload.frontend.torch_plain import lower_if_plain
 from vitis_offload.graph.layer import ancestors
 
 # Operators that our converters do better than PyTorch's decompositions.
@@ -191,6 +192,8 @@ def export(module: Any, examples: Sequence[np.ndarray]) -> Any:
 
 def lowered(program: Any) -> Any:
     """Without the decompositions, TVM's importer gets batch norm and in-place writes wrong."""
+    if lower_if_plain(program):
+        return program
     table = torch.export.default_decompositions()
     for name in _KEPT_WHOLE:
         table.pop(functools.reduce(getattr, name.split("."), torch.ops.aten), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -112,8 +112,11 @@ def load_checkpoint(
 
 
 def check_finite(module: nn.Module) -> None:
-    broken = [name for name, tensor in module.state_dict().items() if torch.is_tensor(tensor) and tensor.isnan().any()]
-    broken += [name for name, tensor in module.named_parameters() if tensor.isinf().any()]
+    def holding(tensors: Iterable[tuple[str, Any]], test: Any) -> list[str]:
+        """A sum is much quicker, and clears nearly all."""
+        return [name for name, x in tensors if torch.is_tensor(x) and not x.sum().isfinite() and test(x).any()]
+
+    broken = holding(module.state_dict().items(), torch.isnan) + holding(module.named_parameters(), torch.isinf)
     if broken:
         raise OffloadError(f"The model's weights hold NaN or infinity, in {_some(broken)}.")
 

@@ -118,7 +118,7 @@ class _Build:
             save_graph(graph, self.folder / bundle.int8_graph(name))
         return model
 
-    def golden(self, model: HostModel, inputs: list[np.ndarray]) -> _Seen:
+    def golden(self, model: HostModel, inputs: list[np.ndarray]) -> tuple[list[np.ndarray], _Seen]:
         outputs, seen = model.recorded(inputs)
         groups = {"inputs": inputs, "outputs": outputs}
         for name, (x, y) in seen.items():
@@ -127,7 +127,7 @@ class _Build:
             f"{group}.{index}": value for group, values in groups.items() for index, value in enumerate(values)
         }
         np.savez(self.folder / bundle.GOLDEN, **arrays)
-        return seen
+        return outputs, seen
 
     def native_code(self, model: HostModel, seen: _Seen, subgraphs: list[SubgraphFacts]) -> None:
         owners = {}
@@ -167,11 +167,11 @@ class _Build:
         manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
         model, judges = self.cpu_part(calibration), calibration.judges
         with self.progress.step("Comparing int8 with float"):
-            expected, actual = (list(map(which.bound(), judges)) for which in (exact, model))
+            first, seen = self.golden(model, judges[0])
+            expected, actual = list(map(exact.bound(), judges)), [first, *map(model.bound(), judges[1:])]
             manifest.task = manifest.task or tasks.decide(manifest, judges[0][0], expected[0][0])
             manifest.levels = black_and_white([y[0] for y in expected]) if manifest.task == "image" else None
             outputs = accuracy.compare(manifest, self.given.own_outputs(judges) or expected, actual)
-            seen = self.golden(model, judges[0])
         subgraphs: list[SubgraphFacts] = [
             {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps}
             for name, r in calibration.subgraphs.items()
