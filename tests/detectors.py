@@ -1,11 +1,11 @@
-"""Tiny detectors of each family, with their heads spelled as the real exporters spell them."""
+"""Tiny detectors of each family, with their heads spelled as the real exporters spell them; and a trained one."""
 
 import functools
 import tempfile
 from pathlib import Path
 
 import torch
-from support import write_photos
+from support import shared, write_photos
 from torch import nn
 
 import vitis_offload
@@ -93,3 +93,13 @@ def built(kind):
     torch.manual_seed(0)
     options = {"head": KINDS[kind][0], "labels": folder / "names.txt", "effort": "fast", "schedule": "safe"}
     return vitis_offload.build(Detector(kind), (1, 3, *SIZE), calib=photos, output=folder / "out", **options)
+
+
+@functools.cache
+def yolov8n():
+    model, output = shared("trained", "yolov8n_320.onnx"), Path(_folder.name, "yolov8n")
+    return vitis_offload.build(model, calib=shared("coco", "calib"), output=output, effort="fast")
+
+
+def wide_and_tall():
+    return [shared("coco", "images", "val", f"{number:012}.jpg") for number in (1490, 802)]

@@ -8,6 +8,7 @@ STAND_IN_CORES, STAND_IN_SLEEP_MS   how many cores there are, and how long each 
 STAND_IN_RULER                      yardstick or cautious: each call takes its cycles on that ruler
 STAND_IN_FINGERPRINT                the DPU's, if it is not the bundle's
 STAND_IN_FAULT                      timeout, hang or wrong-byte, optionally followed by :SUBGRAPH
+STAND_IN_PYTHON                     on the emulated board: a Python of the host's, to run the simulator in
 """
 
 from __future__ import annotations
@@ -18,10 +19,11 @@ import os
 import threading
 import time
 import weakref
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import host_simulator
 import numpy as np
 import xir
 
@@ -77,8 +79,10 @@ def _allocate(program: Program) -> None:
 
 
 class Runner:
-    def __init__(self, program: Program) -> None:
-        self.program, self.simulator, self.busy, self.calls = program, Simulator(program), False, 0
+    def __init__(self, program: Program, xmodel: Path) -> None:
+        self.program, self.busy, self.calls = program, False, 0
+        python = os.environ.get("STAND_IN_PYTHON")
+        self._simulate = partial(host_simulator.run, python, xmodel) if python else Simulator(program).run
         self.core = next(_turns) % len(_cores)
         runners.append(weakref.ref(self))
 
@@ -88,7 +92,7 @@ class Runner:
             _abort("F runner.cpp] Check failed: cannot find runner")
         hold_the_dpu()
         _allocate(subgraph.program)
-        return Runner(subgraph.program)
+        return Runner(subgraph.program, subgraph.xmodel)
 
     def get_input_tensors(self) -> list[Tensor]:
         return _tensors(self.program.inputs)
@@ -153,7 +157,7 @@ class Runner:
             end = time.perf_counter() + (3600 if fault == "hang" else self._seconds())
             key = (self.program.code, *self.program.constants.values(), *(x.tobytes() for x in inputs))
             if key not in _answers:
-                _answers[key] = self.simulator.run(dict(zip(_paired(self.get_input_tensors()), inputs)))
+                _answers[key] = self._simulate(dict(zip(_paired(self.get_input_tensors()), inputs)))
             time.sleep(max(0, end - time.perf_counter()))
         if _shows_counters:
             os.write(1, f"core_idx = {self.core} {self._final_counters}\n".encode())

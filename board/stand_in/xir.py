@@ -11,9 +11,16 @@ from vitis_offload.dpu.program import Program
 from vitis_offload.runtime.bundle import Bundle
 
 
+def program_in(xmodel: Path) -> Program:
+    bundle = Bundle(xmodel.parent)
+    (spec,) = (spec for spec in bundle.manifest.subgraphs if spec.file == xmodel.name)
+    return bundle.program(spec)
+
+
 class Subgraph:
-    def __init__(self, device: str, program: Program | None = None, children: tuple[Subgraph, ...] = ()) -> None:
-        self.device, self.program, self.children = device, program, children
+    def __init__(self, device: str, xmodel: Path | None = None, children: tuple[Subgraph, ...] = ()) -> None:
+        self.device, self.xmodel, self.children = device, xmodel, children
+        self.program = xmodel and program_in(xmodel)
 
     def has_attr(self, name: str) -> bool:
         return name == "device" and bool(self.device)
@@ -31,9 +38,7 @@ class Graph:
 
     @staticmethod
     def deserialize(path: str) -> Graph:
-        bundle = Bundle(Path(path).parent)
-        (spec,) = (spec for spec in bundle.manifest.subgraphs if spec.file == Path(path).name)
-        return Graph(Subgraph("", children=(Subgraph("USER"), Subgraph("DPU", bundle.program(spec)), Subgraph("CPU"))))
+        return Graph(Subgraph("", children=(Subgraph("USER"), Subgraph("DPU", Path(path)), Subgraph("CPU"))))
 
     def get_root_subgraph(self) -> Subgraph:
         return self.root

@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 import pytest
 from c_programs import SANITIZERS, Programs, random_frame, rows, variant
-from detectors import KINDS, built
-from support import PROJECT, command, program
+from detectors import KINDS, built, wide_and_tall, yolov8n
+from support import PROJECT, command, program, shared
 
 import vitis_offload
 from vitis_offload.pipeline import board_runtime
@@ -46,9 +46,9 @@ def check_classes(programs, bundle, work):
     np.testing.assert_allclose(found[:, 1], expected.scores[:5], atol=1e-4)
 
 
-def check_mask(programs, bundle, work):
-    expected = vitis_offload.load(bundle).predict(FRAME)
-    programs.example(bundle, FRAME, work)
+def check_mask(programs, bundle, work, frame=FRAME):
+    expected = vitis_offload.load(bundle).predict(frame)
+    programs.example(bundle, frame, work)
     assert len(np.unique(expected)) > 1
     np.testing.assert_array_equal(cv2.imread(str(work / "mask.pgm"), cv2.IMREAD_UNCHANGED), expected)
 
@@ -63,6 +63,13 @@ def test_the_example_segments(programs, segmenter, copy, tmp_path, steps):
     manifest["preprocessing"] |= steps
     (copy(segmenter) / "manifest.json").write_text(json.dumps(manifest))
     check_mask(programs, tmp_path / "copy", tmp_path)
+
+
+def test_the_example_runs_the_trained_segmenter(programs, tmp_path):
+    folder = shared("segmenter")
+    options = {"weights": folder / "weights.pt", "calib": folder / "calib", "effort": "fast"}
+    bundle = vitis_offload.build(f"{folder}/model.py:Segmenter", (1, 3, 240, 320), output=tmp_path / "out", **options)
+    check_mask(programs, bundle, tmp_path, cv2.imread(str(min((folder / "val/images").iterdir()))))
 
 
 def test_the_example_takes_a_released_bundle_with_two_subgraphs(programs, tmp_path):
@@ -97,6 +104,12 @@ def test_each_head_gives_pythons_boxes_by_each_route(programs, tmp_path, kind):
     said, expected = programs.example(built(kind), frame, tmp_path).stdout, model.predict(frame)
     check_boxes(rows(said, "box", 6), expected, 1e-4)
     assert [line.split(maxsplit=7)[7] for line in said.splitlines()] == expected.names
+
+
+def test_the_example_runs_yolov8n(programs, tmp_path):
+    for frame in (cv2.imread(str(photo)) for photo in wide_and_tall()):
+        found = rows(programs.example(yolov8n(), frame, tmp_path).stdout, "box", 6)
+        check_boxes(found, vitis_offload.load(yolov8n()).predict(frame), 1e-4)
 
 
 def test_two_threads_run_three_subgraphs_each_on_its_own_core(programs, three_subgraphs, tmp_path):

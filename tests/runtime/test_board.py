@@ -128,7 +128,7 @@ def board():
     program("qemu-aarch64", "qemu-user")
     folder = board_runtime.cache_folder() / "emulated-board"
     command([PROJECT / "board" / "emulate", folder], env={"PYTHON": sys.executable})
-    return {"PATH": f"{folder / 'bin'}:/usr/bin:/bin", **DPU}
+    return {"PATH": f"{folder / 'bin'}:/usr/bin:/bin", "STAND_IN_PYTHON": sys.executable, **DPU}
 
 
 def copied_to_board(bundle, copy):

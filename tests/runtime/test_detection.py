@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from detectors import ANCHORS, KINDS, NAMES, SIZE, Detector, built
-from support import analyse
+from detectors import ANCHORS, KINDS, NAMES, SIZE, Detector, built, wide_and_tall, yolov8n
+from support import analyse, offload_json, shared
 
 import vitis_offload
 from vitis_offload.dpu.program import Port
@@ -60,6 +60,25 @@ def test_the_fast_route_gives_the_boxes_of_the_models_own_outputs(kind):
         assert set(found.names) <= set(NAMES)
     nothing = model.predict(image, conf=1)
     assert nothing.boxes.shape == (0, 4) and np.array_equal(nothing.draw(), image)
+
+
+@pytest.mark.slow
+def test_yolov8n_finds_what_is_in_a_wide_and_a_tall_photo():
+    model = vitis_offload.load(yolov8n())
+    assert model.bundle.manifest.detection.input_table and len(model.bundle.manifest.subgraphs) == 1
+    labelled = [("person", (449, 118, 500, 241)), ("refrigerator", (245, 185, 411, 541))]
+    for photo, (name, box) in zip(wide_and_tall(), labelled):
+        found, expected = model.predict(photo), plainly(model, cv2.imread(str(photo)), 0.25)
+        assert found.names == expected.names and found.names[0] == name
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+        np.testing.assert_allclose(found.boxes[0], box, atol=25)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("labels", ["data.yaml", "instances_val.json"])
+def test_yolov8n_scores_in_float_what_its_source_does(labels):
+    result = offload_json("eval", yolov8n().path, "--data", shared("coco", labels))
+    assert result["samples"] == 128 and result["float"]["map"] == pytest.approx(35.6, abs=0.5)
 
 
 def test_the_anchors_and_strides_are_found():
