@@ -1,5 +1,7 @@
 """Each form that the fast schedule uses: that it is chosen, what it gains, and that the bytes stay right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from random_layers import named, random_graph
@@ -14,6 +16,7 @@ from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import size_name
 from vitis_offload.ops import Add, Concat, DepthToSpace, Mul
+from vitis_offload.ops.remap import Remap
 from vitis_offload.ops.synthetic import plain_pool
 from vitis_offload.xmodels.compile_file import compile_xmodel
 
@@ -62,6 +65,28 @@ def test_a_thin_transposed_convolution_saves_whole_rows(size, pads):
     fast = compiled(graph)
     assert saves_whole_rows(fast)
     assert cycles(fast) < 0.5 * cycles(compiled(graph, schedule="safe"))
+
+
+def nearest(x, factor):
+    return replace(Remap.of(x, *(np.arange(size * factor) // factor for size in x.shape[:2])), fix=x.fix)
+
+
+UPSAMPLERS = {
+    "kernel 3": lambda x: conv(x, 16, (3, 3), pads=((1, 1), (2, 2)), upsample=(2, 2)),
+    "kernel 9, stride 3": lambda x: conv(x, 1, (9, 9), pads=((5, 5), (5, 5)), upsample=(3, 3)),
+    "depthwise": lambda x: conv(x, 12, (4, 4), pads=((2, 2), (2, 2)), groups=12, upsample=(2, 2)),
+    "nearest": lambda x: nearest(conv(x, 3), 4),
+    "pixel shuffle": lambda x: DepthToSpace(inputs=[conv(x, 48, (3, 3))], shape=(100, 124, 3), fix=4),
+}
+
+
+@pytest.mark.parametrize("size", ["B512", "B1152", "B4096"])
+@pytest.mark.parametrize("name", UPSAMPLERS)
+def test_upsampling_beats_the_plain_schedule_on_both_rulers(name, size):
+    x, target = source(25, 31, 12), resolve_target(size)
+    graph = named([x], [UPSAMPLERS[name](x)])
+    fast, safe = (compiled(graph, target, schedule).instructions for schedule in ("fast", "safe"))
+    assert np.less(timing.cycles_on_both(fast, target), timing.cycles_on_both(safe, target)).all()
 
 
 def test_thin_layers_fill_their_lanes():
@@ -115,6 +140,7 @@ def test_a_program_that_we_do_not_beat_is_kept_unless_the_safe_schedule_is_asked
     before, after = ([timing.cycles_on_both(p.instructions, p.target) for p in programs] for programs in (old, new))
     assert np.less(after[0], before[0]).all()
     assert new[1] == old[1]
+    assert [(entry["yardstick_cycles"], entry["cautious_cycles"]) for entry in result.subgraphs] == after
     assert result.warnings == [f"{old[1].name} keeps its original program, which ours does not beat."]
     safe = compile_xmodel(xir.read(path), old[0].target, schedule="safe")
     assert xmodel.read_programs(xir.parse(safe.data))[1] != old[1]
