@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.ops.patterns import LIMITS, PATTERNS
+from vitis_offload.partitioning.cost import CALL_MS
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -26,6 +27,18 @@ On float32 values with fixed shapes.
 Reshapes, permutes, slices, splits and gathers with constant indices are followed symbolically. A chain of them stays on
 the DPU if it amounts to nothing, a channel shuffle or slice, a crop or sub-sampling, or a pixel shuffle or unshuffle.
 
+## Smooth activations
+
+Any elementwise function of one tensor runs on the DPU, however it is spelled: SiLU, GELU, Mish, hard-swish, ELU, SELU,
+softplus, tanh, sigmoid, any clamp, or a chain such as `x * sigmoid(1.702 * x)`. In int8 it is a **curve**: the mean of
+a few ramps, `clamp(a * x + b)`, each one pass of a 1x1 depthwise convolution. For `x * gate(x)`, the ramps make the
+gate.
+
+The ramps are fitted to the layer's calibration data, channel by channel. There are at most six, and as few as keep
+their error near that of the rounding; `offload inspect BUNDLE` gives each layer's count and error. They need no
+`--allow`, since the float model keeps the true function. A function that they cannot follow stays on the CPU, with the
+reason.
+
 ## Limits
 
 | Operator | Quantity | At most | Way out |
@@ -36,11 +49,29 @@ A filter may fill one bank: kernel area times lines in a pixel is at most 2048, 
 channels on B4096, 2048 on B512). A wider 1x1 convolution is folded into a larger kernel, which is exact. Any other is
 split by channels; the DPU keeps no partial sums, so each part is rounded to int8 before the parts are added.
 
+A kernel of over 16 taps along an axis is split into a sum in the same way. Focus, or a pixel unshuffle, in front of a
+convolution becomes one strided convolution, which is exact.
+
 ## Left on the CPU by choice
 
+The partition aims at the least time for a frame. A trip to the DPU costs an estimated {call_ms} ms, and the conversion
+of each tensor to and from int8; [performance.md](performance.md) has the Cortex-A53's figures. These stay on the CPU,
+in float:
+
+- Work that the CPU would finish sooner than its trip takes, such as the steps of a small LSTM, or YOLOv8's last fixed
+  convolution. The subgraph that saves most always stays.
+- A sigmoid, or a curve like it, with no convolution after it in its subgraph.
 - DPU work with no convolution or dense layer next to it.
 - An add or multiplication none of whose inputs is made in its own subgraph.
 - Box decoding: arithmetic with constants after the last convolution, where one int8 scale would not serve.
+
+## ONNX's own tests
+
+Of the 773 node tests for vision operators in `onnx` 1.24, 738 (95.5%) come out right. The other 35 are refused with the
+cause: empty tensors, non-maximum suppression, `DeformConv`, NaN results, strings and an LSTM's peepholes. None gives a
+wrong result or a traceback. `scripts/onnx_nodes.py` runs them, and lists the operators that it counts as vision. It
+takes each test of one node that ONNX Runtime passes, with weights, axes and sizes as constants, as exporters store
+them.
 
 ## Rewrites that change the function
 
@@ -58,6 +89,7 @@ def page() -> str:
         names.setdefault(" ".join((pattern.__doc__ or "").split()), []).append(f"`{op}`")
     target, limits = resolve_target("B4096"), sorted(LIMITS, key=lambda limit: limit.operator)
     return TEXT.format(
+        call_ms=CALL_MS,
         patterns="\n".join(f"| {', '.join(ops)} | {text} |" for text, ops in names.items()),
         limits="\n".join(f"| {x.operator} | {x.quantity} | {x.bound(target)} | {x.way_out} |" for x in limits),
         approximations="\n".join(f"| `{name}` | {entry.description} |" for name, entry in APPROXIMATIONS.items()),

@@ -33,6 +33,20 @@ def test_channels_are_split_and_activated_after_the_sum(activation, after):
     assert fitted(conv(Input(shape=(5, 5, 2064)), 2, (4, 4), activation=activation)) == ["conv", "conv", "add", *after]
 
 
+@pytest.mark.parametrize(
+    ("size", "geometry", "parts"),
+    [
+        ((1, 16), {}, 1),
+        ((1, 17), {"pad": (0, 8)}, 2),
+        ((33, 1), {"pad": (3, 0), "stride": (2, 1)}, 3),
+        ((17, 18), {"pad": (16, 2), "dilation": (2, 1)}, 4),
+    ],
+)
+def test_a_long_kernel_is_split_into_a_sum(size, geometry, parts):
+    kinds = fitted(conv(Input(shape=(40, 23, 3)), 2, size, activation=Activation.RELU, **geometry))
+    assert (kinds.count("conv"), kinds.count("add")) == (parts, parts - 1)
+
+
 def test_wide_groups_are_taken_apart():
     assert fitted(conv(Input(shape=(4, 4, 4096)), 4, (4, 4), groups=2)) == ["conv", "conv", "concat"]
 

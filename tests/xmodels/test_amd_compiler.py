@@ -47,7 +47,7 @@ def every_operator():
     def forward(a, b, c, d, fc, x):
         inner = a(x).relu()
         y = F.channel_shuffle(F.relu6(b(inner)), 2)
-        y = F.hardswish(y) + F.interpolate(F.avg_pool2d(y, 3), scale_factor=3)
+        y = F.hardswish(y) + y * F.interpolate(F.hardsigmoid(F.avg_pool2d(y, 3)), scale_factor=3)
         y = F.pixel_shuffle(torch.cat([y[:, :4], F.leaky_relu(c(y), 26 / 256)], 1), 2)
         y = F.max_pool2d(F.interpolate(d(y), scale_factor=2, mode="bilinear"), 16)
         return inner, b(inner), fc(y.flatten(1))
