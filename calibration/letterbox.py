@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""An example of preprocessing that the build's flags cannot express: YOLO's letterbox, saved as an .npy for --calib."""
+"""A pattern for preprocessing of your own, saved as an .npy for --calib. For this one, --letterbox is simpler."""
 
 from __future__ import annotations
 

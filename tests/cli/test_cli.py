@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import PROJECT, command, offload, offload_json
 
+from vitis_offload.cli.console import time_left
 from vitis_offload.runtime.bundle import Bundle
 
 MODEL = """
@@ -35,7 +36,9 @@ def trial(tmp_path_factory):
 def test_build_prints_only_json_and_nothing_from_dependencies(trial):
     folder, result = trial
     assert len(json.loads(result.stdout)["subgraphs"]) == 2
-    assert all(line.endswith(("...", "%")) or line.startswith("warning: Th") for line in result.stderr.splitlines())
+    assert all(
+        line.endswith(("...", "%", " left")) or line.startswith("warning: Th") for line in result.stderr.splitlines()
+    )
     assert "\x1b" not in result.stderr
     manifest = Bundle(folder).manifest
     assert manifest.preprocessing.bgr and manifest.preprocessing.mean == (0.5,)
@@ -93,6 +96,7 @@ def test_run_and_bench_on_a_host(segmenter, photos, tmp_path):
     reference, simulated = (np.load(tmp_path / device)["out"] for device in ("auto", "simulator"))
     assert reference.shape == (2, 4, 32, 48) and np.array_equal(reference, simulated)
     result = offload_json("bench", segmenter.path)
+    assert result["estimate"]["cautious_dpu_ms"] == pytest.approx(segmenter.report["estimate"]["cautious_dpu_ms"])
     assert result["device"] == "reference" and not result["hardware"]
     assert "latency_ms" not in result["measured"] and min(result["measured"]["split_ms"].values()) > 0
 
@@ -122,6 +126,15 @@ def test_help_has_examples_and_imports_nothing_slow():
     result = command([sys.executable, "-X", "importtime", "-m", "vitis_offload", "--help"])
     assert "offload build deeplabv3" in result.stdout
     assert not {"numpy", "torch", "tvm"} & {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_the_time_left():
+    assert [time_left(*at) for at in ((60, 0.25), (30, 0.7), (1, 0.5), (60, 0))] == [
+        "about 3 min left",
+        "about 20 s left",
+        "",
+        "",
+    ]
 
 
 def test_models():

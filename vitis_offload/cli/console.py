@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import math
 import os
 import sys
 import tempfile
@@ -18,11 +19,19 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.progress import Progress
 
 _USER_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
-_PLAIN_UPDATE_SECONDS = 15
+_PLAIN_UPDATE_SECONDS, _SECONDS_TO_SETTLE = 15, 5
 
 
 def _own_copy(descriptor: int) -> IO[str]:
     return os.fdopen(os.dup(descriptor), "w", buffering=1, errors="backslashreplace")
+
+
+def time_left(seconds: float, done: float) -> str:
+    """At the pace so far. Empty while it is too early to tell."""
+    if not 0 < done < 1 or seconds < _SECONDS_TO_SETTLE:
+        return ""
+    left = seconds * (1 - done) / done
+    return f"about {round(left / 60)} min left" if left >= 90 else f"about {10 * math.ceil(left / 10)} s left"
 
 
 class Console(Progress):
@@ -97,18 +106,20 @@ class Console(Progress):
             bar = self._bar(title) if self.err.isatty() else None
         except ImportError:  # a board has no rich
             bar = None
+        start = last = time.monotonic()
         if bar:
             with bar:
-                yield lambda done: bar.update(bar.task_ids[0], total=1, completed=done)
+                yield lambda done: bar.update(
+                    bar.task_ids[0], total=1, completed=done, left=time_left(time.monotonic() - start, done)
+                )
             return
         print(f"{title}...", file=self.err)
-        last = time.monotonic()
 
         def advance(done: float) -> None:
             nonlocal last
             if time.monotonic() - last > _PLAIN_UPDATE_SECONDS:
                 last = time.monotonic()
-                print(f"  {done:.0%}", file=self.err)
+                print(f"  {done:.0%}, {time_left(last - start, done)}".rstrip(", "), file=self.err)
 
         yield advance
 
@@ -118,10 +129,11 @@ class Console(Progress):
         columns = (progress.SpinnerColumn(), "{task.description}", progress.BarColumn(), progress.TimeElapsedColumn())
         bar = progress.Progress(
             *columns,
+            "{task.fields[left]}",
             console=console.Console(file=self.err),
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        bar.add_task(title, total=None)
+        bar.add_task(title, total=None, left="")
         return bar

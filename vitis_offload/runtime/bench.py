@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from vitis_offload.dpu import timing
 from vitis_offload.runtime import machine
+from vitis_offload.runtime.bundle import REPORT, Bundle
 from vitis_offload.runtime.detection.detector import Detector
 from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device, ReplayDevice
@@ -110,6 +112,27 @@ def _frame_to_boxes(detector: Detector, frame: np.ndarray, repeat: int) -> dict[
     return dict(zip(("preprocessing", "network", "decoding", "total"), map(float, (*stages, stages.sum()))))
 
 
+def _cautious_cycles(bundle: Bundle) -> int:
+    """From the report if it tells, since a board is slow to work them out."""
+    target, reported = bundle.manifest.target, bundle.report().get("subgraphs", []) if bundle.has(REPORT) else []
+    if reported and all("cautious_cycles" in subgraph for subgraph in reported):
+        return sum(subgraph["cautious_cycles"] for subgraph in reported)
+    programs = map(bundle.program, bundle.manifest.subgraphs)
+    return sum(timing.timeline(program.instructions, target, target.cautious_ruler).cycles for program in programs)
+
+
+def _estimate(bundle: Bundle) -> dict[str, float]:
+    target, cautious = bundle.manifest.target, _cautious_cycles(bundle)
+    cycles = sum(subgraph.yardstick_cycles for subgraph in bundle.manifest.subgraphs)
+    return {
+        "estimated_dpu_ms": target.milliseconds(cycles),
+        "yardstick_cycles": cycles,
+        "cautious_dpu_ms": target.milliseconds(cautious),
+        "cautious_cycles": cautious,
+        "clock_mhz": target.clock_mhz,
+    }
+
+
 def bench(device: Device, number: int = 1, repeat: int | None = None, threads: int | None = None) -> Benched:
     """Without a DPU only the CPU part is timed: how long a simulation takes says nothing."""
     bundle, on_dpu = device.bundle, device.name == "dpu"
@@ -138,10 +161,4 @@ def bench(device: Device, number: int = 1, repeat: int | None = None, threads: i
         measured["frame_to_boxes_ms"] = _frame_to_boxes(session.detector, frame, repeat)
         if on_dpu:
             measured["frame_to_boxes_fps"] = _throughput([session.predict] * threads, [frame])[0]
-    cycles = sum(subgraph.yardstick_cycles for subgraph in manifest.subgraphs)
-    estimate = {
-        "estimated_dpu_ms": manifest.target.milliseconds(cycles),
-        "yardstick_cycles": cycles,
-        "clock_mhz": manifest.target.clock_mhz,
-    }
-    return {"measured": measured, "estimate": estimate}
+    return {"measured": measured, "estimate": _estimate(bundle)}
