@@ -21,9 +21,15 @@ HOST_FOLDER = "host"  # what a board does not need
 RUNTIME_FOLDER = "runtime"
 C_FOLDER = "c"  # the C API's source, which its user may edit
 GOLDEN = "golden.npz"
+_LARGEST_GOLDEN_BYTES, _THINNING_STEP = 1 << 20, 37  # a prime, so that no row or column is passed over
 REPORT, REPORT_PAGE, IR = "report.json", "report.html", "host/module.txt"
 FLOAT_LIBRARY, INSTRUCTION_LAYERS = "host/float.so", "host/instruction_layers.json"
 _OPTIONAL = (f"{HOST_FOLDER}/", f"{C_FOLDER}/", REPORT, REPORT_PAGE)
+
+
+def thinned(output: np.ndarray) -> np.ndarray:
+    """What is kept of a golden output. A large one would be a good part of all that a board has to copy."""
+    return output.ravel()[::_THINNING_STEP] if output.nbytes > _LARGEST_GOLDEN_BYTES else output
 
 
 def float_graph(subgraph: str) -> str:
