@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 from interface import printed
-from support import STAND_IN, command
+from support import STAND_IN, Net, build_on_noise, command
+from torch import nn
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.runtime import packing
-from vitis_offload.runtime.bundle import INSTRUCTION_LAYERS, Bundle
+from vitis_offload.runtime.bundle import GOLDEN, INSTRUCTION_LAYERS, Bundle
+from vitis_offload.runtime.check import check
+from vitis_offload.runtime.devices import SimulatorDevice
 
 
 @pytest.mark.parametrize("name", ["a b.tar", "a.tar.gz"])
@@ -44,3 +47,15 @@ def test_nothing_damaged_is_packed_and_nothing_is_lost(segmenter, copy, tmp_path
 def test_a_bundle_without_the_boards_runtime_is_refused(tmp_path):
     with pytest.raises(OffloadError, match="offload finish"):
         packing.pack(Bundle(Path(__file__).parents[1] / "fixtures/release-0.1.0/classifier"), tmp_path / "a.tar")
+
+
+def test_a_large_output_is_kept_thinly_and_still_checked(tmp_path, monkeypatch):
+    model = Net(lambda conv, x: nn.functional.interpolate(conv(x), (600, 600), mode="bilinear"), nn.Conv2d(3, 2, 3))
+    bundle = Bundle(build_on_noise(model, [(1, 3, 12, 12)], tmp_path / "out", 4, effort="fast"))
+    assert bundle.file(GOLDEN).stat().st_size < 100_000 and check(SimulatorDevice(bundle), 1)["subgraphs"]
+    stored = bundle.golden
+    monkeypatch.setattr(
+        bundle, "golden", lambda group, n: [y * 2 if group == "outputs" else y for y in stored(group, n)]
+    )
+    with pytest.raises(OffloadError, match="Wrong answer from the CPU part: output"):
+        check(SimulatorDevice(bundle), 1)

@@ -120,7 +120,7 @@ class _Build:
 
     def golden(self, model: HostModel, inputs: list[np.ndarray]) -> tuple[list[np.ndarray], _Seen]:
         outputs, seen = model.recorded(inputs)
-        groups = {"inputs": inputs, "outputs": outputs}
+        groups = {"inputs": inputs, "outputs": list(map(bundle.thinned, outputs))}
         for name, (x, y) in seen.items():
             groups |= {f"{name}.inputs": x, f"{name}.outputs": y}
         arrays: dict[str, Any] = {

@@ -6,6 +6,7 @@ import numpy as np
 
 from vitis_offload.errors import DeviceError
 from vitis_offload.fixedpoint import sqnr
+from vitis_offload.runtime.bundle import thinned
 from vitis_offload.runtime.devices import Device, ReplayDevice, call
 from vitis_offload.runtime.manifest import SubgraphSpec
 from vitis_offload.runtime.reports import Checked
@@ -46,6 +47,7 @@ def _check_cpu_part(device: Device) -> None:
             if np.abs(actual.astype(int).ravel() - wanted.ravel()).max() > 1:
                 raise DeviceError(f"Wrong answer from the CPU part: tensor {port.name} differs from its golden value.")
     for spec, actual, wanted in zip(manifest.outputs, outputs, bundle.golden("outputs", len(outputs))):
+        actual = actual if actual.shape == wanted.shape else thinned(actual)
         finite = np.isfinite(wanted)
         close = (
             sqnr(wanted[finite], actual[finite]) > _CPU_DECIBELS
