@@ -106,3 +106,9 @@ def test_googlenet_is_made_as_its_pretrained_weights_are(tmp_path):
     model = load_model("googlenet", (1, 3, 32, 32), tmp_path / "weights.pt")
     np.testing.assert_array_equal(model.example_outputs[0], trained(torch.tensor(model.examples[0])).detach())
     assert "transform_input=True" in model.warnings[0] and "transform_input=False" in model.warnings[0]
+
+
+@pytest.mark.parametrize("uses", [1, 2])
+def test_the_example_outputs_of_stand_ins_are_those_of_the_fitted_model(uses):
+    model = load_model(nn.Sequential(*[nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3)] * uses), [(1, 3, 5, 5)], "random")
+    np.testing.assert_array_equal(model.example_outputs, model.run(*model.examples))

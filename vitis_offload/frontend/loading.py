@@ -98,21 +98,24 @@ def _from_pt2(path: Path, examples: list[np.ndarray] | None) -> Model:
 
 
 def _from_module(name: str, module: nn.Module, examples: list[np.ndarray], source: Weights) -> Model:
-    module = module.cpu().float().eval()
+    module, outputs = module.cpu().float().eval(), None
     if source == RANDOM:
-        _tried(lambda: weights.fit_stand_ins(module, examples), examples)
+        outputs = _tried(lambda: weights.fit_stand_ins(module, examples), examples)
     elif source:
         weights.load_checkpoint(
             module, source, lambda: torch_import.used_state(torch_import.lowered(torch_import.export(module, examples)))
         )
     weights.check_finite(module)
-    return Model(
+    model = Model(
         name,
         examples,
         lambda *x: torch_import.run_module(module, *x),
         lambda: torch_import.import_program(torch_import.export(module, examples)),
         stand_in_weights=source == RANDOM,
     )
+    if outputs is not None:
+        model.example_outputs = outputs
+    return model
 
 
 def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool) -> Model:

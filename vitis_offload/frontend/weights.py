@@ -14,6 +14,7 @@ from torch import nn
 
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.files import read_bytes
+from vitis_offload.frontend.torch_import import run_module
 from vitis_offload.frontend.unpickling import HoldsCode, StandIn, load_tensors
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights", "params")
@@ -121,11 +122,15 @@ def check_finite(module: nn.Module) -> None:
         raise OffloadError(f"The model's weights hold NaN or infinity, in {_some(broken)}.")
 
 
-def fit_stand_ins(module: nn.Module, examples: list[np.ndarray]) -> None:
-    """Make freshly initialised weights behave like trained ones: activations neither die nor blow up."""
-    generator = torch.Generator().manual_seed(0)
+def fit_stand_ins(module: nn.Module, examples: list[np.ndarray]) -> list[np.ndarray] | None:
+    """Make freshly initialised weights behave like trained ones: activations neither die nor blow up.
+
+    Returns the fitted model's outputs for the examples, unless a batch norm is used twice and so changed on the way.
+    """
+    generator, fitted = torch.Generator().manual_seed(0), list[nn.Module]()
 
     def fit(norm: Any, inputs: tuple[Any, ...]) -> None:
+        fitted.append(norm)
         values = inputs[0].transpose(0, 1).flatten(1)
         mean, power = values.mean(1), values.square().mean(1)
         # The floor matters where there is one value for each channel, as after a global pool.
@@ -143,7 +148,8 @@ def fit_stand_ins(module: nn.Module, examples: list[np.ndarray]) -> None:
             elif isinstance(layer, (nn.Linear, nn.modules.conv._ConvNd)) and not layer.weight.any():
                 layer.weight.normal_(0, layer.weight[0].numel() ** -0.5, generator=generator)
         try:
-            module(*(torch.from_numpy(example.copy()) for example in examples))
+            outputs = run_module(module, *examples)
         finally:
             for hook in hooks:
                 hook.remove()
+    return outputs if len(set(fitted)) == len(fitted) else None

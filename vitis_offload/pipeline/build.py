@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import vitis_offload
+from vitis_offload.cache.encoding import digest
 from vitis_offload.codegen.verify import verify
 from vitis_offload.cpu import library
 from vitis_offload.dpu.program import Port
@@ -20,7 +21,7 @@ from vitis_offload.graph.store import save_graph
 from vitis_offload.pipeline import accuracy, board_runtime, fast_route, finishing, heads
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibration import Calibration
-from vitis_offload.pipeline.execution import HostModel
+from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.pipeline.folder import seal, staged
 from vitis_offload.pipeline.import_check import check_import
 from vitis_offload.pipeline.options import Options
@@ -48,6 +49,18 @@ def _preprocessing_guessed(analysis: Analysis) -> bool:
 
 def _mapped(ports: list[Port], layers: list[Layer]) -> list[Port]:
     return [MappedPort.of(port, *layer.port_map) if layer.port_map else port for port, layer in zip(ports, layers)]
+
+
+def _remembering(run: Function) -> Function:
+    """A trial build judges int8 on the very example that its import was checked on."""
+    outputs: dict[str, list[np.ndarray]] = {}
+
+    def remembered(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        if (key := digest(inputs)) not in outputs:
+            outputs[key] = run(inputs)
+        return outputs[key]
+
+    return remembered
 
 
 class _Build:
@@ -85,7 +98,8 @@ class _Build:
         with self.progress.step("Checking the import against the original"):
             partition = analysis.partitioned([]) if analysis.allowed else analysis.partition
             exact = HostModel(partition, self.names, self.folder / bundle.FLOAT_LIBRARY)
-            error = check_import(analysis.model, analysis.imported.output_names, exact.bound())
+            self.in_float = _remembering(exact.bound())
+            error = check_import(analysis.model, analysis.imported.output_names, self.in_float)
         for name, graph in exact.graphs.items():
             save_graph(graph, self.folder / bundle.float_graph(name))
         allowed = HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact
@@ -168,7 +182,7 @@ class _Build:
         model, judges = self.cpu_part(calibration), calibration.judges
         with self.progress.step("Comparing int8 with float"):
             first, seen = self.golden(model, judges[0])
-            expected, actual = list(map(exact.bound(), judges)), [first, *map(model.bound(), judges[1:])]
+            expected, actual = list(map(self.in_float, judges)), [first, *map(model.bound(), judges[1:])]
             manifest.task = manifest.task or tasks.decide(manifest, judges[0][0], expected[0][0])
             manifest.levels = black_and_white([y[0] for y in expected]) if manifest.task == "image" else None
             outputs = accuracy.compare(manifest, self.given.own_outputs(judges) or expected, actual)
