@@ -11,8 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+from vitis_offload.choices import EFFORTS
+
 DATA = Path(os.environ.get("OFFLOAD_TEST_DATA", Path(__file__).parents[2] / "shared"))
 OFFLOAD = [sys.executable, "-m", "vitis_offload"]
+_HALVES = ["--mean", "0.5,0.5,0.5", "--std", "0.5,0.5,0.5", "--crop", "0.875"]
+_CLASSIFIERS = ("efficientnet_lite0", "mobilenet_v2_keras", "mobilenet_v3_small")
+_HEADS = {"yolov5n_416": "yolov5", "yolov8n_320": "yolov8", "yolo11n_320": "yolov8", "yolox_nano_416": "yolox"}
 # name: (the data set's folder, the model and its flags)
 MODELS = {
     "resnet18": ("imagenet", ["timm:resnet18.a1_in1k"]),
@@ -27,6 +32,8 @@ MODELS = {
             "1x3x240x320",
         ],
     ),
+    **{name: ("imagenet", [f"{DATA}/trained/{name}.onnx", *_HALVES]) for name in _CLASSIFIERS},
+    **{name: ("coco", [f"{DATA}/trained/{name}.onnx", "--head", head]) for name, head in _HEADS.items()},
 }
 
 
@@ -41,24 +48,22 @@ def measured_build(arguments: list[str]) -> str:
 
 def row(name: str, effort: str, folder: Path) -> str:
     (data, model), bundle = MODELS[name], folder / f"{name}-{effort}"
-    cost = measured_build([*model, "--calib", str(DATA / data / "calib"), "--effort", effort, "-o", str(bundle)])
-    result = json.loads(
-        subprocess.check_output([*OFFLOAD, "eval", str(bundle), "--data", str(DATA / data / "val"), "--json"])
+    flags = ["--calib", str(DATA / data / "calib"), "--effort", effort, "--no-cache", "-o", str(bundle)]
+    cost, scored = measured_build([*model, *flags]), DATA / data / ("data.yaml" if data == "coco" else "val")
+    result = json.loads(subprocess.check_output([*OFFLOAD, "eval", str(bundle), "--data", str(scored), "--json"]))
+    metric = next(name for name in ("top1", "miou", "map") if name in result["int8"])
+    agreement = "" if metric == "map" else f"{result['outputs'][0]['agreement']:.1f}%"
+    return (
+        f"| {name} | {effort} | {result['float'][metric]:.2f} | {result['int8'][metric]:.2f} | {agreement} | {cost} |"
     )
-    metric, (output,) = "top1" if "top1" in result["int8"] else "miou", result["outputs"]
-    scores = (
-        f"{result['float'][metric]:.2f} | {result['int8'][metric]:.2f} | {output['agreement']:.1f}% | "
-        f"{output['sqnr_db']:.1f} dB"
-    )
-    return f"| {name} | {effort} | {scores} | {cost} |"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--effort", choices=("full", "fast"), default="full")
+    parser.add_argument("--effort", choices=EFFORTS, default="full")
     parser.add_argument("--bundles", type=Path, default=Path("build/accuracy"))
     arguments = parser.parse_args()
-    print("| model | effort | float | int8 | agreement | SQNR | build |\n|---|---|--:|--:|--:|--:|--:|")
+    print("| model | effort | float | int8 | agreement | build |\n|---|---|--:|--:|--:|--:|")
     for model_name in arguments.models:
         print(row(model_name, arguments.effort, arguments.bundles), flush=True)

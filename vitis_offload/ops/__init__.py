@@ -7,7 +7,7 @@ from vitis_offload.ops.curve import Curve
 from vitis_offload.ops.elementwise import Add, Mul
 from vitis_offload.ops.hard_sigmoid import HardSigmoid
 from vitis_offload.ops.leaves import Constant, Input
-from vitis_offload.ops.movement import DepthToSpace, Reshape, Select
+from vitis_offload.ops.movement import DepthToSpace, Relabel, Reshape, Select
 from vitis_offload.ops.pool import Pool
 from vitis_offload.ops.reduce import ChannelMax
 from vitis_offload.ops.remap import Remap
@@ -24,6 +24,7 @@ __all__ = [
     "Input",
     "Mul",
     "Pool",
+    "Relabel",
     "Remap",
     "Reshape",
     "Select",

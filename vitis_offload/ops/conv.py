@@ -165,7 +165,7 @@ class Conv(Sliding):
         if self.activation == Activation.LEAKY:
             return functional.leaky_relu(y, LEAKY_SLOPE)
         if self.activation == Activation.RELU6:
-            return y.clamp(0, 6)
+            return y.relu().clamp(max=torch.tensor(6 * self.scales, dtype=y.dtype).view(-1, 1, 1))
         return y.relu() if self.activation == Activation.RELU else y
 
     def forward(self, *x: Any) -> Any:

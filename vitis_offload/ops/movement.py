@@ -56,7 +56,7 @@ class Reshape(Movement):
     def to_relax(self, *x: Any) -> Any:
         return relax.op.reshape(x[0], (1, *self.shape))
 
-    def compiled_form(self) -> XirForm:
+    def compiled_form(self) -> XirForm | None:
         return XirForm("reshape-fix", {"shape": [1, *self.shape]})
 
     def quantized_form(self) -> XirForm:
@@ -79,6 +79,36 @@ class Reshape(Movement):
         before, after = self.inputs[0].shape[2], self.shape[2]
         positions = np.arange(math.lcm(before, after))
         return [(self.inputs[0], positions % before, positions % after)]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Relabel(Reshape):
+    """Times 2**bits, for nothing: the same integers, read at a fix point that is `bits` lower."""
+
+    bits: int
+
+    @property
+    def _shift(self) -> int:
+        return super()._shift - self.bits
+
+    @property
+    def shares_fix(self) -> bool:
+        return False
+
+    def forward(self, *x: Any) -> Any:
+        return x[0] * 2.0**self.bits
+
+    def reference(self, *x: np.ndarray) -> np.ndarray:
+        return shift_round(x[0], self._shift) if self._shift else x[0]
+
+    def to_relax(self, *x: Any) -> Any:
+        return relax.op.multiply(x[0], relax.const(2.0**self.bits))
+
+    def compiled_form(self) -> XirForm | None:
+        return None
+
+    def quantized_form(self) -> XirForm:
+        return Layer.quantized_form(self)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

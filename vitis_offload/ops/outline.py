@@ -13,6 +13,7 @@ _MAGNITUDES = np.geomspace(1e-4, 1e6, 1000)
 _WIDE = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 _USUAL = 64  # a function must be well behaved this far from 0
 _FLAT = 1 / 128  # of the way from its limit to its middle
+_SHUT = 1 / 32  # the same for a gate, whose ramps are 0 from about there on
 
 
 def leaky_slopes(formula: Formula) -> np.ndarray | None:
@@ -23,10 +24,10 @@ def leaky_slopes(formula: Formula) -> np.ndarray | None:
     return below[0] if straight else None
 
 
-def _flat_until(x: np.ndarray, y: np.ndarray) -> float:
+def _flat_until(x: np.ndarray, y: np.ndarray, flat: float = _FLAT) -> float:
     """Going from one end of the axis to 0 and on: the last x at which y is still about its limit."""
     change = np.abs(y - y[0])
-    moved = change > _FLAT * change[x * x[0] > 0].max()
+    moved = change > flat * change[x * x[0] > 0].max()
     last = x[max(0, moved.argmax() - 1)]
     return float(last) if abs(last) < abs(x[0]) / 100 else math.copysign(math.inf, x[0])
 
@@ -64,7 +65,7 @@ class Outline:
         """Inputs outside these bounds may saturate, since the function no longer changes."""
         low, high = _flat_until(self.x, self.y), _flat_until(self.x[::-1], self.y[::-1])
         if self.gain and math.isfinite(low):
-            low = max(low, _flat_until(self.x, self.y / self.x))
+            low = max(low, _flat_until(self.x, self.y / self.x, _SHUT))
         return (low, high) if low < high else (-math.inf, math.inf)
 
     @cached_property

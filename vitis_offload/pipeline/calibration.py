@@ -147,7 +147,7 @@ def calibrate(
         batches = _subgraph_inputs(model, kept)
         originals = _originals(original, kept) if held_out and original and original is not model else {}
         graphs = _with_port_maps(model, batches) if free_ports else model.graphs
-    quantizers = {name: Quantizer(graph) for name, graph in graphs.items()}
+    quantizers = {name: Quantizer(graph, options.compiler != "native") for name, graph in graphs.items()}
     if held_out:
         with progress.step("Equalizing channels") as advance:
             for index, (name, quantizer) in enumerate(quantizers.items()):

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from vitis_offload.dpu.isa import Activation
 from vitis_offload.fixedpoint import decibels, dequantize
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.quantize import sensitivity
 from vitis_offload.quantize.activations import Batch, int8_inputs, one_by_one, to_numpy, to_torch
+from vitis_offload.quantize.scales import has_relu6
 
 _MOST_ELEMENTS = 250_000_000  # that back-propagation may hold
 
@@ -54,7 +54,7 @@ def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict
             if name in stats and np.isfinite(stats[name].gain).all()  # an output that is always 0 gives no gains
             else own / (signal[name] + 1e-30)
         )
-        clamps = getattr(layer, "activation", None) == Activation.RELU6
+        clamps = has_relu6(floats.get(name, layer))
         result[name] = {
             "sqnr_db": decibels(signal[name], own),
             "saturated": 0.0 if clamps else float(saturated[name]),

@@ -28,8 +28,9 @@ _OFFSETS = 2.0 ** (np.arange(6) / 6)
 _TINY = 1e-30
 
 
-def _sharing_a_step(graph: LayerGraph) -> list[list[Layer]]:
-    return components(dict.fromkeys(graph.layers, 0), lambda layer: layer.inputs if layer.shares_fix else [])
+def _sharing_a_step(graph: LayerGraph, loose: frozenset[str]) -> list[list[Layer]]:
+    layers = {layer: 0 for layer in graph.layers if layer.name not in loose}
+    return components(layers, lambda layer: layer.inputs if layer.shares_fix else [])
 
 
 def _rounds(layer: Layer) -> bool:
@@ -99,13 +100,15 @@ def _weight_noise(
     return noise
 
 
-def equalize(graph: LayerGraph, stats: dict[str, Channels]) -> tuple[LayerGraph, dict[str, Channels]]:
+def equalize(
+    graph: LayerGraph, stats: dict[str, Channels], loose: frozenset[str] = frozenset()
+) -> tuple[LayerGraph, dict[str, Channels]]:
     """The rescaled graph, and the statistics as they are in it."""
     classes = ScaleClasses(graph)
     if classes.count == 1:
         return graph, stats
     start = _balanced(classes, stats)
-    terms = [_tensor_noise(layers, classes, stats, start) for layers in _sharing_a_step(graph)]
+    terms = [_tensor_noise(layers, classes, stats, start) for layers in _sharing_a_step(graph, loose)]
     terms += [_weight_noise(layer, classes, stats, start) for layer in graph.layers if isinstance(layer, Conv)]
     free = torch.zeros(classes.count - 1, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.Adam([free], _RATE, eps=1e-14)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import sensitivity
 from vitis_offload.quantize.activations import Batch, float_outputs, output_sqnr
+from vitis_offload.quantize.concats import loose_concats
 from vitis_offload.quantize.equalize import align, equalize
 from vitis_offload.quantize.original import Original
 from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
-from vitis_offload.quantize.scales import with_unit_gates, with_whole_biases
+from vitis_offload.quantize.scales import with_full_relu6, with_unit_gates, with_whole_biases
 from vitis_offload.runtime.reports import Step
 
 _SENSITIVITY_SAMPLES = 24
@@ -31,8 +32,9 @@ class Quantized:
 class Quantizer:
     """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`."""
 
-    def __init__(self, graph: LayerGraph) -> None:
-        self._plain = Ranges(with_unit_gates(graph))
+    def __init__(self, graph: LayerGraph, for_amd_compiler: bool = False) -> None:
+        self._plain = Ranges(with_unit_gates(with_full_relu6(graph)))
+        self._loose = frozenset[str]() if for_amd_compiler else loose_concats(graph)
         self._equalized: Ranges | None = None
         self._batch: Batch = []
         self._original: Original | None = None
@@ -43,8 +45,8 @@ class Quantizer:
         self._batch, self._held_out = batch, held_out
         self._original = original if original and original.has_ports_of(self._plain.graph) else None
         stats = sensitivity.measure(self._plain.graph, [x[:-held_out][:_SENSITIVITY_SAMPLES] for x in batch])
-        graph, self._stats = equalize(self._plain.graph, stats)
-        self._equalized = None if graph is self._plain.graph else Ranges(graph)
+        graph, self._stats = equalize(self._plain.graph, stats, self._loose)
+        self._equalized = None if graph is self._plain.graph else Ranges(graph, self._loose)
 
     def observe(self, sample: Batch) -> Batch:
         self._seen += 1

@@ -9,6 +9,7 @@ from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Curve
 from vitis_offload.quantize.activations import Batch, float_values
+from vitis_offload.quantize.concats import with_relabelled_parts
 from vitis_offload.quantize.ramp_fitting import fit_ramps
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
@@ -24,7 +25,8 @@ _BITS_WORTH_A_COPY = 2
 _MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close scores are rare
 _TOLERATED_SCORE_NOISE = 1e-3  # 30 dB, which is about what the layers before add
 _RESERVOIR_PIXELS = 512
-_HEADROOM = 1.15  # new data has larger values than the calibration data had
+_HEADROOM = 1.15  # new data has larger values than a few samples had
+_MANY_SAMPLES = 24  # these show the tails well enough, and the bit that headroom costs is better spent on precision
 
 
 class Histogram:
@@ -32,20 +34,24 @@ class Histogram:
 
     def __init__(self) -> None:
         self.counts = np.zeros(_BINS)
-        self.peak = 0.0
+        self.peak, self._samples = 0.0, 0
         self.scale = 1.0  # what the values have since been multiplied by
 
     def add(self, values: np.ndarray) -> Histogram:
         flat = values.reshape(-1)
         self.peak = float(np.max([self.peak, flat.max(), -flat.min()]))
+        self._samples += 1
         step = flat.size // _VALUES_PER_CALL + 1
         while np.gcd(step, values.shape[-1]) > 1:  # so that every channel is sampled
             step += 1
         if np.isfinite(self.peak):
-            self.counts += np.bincount(
-                np.abs(flat[::step], dtype=np.float32).view(np.int32) >> _DROPPED_BITS, minlength=_BINS
-            )
+            sizes = np.abs(flat[::step], dtype=np.float32)
+            self.counts += np.bincount(sizes.view(np.int32) >> _DROPPED_BITS, minlength=_BINS)
         return self
+
+    @property
+    def _headroom(self) -> float:
+        return 1.0 if self._samples >= _MANY_SAMPLES else _HEADROOM
 
     def _errors(self, factor: float, headroom: float) -> tuple[np.ndarray, np.ndarray, float]:
         """Some fix points, the mean squared error at each, and the mean square, over the values that are not 0."""
@@ -59,7 +65,7 @@ class Histogram:
 
     def best(self, factor: float = 1.0) -> tuple[int, float]:
         """The fix point with the least squared error, and that error, were the values times `factor`."""
-        fixes, errors, _ = self._errors(factor, _HEADROOM)
+        fixes, errors, _ = self._errors(factor, self._headroom)
         return int(fixes[errors.argmin()]), float(errors.min())
 
     def chosen_fix(self) -> int:
@@ -105,10 +111,10 @@ class Reservoir:
 
 
 class Ranges:
-    """Histograms of all of a graph's tensors, by layer name."""
+    """Histograms of all of a graph's tensors, by layer name. `loose` names concats whose parts keep their steps."""
 
-    def __init__(self, graph: LayerGraph) -> None:
-        self.graph = graph
+    def __init__(self, graph: LayerGraph, loose: frozenset[str] = frozenset()) -> None:
+        self.graph, self.loose = graph, loose
         self.histograms = {layer.name: Histogram() for layer in graph.layers}
         self._curve_inputs = {layer.name: Reservoir() for layer in graph.layers if isinstance(layer, Curve)}
         self._users, self._bounds = graph.users(), graph.bounds()
@@ -138,11 +144,11 @@ class Ranges:
         for layer in graph.layers:
             histogram, filled = self.histograms[layer.name], layer in graph.inputs and layer.scale is not None
             layer.fix = widest_fix(histogram.peak) if filled else max(histogram.chosen_fix(), layer.lowest_fix)
-        settle(graph)
+        settle(graph, self.loose)
         for layer in graph.layers:
             if isinstance(layer, Curve):
                 layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows)
-        return graph
+        return with_relabelled_parts(graph, self.loose)
 
 
 def _share(layers: list[Layer]) -> None:
@@ -151,7 +157,7 @@ def _share(layers: list[Layer]) -> None:
         layer.cap_fix(coarsest)
 
 
-def settle(graph: LayerGraph) -> None:
+def settle(graph: LayerGraph, loose: frozenset[str] = frozenset()) -> None:
     """Mending one rule can break another, so repeat. Fix points only ever go down, so this ends."""
     users, before = graph.users(), None
 
@@ -162,6 +168,8 @@ def settle(graph: LayerGraph) -> None:
 
     while before != (before := [layer.fix for layer in graph.layers]):
         for layer in graph.layers:
-            if layer.shares_fix:
+            if layer.name in loose:
+                layer.cap_fix(min(source.fix for source in layer.inputs))
+            elif layer.shares_fix:
                 _share([layer, *(source for source in layer.inputs if not keeps_its_own(source, layer))])
             layer.settle_fix()

@@ -140,11 +140,15 @@ def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
     candidates = [plain]
     for fix, part, offset in zip(fixes, (weights / steps).chunk(len(fixes), 2), offsets.chunk(len(fixes), 1)):
         integers = part.mT.reshape(conv.weights.shape).numpy().astype(np.int8, order="C")
-        candidates.append(with_parameters(conv, integers, fix, bias + offset.ravel().numpy()))
-    wanted = conv.activate(held_out.targets)
+        candidates.append(with_parameters(plain, integers, fix, bias + offset.ravel().numpy()))
+
+    def activated(sums: Any) -> Any:
+        return conv.activate(sums.mT.reshape(conv.shape[2], -1, 1))
+
+    wanted = activated(held_out.targets)
     return min(
         candidates,
-        key=lambda c: float((conv.activate(_predicted(conv, held_out, c.real_parameters())) - wanted).square().sum()),
+        key=lambda c: float((activated(_predicted(conv, held_out, c.real_parameters())) - wanted).square().sum()),
     )
 
 

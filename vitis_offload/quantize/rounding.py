@@ -51,6 +51,8 @@ def rounded(layer: Layer) -> Layer:
         return layer.as_ramps()
     if not isinstance(layer, Conv):
         return layer
+    if layer.activation == Activation.RELU6 and layer.scale is not None:
+        layer = replace(layer, activation=Activation.RELU)  # its scales make saturation the upper clamp
     finest = layer.finest_fix
     if layer.fix > finest:
         # ReLU6 holds the fix point at 4, which is too fine for sums this large: clamp in a step of its own.

@@ -11,10 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from vitis_offload.dpu.isa import Activation
-from vitis_offload.fixedpoint import widest_fix
+from vitis_offload.fixedpoint import RELU6_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Constant, Conv, Curve
 
+_SATURATES_AT_SIX = 127 / (6 * 2**RELU6_FIX)
 _LARGEST_NUDGE = 0.2  # beyond this, a channel would clip or lose more than its bias gains
 
 
@@ -30,10 +31,17 @@ def _classes(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return labels
 
 
-class ScaleClasses:
-    """`of[layer]` gives the class of each of its channels. Class 0 holds those whose scale must stay 1."""
+def has_relu6(layer: Layer) -> bool:
+    return isinstance(layer, Conv) and layer.activation == Activation.RELU6
 
-    def __init__(self, graph: LayerGraph) -> None:
+
+class ScaleClasses:
+    """`of[layer]` gives the class of each of its channels. Class 0 holds those whose scale must stay 1.
+
+    With `through_relu6`, the channels of a ReLU6 are not pinned for its sake, and are all free or all pinned.
+    """
+
+    def __init__(self, graph: LayerGraph, through_relu6: bool = False) -> None:
         self.graph = graph
         ends = np.cumsum([1] + [layer.shape[2] for layer in graph.layers])
         own = {layer: np.arange(start, stop) for layer, start, stop in zip(graph.layers, ends, ends[1:])}
@@ -44,11 +52,15 @@ class ScaleClasses:
             pairs += [(own[source][theirs], own[layer][ours]) for source, theirs, ours in links or []]
             if not layer.absorbs_scales:  # links are in the order of the inputs; one without, such as a gate, is pinned
                 pinned += layer.inputs[len(links or []) :]
-            if links is None or (isinstance(layer, Conv) and layer.activation == Activation.RELU6):
+            if links is None or (has_relu6(layer) and not through_relu6):
                 pinned.append(layer)
-        pairs += [(own[layer], 0 * own[layer]) for layer in pinned]
-        left, right = (np.concatenate(side) for side in zip(*pairs))
-        kinds, labels = np.unique(_classes(ends[-1], left, right), return_inverse=True)
+        while True:
+            left, right = (np.concatenate(side) for side in zip(*pairs, *((own[x], 0 * own[x]) for x in pinned)))
+            kinds, labels = np.unique(_classes(ends[-1], left, right), return_inverse=True)
+            partly = [x for x in graph.layers if has_relu6(x) and labels[own[x]].any() and not labels[own[x]].all()]
+            if not partly:
+                break
+            pinned += partly
         self.count = len(kinds)
         self.of = {layer: labels[channels] for layer, channels in own.items()}
 
@@ -85,9 +97,22 @@ def with_unit_gates(graph: LayerGraph) -> LayerGraph:
             return new
         factor = user.outline.gain * 128 / 127
         scaled = replace(new, weights=new.weights * factor, bias=new.bias * factor, scale=new.scales * factor)
-        return new if new.activation == Activation.RELU6 else scaled
+        return new if has_relu6(new) else scaled
 
     return graph.rebuilt(rescale)
+
+
+def with_full_relu6(graph: LayerGraph) -> LayerGraph:
+    """The same function, with 6 scaled from 96 to 127, where int8's own saturation is the upper clamp.
+
+    Quiet channels are not scaled further: on other images they wake, and would clip.
+    """
+    classes = ScaleClasses(graph, through_relu6=True)
+    scales = np.ones(classes.count)
+    for layer in filter(has_relu6, graph.layers):
+        scales[classes.of[layer]] = _SATURATES_AT_SIX
+    scales[0] = 1.0
+    return classes.rescaled(scales)
 
 
 def with_whole_biases(graph: LayerGraph) -> LayerGraph:
