@@ -17,6 +17,7 @@ from vitis_offload.quantize import quantizer
 from vitis_offload.quantize.activations import float_outputs
 from vitis_offload.quantize.ranges import Scores
 from vitis_offload.quantize.scales import ScaleClasses, with_whole_biases
+from vitis_offload.report.text import summary
 
 SHAPE = (1, 3, 16, 16)
 
@@ -97,6 +98,34 @@ def test_rescaling_keeps_the_float_function():
     assert sqnr(float_outputs(subgraph.graph, x)[0], float_outputs(classes.rescaled(scales), x)[0]) > 100
 
 
+def int8_layers(built):
+    return load_graph(built.path / "host" / "vitis_ai_0.int8.npz").layers
+
+
+def test_relu6_clamps_by_saturating_unless_it_is_an_output(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU6(), nn.Conv2d(8, 4, 1), nn.ReLU6())
+    model[0].weight.data *= 12  # so that much is clamped
+    built = build_on_noise(model, [SHAPE], tmp_path / "out")
+    _, inner, last = int8_layers(built)
+    assert (inner.activation, inner.fix, last.activation) == (Activation.RELU, 4, Activation.RELU6)
+    assert decibels(model, built) > 28
+
+
+def test_a_small_part_of_a_concat_keeps_its_step_without_a_copy(tmp_path, monkeypatch):
+    def forward(small, large, join, x):
+        y = small(x).relu()
+        return join(torch.cat([y, y + large(y)], 1))
+
+    model = Net(forward, nn.Conv2d(3, 16, 1), nn.Conv2d(16, 16, 1), nn.Conv2d(32, 8, 1))
+    model.layers[1].weight.data *= 60
+    model.layers[2].weight.data[:, 16:] /= 40
+    built = build_on_noise(model, [SHAPE], tmp_path / "loose")
+    (relabel,) = (x for x in built.report["subgraphs"][0]["layers"] if x["kind"] == "relabel")
+    monkeypatch.setattr(quantizer, "loose_concats", lambda _: frozenset())
+    assert decibels(model, built) > decibels(model, build_on_noise(model, [SHAPE], tmp_path / "tied")) + 6
+    assert relabel["cycles"] == 0
+
+
 def test_biases_are_moved_onto_their_steps_and_the_function_stays():
     model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.Conv2d(5, 4, 1))
     model[0].bias.data = torch.tensor([100.4, -20.3, 7.45, 0.4, 0]) / 128
@@ -123,7 +152,7 @@ def test_a_step_that_hurts_is_undone(tmp_path, monkeypatch):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3))
     built = build_on_noise(model, [SHAPE], tmp_path / "out")
     assert not any(step["kept"] for step in built.report["subgraphs"][0]["steps"] if "refit" in step["step"])
-    assert decibels(model, built) > 26
+    assert decibels(model, built) > 26 and "That is low" not in summary(built.report)
 
 
 def test_a_layer_with_fewer_samples_than_weights_is_not_overfitted(tmp_path):
@@ -142,7 +171,7 @@ def test_extreme_magnitudes_get_legal_shifts(tmp_path):
         conv.bias.data *= scale
     model = Net(lambda a, b, c, d, x: d(F.relu6(b(a(x))) + c(x)), *convs)
     built = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast")
-    layers = load_graph(built.path / "host" / "vitis_ai_0.int8.npz").layers
+    layers = int8_layers(built)
     for conv in (layer for layer in layers if isinstance(layer, Conv)):
         assert 0 <= conv.shifts[0] <= 16 and 0 <= conv.shifts[1] <= 15
         assert conv.activation != Activation.RELU6 or conv.fix >= 4
@@ -157,6 +186,8 @@ def test_a_bad_result_is_loud_and_names_its_layer(tmp_path):
     report = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast").report
     assert "ACCURACY IS BAD" in report["warnings"][0]
     assert max(report["subgraphs"][0]["layers"], key=lambda layer: layer["error_share"])["path"] == "1"
+    assert "That is low" in summary(report) and "Most to blame: 1 " in summary(report)
+    assert "Try: build with --calib and --effort full" in summary(report)
 
 
 def test_only_a_bounded_number_of_samples_is_kept(tmp_path):

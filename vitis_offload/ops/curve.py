@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, ancestors
 from vitis_offload.graph.source import Node
@@ -45,7 +44,7 @@ class Curve(Layer):
 
     def forward(self, *x: Any) -> Any:
         def along_channels(layer: Layer) -> Any:
-            return torch.tensor(layer.scales, dtype=torch.float32).view(-1, 1, 1)
+            return x[0].new_tensor(layer.scales).view(-1, 1, 1)
 
         source = self.inputs[0]
         y = evaluate(self.formula, x[0] if source.scale is None else x[0] / along_channels(source))

@@ -13,6 +13,7 @@ from vitis_offload.runtime.reports import OutputError
 from vitis_offload.runtime.tasks.segment import predicted_mask
 
 BAD_DECIBELS, BAD_AGREEMENT = 12.0, 70.0
+_BAD_DECIBELS_IF_AGREED, _GOOD_AGREEMENT = 8.0, 80.0  # noise on hopeless classes costs dB and changes no answer
 _LEAST_DECISIONS = 8  # for the agreement to mean anything
 _PICTURE_SIDE = 360
 
@@ -31,8 +32,9 @@ def loss_warnings(outputs: list[OutputError], samples: int) -> list[str]:
         disagrees = (
             agreement is not None and agreement < BAD_AGREEMENT and (samples >= _LEAST_DECISIONS or decibels is None)
         )
-        if disagrees or (decibels is not None and decibels < BAD_DECIBELS):
-            figure = f"{decibels:.1f} dB" if decibels is not None else f"{agreement:.0f}% of its values right"
+        agrees = agreement is not None and agreement >= _GOOD_AGREEMENT and samples >= _LEAST_DECISIONS
+        if disagrees or (decibels is not None and decibels < (_BAD_DECIBELS_IF_AGREED if agrees else BAD_DECIBELS)):
+            figure = f"{agreement:.0f}% agreement" if disagrees else f"{decibels:.1f} dB"
             found.append(
                 f"ACCURACY IS BAD: in int8, output {output['name']!r} has only {figure} against float. "
                 "`offload inspect` ranks the layers that cause it; "

@@ -137,7 +137,7 @@ def calibrate(
 ) -> Calibration:
     """`original` is the model without --allow. With `free_ports`, the subgraphs' ports get a scale and an offset."""
     options, progress, source = analysis.options, analysis.progress, _Source(analysis, specs)
-    thorough = options.effort == "full" and source.samples is not None and not analysis.model.stand_in_weights
+    thorough = options.effort != "fast" and source.samples is not None and not analysis.model.stand_in_weights
     with progress.step("Reading the calibration data"):
         kept = list(source.read(_most_kept(model, specs) if thorough else _MOST_JUDGED if source.samples else 1))
         kept = kept or [next(source.read(source.count))]
@@ -166,6 +166,9 @@ def calibrate(
         results: dict[str, Quantized] = {}
         for name, quantizer in quantizers.items():
             results[name] = quantizer.finish(lambda done: advance((len(results) + done) / len(quantizers)))
+    for name, quantizer in quantizers.items() if held_out and options.effort == "max" else ():
+        with progress.step(f"Fine-tuning {name}") as advance:
+            results[name] = quantizer.tuned(results[name], advance)
     with progress.step("Tracing the error to its layers"):
         errors = {name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]]) for name, r in results.items()}
     facts = {

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import sensitivity
@@ -15,6 +16,7 @@ from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
 from vitis_offload.quantize.scales import with_full_relu6, with_unit_gates, with_whole_biases
+from vitis_offload.quantize.tuning import tune
 from vitis_offload.runtime.reports import Step
 
 _SENSITIVITY_SAMPLES = 24
@@ -29,8 +31,13 @@ class Quantized:
     steps: list[Step]
 
 
+def _better_of(best: Quantized, name: str, new: Quantized, decibels: float) -> Quantized:
+    better = all(decibels > step["sqnr_db"] for step in best.steps)
+    return replace(new if better else best, steps=[*best.steps, {"step": name, "sqnr_db": decibels, "kept": better}])
+
+
 class Quantizer:
-    """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`."""
+    """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`, then `tuned`."""
 
     def __init__(self, graph: LayerGraph, for_amd_compiler: bool = False) -> None:
         self._plain = Ranges(with_unit_gates(with_full_relu6(graph)))
@@ -58,23 +65,26 @@ class Quantizer:
             self._plain.observe(sample)
         return self._equalized.observe(sample)
 
+    @property
+    def _teacher(self) -> Original:
+        return self._original or Original(self._plain.graph, self._batch)
+
+    @cached_property
+    def _judges(self) -> tuple[Batch, Batch]:
+        """The held-out samples, and the outputs that they should give."""
+        ours, theirs = ([x[-self._held_out :] for x in batch] for batch in (self._batch, self._teacher.batch))
+        return ours, float_outputs(self._teacher.graph, theirs)
+
     def finish(self, progress: Callable[[float], None]) -> Quantized:
         fixed = self._plain.fixed()
         best = Quantized(round_graph(fixed), fixed, [])
         if not self._held_out:
             return best
-        judges = [x[-self._held_out :] for x in self._batch]
-        truth, inputs = self._original or (fixed, self._batch)
-        expected = float_outputs(truth, [x[-self._held_out :] for x in inputs])
-        steps: list[Step] = []
 
         def consider(name: str, graph: LayerGraph, exact: LayerGraph) -> bool:
             nonlocal best
-            decibels = output_sqnr(graph, judges, expected)
-            better = all(decibels > step["sqnr_db"] for step in steps)
-            steps.append({"step": name, "sqnr_db": decibels, "kept": better})
-            best = Quantized(graph, exact, steps) if better else best
-            return better
+            best = _better_of(best, name, Quantized(graph, exact, []), output_sqnr(graph, *self._judges))
+            return best.steps[-1]["kept"]
 
         def refitted(graph: LayerGraph) -> LayerGraph:
             return refit(graph, self._batch, self._held_out, progress, self._original)
@@ -92,3 +102,7 @@ class Quantizer:
                 return best
         consider("refit", refitted(fixed), fixed)
         return best
+
+    def tuned(self, best: Quantized, progress: Callable[[float], None]) -> Quantized:
+        graph = tune(best.graph, self._batch, self._teacher, self._held_out, progress)
+        return _better_of(best, "fine-tune", Quantized(graph, best.exact, []), output_sqnr(graph, *self._judges))

@@ -11,6 +11,7 @@ from vitis_offload.runtime.reports import Report
 
 _LISTED = 8
 _SATURATES = 0.01
+_LOW_DECIBELS, _LOW_AGREEMENT, _BLAMED = 12.0, 80.0, 3
 _SCORES = {
     "top1": "top-1",
     "top5": "top-5",
@@ -131,6 +132,23 @@ def _time(report: Report) -> list[str]:
     return [f"  Time  {time} {covers}: {parts}", f"        {method}"]
 
 
+def _low_accuracy(report: Report) -> list[str]:
+    """If int8 is far from float: the layers to blame, and what to try. Made-up weights or data would prove nothing."""
+    limits = [
+        pair
+        for output in report.get("accuracy", [])
+        for pair in ((output["sqnr_db"], _LOW_DECIBELS), (output["agreement"], _LOW_AGREEMENT))
+    ]
+    worst = _ranked(report, "error_share", every=False)[:_BLAMED]
+    if report.get("timing_only") or not worst or all(figure is None or figure >= low for figure, low in limits):
+        return []
+    facts, blamed = report["calibration"], ", ".join(f"{x['path'] or x['name']} {x['error_share']:.0%}" for x in worst)
+    judges = counted(facts["held_out"], "held-out sample") if facts["held_out"] else "the calibration data"
+    tuned = any(step["step"] == "fine-tune" for subgraph in report["subgraphs"] for step in subgraph.get("steps", []))
+    advice = what_to_try(worst[0], report) + "; or --effort max" * bool(facts["fitted"] and not tuned)
+    return [f"        That is low, on {judges}. Most to blame: {blamed}", f"        Try: {advice}"]
+
+
 def summary(report: Report) -> str:
     subgraphs, share = report["subgraphs"], ""
     if "dpu_share" in report:
@@ -146,6 +164,7 @@ def summary(report: Report) -> str:
         counts = " to ".join(map(str, sorted({min(ramped), max(ramped)})))
         lines.insert(-1, f"        {counted(len(ramped), 'activation')} as {counts} ramp{'s' * (max(ramped) > 1)} each")
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
+    lines += _low_accuracy(report)
     for entry in report.get("allowed", []):
         changes = "; ".join(f"{output['name']}: {fidelity(output)}" for output in entry["outputs"])
         lines.append(
