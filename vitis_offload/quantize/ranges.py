@@ -26,7 +26,7 @@ _MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close
 _TOLERATED_SCORE_NOISE = 1e-3  # 30 dB, which is about what the layers before add
 _RESERVOIR_PIXELS = 512
 _HEADROOM = 1.15  # new data has larger values than a few samples had
-_MANY_SAMPLES = 24  # these show the tails well enough, and the bit that headroom costs is better spent on precision
+_MANY_SAMPLES = 16  # these show the tails well enough, and the bit that headroom costs is better spent on precision
 
 
 class Histogram:
