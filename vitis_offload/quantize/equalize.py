@@ -17,7 +17,7 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.stages import components
 from vitis_offload.ops import Conv
 from vitis_offload.quantize.ranges import Ranges
-from vitis_offload.quantize.scales import ScaleClasses
+from vitis_offload.quantize.scales import ScaleClasses, has_relu6
 from vitis_offload.quantize.sensitivity import Channels
 
 _NORM = 10  # this norm stands for the maximum, which has no useful gradient
@@ -25,6 +25,8 @@ _WEIGHT_NOISE = 0.3  # the share of it that is left after Hessian-aware rounding
 _STEPS, _RATE = 120, 0.15
 _REACH = 3.0  # how far a log scale may move from its start, which keeps the powers within float32
 _OFFSETS = 2.0 ** (np.arange(6) / 6)
+_CLAMPED_RANGE = 8.0  # of a ReLU6's int8
+_CLAMP_MARGIN, _QUIETEST = 2.2, 1 / 32  # times a channel's expected peak, and the least share of that range
 _TINY = 1e-30
 
 
@@ -71,8 +73,28 @@ def _tensor_noise(
     gains = torch.tensor(
         np.concatenate([stats[layer.name].gain * _rounds(layer) for layer in layers]) / start[own] ** 2
     )
-    index = torch.tensor(own)
-    return lambda logs: _largest_squared(peaks + logs[index]) * (gains * torch.exp(-2 * logs[index])).sum()
+    index, is_clamped = torch.tensor(own), any(map(has_relu6, layers))
+
+    def noise(logs: Any) -> Any:
+        largest = _CLAMPED_RANGE**2 if is_clamped else _largest_squared(peaks + logs[index])
+        return largest * (gains * torch.exp(-2 * logs[index])).sum()
+
+    return noise
+
+
+def _limits(classes: ScaleClasses, stats: dict[str, Channels]) -> tuple[np.ndarray, np.ndarray]:
+    """Of each class's scale. A ReLU6 that clamps by saturating cannot be scaled down, and only a quiet channel up.
+
+    Not a depthwise one, though: it is quiet for as long as its one input sleeps, which other images wake.
+    """
+    least, most = np.zeros(classes.count), np.full(classes.count, np.inf)
+    for layer in filter(has_relu6, classes.of):
+        own, peaks = classes.of[layer], stats[layer.name].peak
+        is_free = isinstance(layer, Conv) and not layer.is_depthwise and layer.scale is not None
+        least[own] = 1.0
+        np.minimum.at(most, own, 1 / np.clip(_CLAMP_MARGIN * peaks / _CLAMPED_RANGE, _QUIETEST, 1) if is_free else 1.0)
+    least[0] = most[0] = 1.0
+    return least, most
 
 
 def _weight_noise(
@@ -104,10 +126,13 @@ def equalize(
     graph: LayerGraph, stats: dict[str, Channels], loose: frozenset[str] = frozenset()
 ) -> tuple[LayerGraph, dict[str, Channels]]:
     """The rescaled graph, and the statistics as they are in it."""
-    classes = ScaleClasses(graph)
+    classes = ScaleClasses(graph, through_relu6=True)
     if classes.count == 1:
         return graph, stats
-    start = _balanced(classes, stats)
+    least, most = _limits(classes, stats)
+    start = np.where(np.isfinite(most), most, _balanced(classes, stats))
+    lowest = torch.tensor(np.log(np.maximum(least / start, np.exp(-_REACH))))
+    highest = torch.tensor(np.log(np.minimum(most / start, np.exp(_REACH))))
     terms = [_tensor_noise(layers, classes, stats, start) for layers in _sharing_a_step(graph, loose)]
     terms += [_weight_noise(layer, classes, stats, start) for layer in graph.layers if isinstance(layer, Conv)]
     free = torch.zeros(classes.count - 1, dtype=torch.float64, requires_grad=True)
@@ -119,7 +144,7 @@ def equalize(
             logs = torch.cat([free.new_zeros(1), free])
             torch.log(sum(term(logs) for term in terms) + _TINY).backward()
             optimizer.step()
-            free.data.nan_to_num_(0).clamp_(-_REACH, _REACH)
+            free.data.nan_to_num_(0).clamp_(lowest[1:], highest[1:])
     scales = start * np.exp(np.concatenate([[0], free.detach().numpy()]))
     moved = {}
     for layer, own in classes.of.items():

@@ -40,7 +40,7 @@ class Quantizer:
     """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`, then `tuned`."""
 
     def __init__(self, graph: LayerGraph, for_amd_compiler: bool = False) -> None:
-        self._plain = Ranges(with_unit_gates(with_full_relu6(graph)))
+        self._plain = Ranges(with_unit_gates(graph if for_amd_compiler else with_full_relu6(graph)))
         self._loose = frozenset[str]() if for_amd_compiler else loose_concats(graph)
         self._equalized: Ranges | None = None
         self._batch: Batch = []

@@ -103,10 +103,7 @@ def with_unit_gates(graph: LayerGraph) -> LayerGraph:
 
 
 def with_full_relu6(graph: LayerGraph) -> LayerGraph:
-    """The same function, with 6 scaled from 96 to 127, where int8's own saturation is the upper clamp.
-
-    Quiet channels are not scaled further: on other images they wake, and would clip.
-    """
+    """The same function, with 6 scaled from 96 to 127, where int8's own saturation is the upper clamp."""
     classes = ScaleClasses(graph, through_relu6=True)
     scales = np.ones(classes.count)
     for layer in filter(has_relu6, graph.layers):
