@@ -53,7 +53,8 @@ class _Source:
         self.examples, self.skipped = analysis.model.examples, dict[str, None]()
         calib, self._warn = analysis.options.calib, analysis.progress.warn
         self.samples = None if calib is None else Samples(calib, specs, analysis.preprocessing, self._skip)
-        self.count = self.samples.count if self.samples else _GENERATED
+        generated = 1 if analysis.model.stand_in_weights else _GENERATED  # more could not make stand-ins any better
+        self.count = self.samples.count if self.samples else generated
 
     def _skip(self, message: str) -> None:
         if message not in self.skipped:
@@ -170,7 +171,10 @@ def calibrate(
         with progress.step(f"Fine-tuning {name}") as advance:
             results[name] = quantizer.tuned(results[name], advance)
     with progress.step("Tracing the error to its layers"):
-        errors = {name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]]) for name, r in results.items()}
+        errors = {
+            name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]], not analysis.model.stand_in_weights)
+            for name, r in results.items()
+        }
     facts = {
         "samples": seen,
         "generated": source.samples is None,

@@ -15,7 +15,9 @@ from vitis_offload.quantize.scales import has_relu6
 _MOST_ELEMENTS = 250_000_000  # that back-propagation may hold
 
 
-def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict[str, dict[str, float]]:
+def layer_errors(
+    exact: LayerGraph, quantized: LayerGraph, batch: Batch, propagate: bool = True
+) -> dict[str, dict[str, float]]:
     """By layer name: its own SQNR, its saturated share, and the noise that it is predicted to add at the outputs.
 
     A layer's own error is its int8 output against its float function on the same, already rounded, inputs.
@@ -45,7 +47,7 @@ def layer_errors(exact: LayerGraph, quantized: LayerGraph, batch: Batch) -> dict
             wanted = given[layer] if layer in given else to_numpy(original.forward(*x))[0]
             record(layer, wanted, value)
     small = sum(math.prod(layer.shape) for layer in exact.layers) <= _MOST_ELEMENTS
-    stats = sensitivity.measure(exact, batch) if small else {}
+    stats = sensitivity.measure(exact, batch) if small and propagate else {}
     result = {}
     for layer in quantized.layers:
         name, own = layer.name, float(noise[layer.name].mean())
