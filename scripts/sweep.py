@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import re
 import tempfile
+import textwrap
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -19,6 +20,7 @@ from typing import Any
 import torchvision
 
 import vitis_offload
+from vitis_offload.cli import process
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.frontend import zoo
 from vitis_offload.pipeline.analysis import Analysis
@@ -31,6 +33,22 @@ from vitis_offload.runtime.reports import Report
 
 TOLERANCE = 1e-4
 FAMILY = r"(efficientnet_v2|mobilenet_v\d|regnet_.|swin_v2|wide_resnet|[a-z]+)"
+PAGE = Path(__file__).parents[1] / "docs" / "models.md"
+TEXT = """# torchvision's models
+
+`scripts/sweep.py` measures these, for a ZCU104, with no flags, and with seeded stand-in weights and batch-norm
+statistics. It resumes where it stopped, and with `--page` it writes this page.{coverage}
+
+- **On the DPU** is the share of the multiplications.
+- **Frame ms** is an estimate, from the input tensor to the output: the DPU, the Cortex-A53's operators, the conversions
+  and the calls. [performance.md](performance.md) gives the method.
+- **DPU ms** is the DPU's part: the cycle yardstick where the model was built, and otherwise the planner's approximation
+  of it, with a typical number of [ramps](operators.md#smooth-activations).
+- **Float error** is relative, between the imported, rewritten model and PyTorch.
+- **Built** models went through to machine code that is bit-exact on the simulator.
+
+{table}
+"""
 HEADER = """| model | subgraphs | on the DPU | CPU operators | frame ms | DPU ms | float error | built |
 |---|--:|--:|---|--:|--:|--:|---|"""
 
@@ -92,14 +110,32 @@ def row(name: str, result: dict[str, Any]) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
+def table(results: dict[str, Any]) -> str:
+    return "\n".join([HEADER, *(row(name, x) if x else f"| {name} | FAILED |" for name, x in sorted(results.items()))])
+
+
+def page(folder: Path, names: list[str]) -> str:
+    """From the results that there are. That of a build comes after, and so replaces, that of a plan."""
+    paths = [(name, folder / f"{name}{kind}.json") for kind in ("", ".built") for name in names]
+    results = {name: json.loads(path.read_text()) for name, path in paths if path.exists() and path.stat().st_size}
+    missing = ", ".join(sorted(set(names) - set(results)))
+    coverage = f"\n\n{textwrap.fill(f'Not measured with this version: {missing}.', 120)}" if missing else ""
+    return TEXT.format(coverage=coverage, table=table(results))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="default: all")
     parser.add_argument("--results", type=Path, default=Path("build/sweep"))
     parser.add_argument("--no-builds", action="store_true", help="only import, partition, plan and check")
+    parser.add_argument("--page", action="store_true", help="measure nothing, and write docs/models.md")
     arguments = parser.parse_args()
     arguments.results.mkdir(parents=True, exist_ok=True)
     every = zoo.classifiers() + zoo.segmenters()
+    if arguments.page:
+        PAGE.write_text(page(arguments.results, every))
+        return 0
+    process.tune()
     to_build = set() if arguments.no_builds else smallest_of_each_family(every)
     paths = {
         name: arguments.results / f"{name}{'.built' * (name in to_build)}.json" for name in arguments.models or every
@@ -113,8 +149,7 @@ def main() -> int:
             worker.start()
             worker.join()
     results = {name: json.loads(paths[name].read_text() or "null") for name in sorted(paths)}
-    print(HEADER)
-    print("\n".join(row(name, result) if result else f"| {name} | FAILED |" for name, result in results.items()))
+    print(table(results))
     return int(any(not result or result["error"] > TOLERANCE for result in results.values()))
 
 
