@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from vitis_offload.codegen import forms
@@ -18,7 +18,8 @@ from vitis_offload.codegen.plan import Part, Task, Tiling
 from vitis_offload.codegen.tiling import Demand, Placement, Rounds, Strips
 from vitis_offload.dpu.isa import LOAD
 from vitis_offload.dpu.target import Target
-from vitis_offload.graph.kernels import Filters, Kernel, Window
+from vitis_offload.graph.kernels import Copy, Filters, Kernel, Window
+from vitis_offload.graph.views import WORKSPACE
 
 _GOOD_ENOUGH = 1.04  # times the engines' own work: no other chunk size is tried after that
 _OVERHEADS = 1.1  # a task's estimate is hardly ever less than this times its conv engine's work
@@ -201,6 +202,7 @@ def _signature(parts: list[Instances]) -> tuple:
         views = [
             (
                 numbers.setdefault(v.storage, len(numbers)),
+                v.storage.region == WORKSPACE,
                 v.rows,
                 v.width,
                 v.step,
@@ -216,26 +218,37 @@ def _signature(parts: list[Instances]) -> tuple:
         filters = (
             (numbers.setdefault(f, len(numbers)), f.weights.shape, hash(f.starts.tobytes()), f.activation) if f else ()
         )
-        return (type(kernel), *views, window, filters)
+        return (type(kernel), isinstance(kernel, Copy) and kernel.reduce, *views, window, filters)
 
     return tuple((len(instances), *map(described, instances[0])) for instances in parts)
 
 
+def _on(task: Task, parts: list[Instances]) -> Task:
+    return replace(task, parts=[replace(part, instances=own) for part, own in zip(task.parts, parts)])
+
+
+@lru_cache(maxsize=1)
+def _answers(*_conditions: object) -> dict[tuple, Task | str]:
+    """A build plans nearly the same network again for each rewrite that it may suggest."""
+    return {}
+
+
 class TaskSearch:
-    """Remembers each answer for as long as its planner lives."""
+    """Remembers each answer without its kernels, so no weights are kept alive."""
 
     def __init__(self, target: Target, fast: bool) -> None:
         self.target, self.fast = target, fast
         self.refusal = ""  # the limit that the last failed search hit
-        self._found: dict[tuple, Task | str] = {}
+        self._found = _answers(target, target.bank_depth, tuple(target.rulers), fast)
 
     def best(self, parts: list[Instances], stored: frozenset[int] | None = None) -> Task | None:
         """`stored` is None if every output goes to DDR."""
         key = (_signature(parts), stored)
         if key not in self._found:
-            self._found[key] = _search(parts, stored, self.target, self.fast)
+            found = _search(parts, stored, self.target, self.fast)
+            self._found[key] = found if isinstance(found, str) else _on(found, [[] for _ in parts])
         task = self._found[key]
         if isinstance(task, str):
             self.refusal = task
             return None
-        return replace(task, parts=[replace(part, instances=own) for part, own in zip(task.parts, parts)])
+        return _on(task, parts)

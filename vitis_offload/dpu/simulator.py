@@ -15,6 +15,7 @@ from vitis_offload.fixedpoint import shift_round
 
 _PAGE = 4096
 _EXACT_TERMS = 1024  # this many int8 products always sum exactly in float32
+_WINDOW_FIELDS = ("kernel_h", "kernel_w", "stride_h", "stride_w", "channel_group", "channel_offset")
 
 
 def _signed(byte: int) -> int:
@@ -45,6 +46,7 @@ class Simulator:
         generator = np.random.default_rng(seed)
         shape = (self.target.bias_bank + 1, self._depth, self.target.channels)
         self.banks = generator.integers(-128, 128, shape, np.int8)
+        self._last_patches: tuple[object, np.ndarray] = None, np.empty(0)
         noise = generator.integers(-128, 128, 65521, np.int8)
         self.regions = {key: np.resize(noise, -(-size // _PAGE) * _PAGE) for key, size in program.region_sizes.items()}
         for region, data in program.constants.items():
@@ -142,16 +144,24 @@ class Simulator:
             total += self._read(operation.bias)[0, 0].astype(np.int64) << f["shift_bias"]
         return _activate(total, f["act_type"], f["shift_cut"] + 1)
 
+    def _patches(self, operation: Operation) -> np.ndarray:
+        """[term, pixel]. Most CONVs apply other filters to the very bytes that the last one read."""
+        read = [(block.rows, self._read(block).tobytes()) for block in operation.inputs]
+        given = (operation.window, [operation.fields[name] for name in _WINDOW_FIELDS], read)
+        if given != self._last_patches[0]:
+            taps = self._taps(operation, np.float32)
+            self._last_patches = given, taps.reshape(taps.shape[0] * taps.shape[1], -1).T
+        return self._last_patches[1]
+
     def _conv(self, operation: Operation) -> None:
         assert operation.weights is not None
-        weights = self._read(operation.weights)[:, 0].astype(np.float32)
-        taps = self._taps(operation, np.float32)
-        patches = taps.reshape(-1, weights.shape[1])
-        sums = np.zeros((len(patches), len(weights)), np.int64)
-        for start in range(0, weights.shape[1], _EXACT_TERMS):
+        weights, patches = self._read(operation.weights)[:, 0].astype(np.float32), self._patches(operation)
+        sums = np.zeros((len(weights), patches.shape[1]), np.int64)
+        for start in range(0, len(patches), _EXACT_TERMS):
             terms = slice(start, start + _EXACT_TERMS)
-            sums += (patches[:, terms] @ weights[:, terms].T).astype(np.int64)
-        self._write(operation.outputs, self._finish(operation, sums).reshape(*taps.shape[:2], -1))
+            sums += (weights[:, terms] @ patches[terms]).astype(np.int64)
+        rows = self._finish(operation, sums.T).reshape(-1, operation.fields["length"], len(weights))
+        self._write(operation.outputs, rows)
 
     def _alu(self, operation: Operation) -> None:
         f = operation.fields
