@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from random_layers import named, random_graph
 from support import ZCU104, shared
-from test_codegen import compiled, conv, cycles, source
+from test_codegen import compiled, conv, cycles, expected, source
 
-from vitis_offload.codegen import estimate_on_both
+from vitis_offload.codegen import compile_graph, estimate_on_both
 from vitis_offload.codegen.homes import KernelBuilder
 from vitis_offload.codegen.pooling import stepwise_pools
+from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import timing, xir, xmodel
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.isa import Activation
@@ -115,6 +116,15 @@ def test_short_filters_load_several_at_once(channels, filters):
     code = compiled(named([x], [conv(x, filters)])).instructions
     banks = range(ZCU104.weight_bank, ZCU104.alu_weight_bank)
     assert 16 <= sum(i.op == "LOAD" and i.fields["bank_id"] in banks for i in code) <= filters // 2
+
+
+def test_filters_of_sixteen_lines_are_stored_once():
+    x = source(4, 4, 256)
+    graph = named([x], [conv(x, 1024)])
+    weights = graph.outputs[0].weights
+    program = compile_graph(graph, ZCU104, store={"weights": weights}).program
+    verify(program, *expected(graph, program))
+    assert len(program.constants[0]) < 1.01 * weights.size
 
 
 @pytest.mark.parametrize(("width", "channels", "layers"), [(40, 64, 3), (40, 32, 6), (64, 32, 4)])

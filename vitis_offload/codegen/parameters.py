@@ -14,7 +14,7 @@ from vitis_offload.graph.views import CONSTANTS
 # A LOAD's fixed cost would outweigh a short filter, so each bank gets its filters of several CONVs at once.
 _SHORT_FILTER = 64  # lines
 _LOAD_LINES = 256
-_REPACKED_FILTER = 16  # longer ones are picked out of the weights as they lie, if that can be done, to save DDR
+_REPACKED_FILTER = 16  # from this length on, they are picked out of the weights as they lie where possible, to save DDR
 
 
 def block_reaches(filters: Filters, width: int) -> tuple[list[int], list[int]]:
@@ -138,7 +138,7 @@ class ParameterLoader:
             spans = {b: range(firsts[b] * width, (firsts[b] + counts[b]) * width) for b in group}
             if len(group) == 1:
                 self._load_block(line, self._widened(filters, block, spans[block][: channels - spans[block].start]))
-            elif taps * counts[0] > _REPACKED_FILTER and _lies_as_in_bank(filters, self.target):
+            elif taps * counts[0] >= _REPACKED_FILTER and _lies_as_in_bank(filters, self.target):
                 self._load_in_place(line, filters.weights[group.start * width : group.stop * width])
             else:
                 self._load_repacked(line, [self._widened(filters, *item) for item in spans.items()])
