@@ -10,6 +10,7 @@ from interface import printed
 from support import STAND_IN, Net, build_on_noise, command
 from torch import nn
 
+import vitis_offload
 from vitis_offload.errors import OffloadError
 from vitis_offload.runtime import packing
 from vitis_offload.runtime.bundle import GOLDEN, INSTRUCTION_LAYERS, Bundle
@@ -59,3 +60,9 @@ def test_a_large_output_is_kept_thinly_and_still_checked(tmp_path, monkeypatch):
     )
     with pytest.raises(OffloadError, match="Wrong answer from the CPU part: output"):
         check(SimulatorDevice(bundle), 1)
+
+
+@pytest.mark.slow
+def test_deeplab_packs_into_under_80_megabytes(tmp_path):
+    built = vitis_offload.build("deeplabv3", weights="random", output=tmp_path / "out")
+    assert len(built.report["subgraphs"]) == 1 and packing.pack(Bundle(built), tmp_path / "out.tar") < 80e6
