@@ -1,0 +1,82 @@
+"""Smooth activations in int8, and what stays true in float."""
+
+import pytest
+import torch
+from support import Net, analyse, both_outputs, build_on_noise, noise
+from torch import nn
+from torch.nn import functional as F
+
+from vitis_offload.fixedpoint import sqnr
+from vitis_offload.ops import Curve
+from vitis_offload.pipeline import calibration
+from vitis_offload.quantize.activations import float_outputs
+from vitis_offload.report.text import details
+
+SHAPE = (1, 3, 16, 16)
+
+
+def around(function, gain=3):
+    first = nn.Conv2d(3, 16, 3)
+    first.weight.data *= gain
+    return Net(lambda a, b, x: b(function(a(x))), first, nn.Conv2d(16, 8, 3))
+
+
+def decibels(model, built):
+    return sqnr(*(outputs[0] for outputs in both_outputs(model, built, [SHAPE])))
+
+
+SPELLINGS = {
+    "silu by exp": lambda x: x / (1 + torch.exp(-x)),
+    "gelu by erf": lambda x: 0.5 * x * (1 + torch.erf(x / 2**0.5)),
+    "mish by softplus": lambda x: x * torch.tanh(F.softplus(x)),
+    "softsign": lambda x: x / (1 + x.abs()),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_any_spelling_is_one_curve_with_the_true_float_function(name):
+    model, x = around(SPELLINGS[name]).eval(), noise(SHAPE)
+    (subgraph,) = analyse(model, SHAPE).partition.subgraphs
+    assert [layer.kind for layer in subgraph.graph.layers] == ["input", "conv", "curve", "conv"]
+    (actual,) = float_outputs(subgraph.graph, [x.transpose(0, 2, 3, 1)])
+    assert sqnr(model(torch.tensor(x)).detach().numpy(), actual.transpose(0, 3, 1, 2)) > 100
+
+
+@pytest.mark.parametrize(("function", "reason"), [(torch.exp, "grows too fast"), (torch.reciprocal, "not finite")])
+def test_what_ramps_cannot_follow_stays_on_the_cpu_with_the_reason(function, reason):
+    analysis = analyse(around(function), SHAPE)
+    assert not any(isinstance(x, Curve) for subgraph in analysis.partition.subgraphs for x in subgraph.graph.layers)
+    assert any(reason in why.reason for why in analysis.partition.cpu_ops.values())
+
+
+def test_the_report_gives_each_curves_count_and_error(tmp_path):
+    model = around(F.silu)
+    built = build_on_noise(model, [SHAPE], tmp_path / "out")
+    (curve,) = (layer for layer in built.report["subgraphs"][0]["layers"] if "ramps" in layer)
+    assert 2 <= curve["ramps"] <= 4 and 0 < curve["ramp_error"] < 1.5 * curve["rounding_error"]
+    assert "Activations as ramps" in details(built.report) and decibels(model, built) > 28
+
+
+def test_channel_scales_pass_through_a_gate(tmp_path):
+    model = around(F.silu)
+    scales = 100 ** torch.linspace(0, 1, 16)
+    model.layers[0].weight.data *= scales.view(-1, 1, 1, 1)
+    model.layers[1].weight.data /= scales.view(1, -1, 1, 1)
+    full, fast = (build_on_noise(model, [SHAPE], tmp_path / x, effort=x) for x in ("full", "fast"))
+    assert not full.report["cpu_ops"] and decibels(model, full) > max(26, decibels(model, fast) + 10)
+
+
+def test_a_last_sigmoid_and_a_curve_kept_on_the_cpu_stay_in_float():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.SiLU(), nn.Conv2d(8, 8, 3), nn.Sigmoid())
+    plain, kept = (analyse(model, SHAPE, keep_on_cpu=paths).partition for paths in ([], ["1"]))
+    assert [op.origin for op in plain.cpu_ops] == ["3"] and len(plain.subgraphs) == 1
+    assert "1" in [op.origin for op in kept.cpu_ops]
+    assert not any(isinstance(x, Curve) for subgraph in kept.subgraphs for x in subgraph.graph.layers)
+
+
+def test_under_allow_the_refit_aims_at_the_original_network(tmp_path, monkeypatch):
+    model = around(F.silu)
+    aimed = build_on_noise(model, [SHAPE], tmp_path / "aimed", allow=["silu-to-hardswish"])
+    monkeypatch.setattr(calibration, "_originals", lambda *_: {})
+    blind = build_on_noise(model, [SHAPE], tmp_path / "blind", allow=["silu-to-hardswish"])
+    assert decibels(model, aimed) > decibels(model, blind) + 0.5
