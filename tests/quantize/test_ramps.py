@@ -1,15 +1,19 @@
 """Smooth activations in int8, and what stays true in float."""
 
+import numpy as np
 import pytest
 import torch
 from support import Net, analyse, both_outputs, build_on_noise, noise
 from torch import nn
 from torch.nn import functional as F
 
-from vitis_offload.fixedpoint import sqnr
-from vitis_offload.ops import Curve
+from vitis_offload.fixedpoint import dequantize, quantize, sqnr
+from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.ops import Curve, Input
 from vitis_offload.pipeline import calibration
 from vitis_offload.quantize.activations import float_outputs
+from vitis_offload.quantize.ranges import Ranges
+from vitis_offload.quantize.rounding import round_graph
 from vitis_offload.report.text import details
 
 SHAPE = (1, 3, 16, 16)
@@ -80,3 +84,29 @@ def test_under_allow_the_refit_aims_at_the_original_network(tmp_path, monkeypatc
     monkeypatch.setattr(calibration, "_originals", lambda *_: {})
     blind = build_on_noise(model, [SHAPE], tmp_path / "blind", allow=["silu-to-hardswish"])
     assert decibels(model, aimed) > decibels(model, blind) + 0.5
+
+
+def silu_errors(peaks, gain=None):
+    """The counts of ramps in two like SiLUs, and the first one's error by channel, in steps. It alone has the gain."""
+    (subgraph,) = analyse(around(F.silu), SHAPE).partition.subgraphs
+    x = Input(name="x", shape=(32, 32, len(peaks)), scale=0.99 / np.array(peaks))
+    formula = subgraph.graph.layers[2].formula
+    curves = [Curve(name=name, inputs=[x], shape=x.shape, formula=formula, scale=x.scale * 127 / 128) for name in "ab"]
+    ranges, held = Ranges(LayerGraph([x], curves)), np.random.default_rng(0).uniform(-0.8, 0.8, x.shape).astype("f")
+    ranges.observe([x.real(held)[None]])
+    fixed = ranges.fixed(gain and {name: size * x.scale**2 for name, size in {"x": 1, "a": gain, "b": 1}.items()})
+    steps, curve = quantize(held, fixed.inputs[0].fix), fixed.outputs[0]
+    wanted = (
+        curve.held(float_outputs(fixed, [x.real(dequantize(steps, fixed.inputs[0].fix))[None]])[0][0]) * 2**curve.fix
+    )
+    return [len(y.ramps.lines) for y in fixed.outputs], (round_graph(fixed).reference(steps)[0] - wanted).std((0, 1))
+
+
+def test_gentle_channels_beside_steep_ones_need_no_more_ramps():
+    counts, errors = silu_errors([0.3, 0.5, 1, 2, 120, 120])
+    assert max(counts) <= 3 and errors.max() < 0.7
+
+
+def test_a_curve_that_the_outputs_feel_more_gets_more_ramps():
+    ((usual, same), plain), ((more, other), better) = silu_errors([12, 14]), silu_errors([12, 14], gain=100)
+    assert more > usual == same == other and better.max() < plain.min()

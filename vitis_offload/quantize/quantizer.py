@@ -44,6 +44,7 @@ class Quantizer:
         self._loose = frozenset[str]() if for_amd_compiler else loose_concats(graph)
         self._equalized: Ranges | None = None
         self._batch: Batch = []
+        self._gains: sensitivity.Gains = {}
         self._original: Original | None = None
         self._held_out = self._seen = 0
 
@@ -52,6 +53,7 @@ class Quantizer:
         self._batch, self._held_out = batch, held_out
         self._original = original if original and original.has_ports_of(self._plain.graph) else None
         stats = sensitivity.measure(self._plain.graph, [x[:-held_out][:_SENSITIVITY_SAMPLES] for x in batch])
+        self._gains = sensitivity.own_gains(self._plain.graph, stats)
         graph, self._stats = equalize(self._plain.graph, stats, self._loose)
         self._equalized = None if graph is self._plain.graph else Ranges(graph, self._loose)
 
@@ -76,7 +78,7 @@ class Quantizer:
         return ours, float_outputs(self._teacher.graph, theirs)
 
     def finish(self, progress: Callable[[float], None]) -> Quantized:
-        fixed = self._plain.fixed()
+        fixed = self._plain.fixed(self._gains)
         best = Quantized(round_graph(fixed), fixed, [])
         if not self._held_out:
             return best
@@ -93,7 +95,7 @@ class Quantizer:
         if self._equalized:
             align(self._equalized, self._stats)
             self._equalized.graph = with_whole_biases(self._equalized.graph)
-            equalized = self._equalized.fixed()
+            equalized = self._equalized.fixed(self._gains)
             helps_alone = consider("equalize", round_graph(equalized), equalized)
             helps = consider("equalize and refit", refitted(equalized), equalized)
             # Plain rounding is a noisy judge of equalization. If it says no, and refitting is quick, judge again with

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _LEVELS = np.arange(-128, 128)
 _MOST_RAMPS, _MOST_DIRECT_RAMPS = 6, 4
 TOLERANCE = 1.0  # the ramps' squared error, over that of rounding the input and the output
 _CHEAP_ELEMENTS, _CHEAP_TOLERANCE = 4096, 0.25  # on a map this small, another ramp costs next to nothing
+_LEAST_TOLERANCE = 0.1
+_LEAST_STAKE, _TINY = 0.1, 1e-30  # of the layer's mean: a channel that calibration left idle may matter on other images
 _WORTH_A_PASS = 0.8  # a costlier fit must leave no more than this share of the error
 _POINTS, _ITERATIONS = 48, 10
 _PRIOR_ROWS, _STRETCH, _UNIFORM_SHARE = 64, 1.5, 0.003
@@ -137,18 +140,22 @@ class _Problem:
         return values
 
     def fitted(self, start: np.ndarray, signed: bool) -> Ramps:
-        """The slopes are rounded to int8, and the rest is fitted again to make up for that."""
+        """The slopes are rounded to int8 one ramp at a time, and the rest is fitted again to make up for that.
+
+        The steepest goes first: its steps are the coarsest, and may be larger than a gentle channel's whole slope.
+        """
         count, span = start.shape[1] // 2 - 1, 255 if signed else 127
         # One channel's steep or distant ramp would cost all the others their precision.
         limits = np.append(2.0 ** np.ceil(np.log2(1.3 * np.abs(start[:, :-2]).max(0) + 1e-9)), [np.inf, np.inf])
         limits[count:-2] = np.maximum(limits[count:-2], 1)
         movable = np.array([True] * 2 * count + [self.free_gain] * 2)
         values = self.solve(start, limits, movable, _ITERATIONS)
-        for slopes in values.T[:count]:
-            bits = Line(slopes * span / 128, slopes).slope_bits
-            slopes[:] = quantize_weights(slopes * span / 128, bits) * 2.0**-bits * 128 / span
-        movable[:count] = False
-        values = self.solve(values, limits, movable, 2).astype(np.float64)
+        for ramp in np.argsort(-np.abs(values[:, :count]).max(0)):
+            slopes = values[:, ramp] * span / 128
+            bits = Line(slopes, slopes).slope_bits
+            values[:, ramp], movable[ramp] = quantize_weights(slopes, bits) * 2.0**-bits * 128 / span, False
+            values = self.solve(values, limits, movable, 2)
+        values = values.astype(np.float64)
         lines = [Line(a * span / 128, b * span - 128 * signed) for a, b in zip(values.T[:count], values.T[count:-2])]
         gain, offset = values.T[-2:]
         return Ramps(lines, signed, last=Line(gain / 255, offset + gain * 128 / 255) if self.free_gain else None)
@@ -206,21 +213,25 @@ def _squared_errors(ramps: Ramps, curve: Curve, table: _Table) -> np.ndarray:
     return (table.shares * (result[0].T - table.wanted) ** 2).sum(1)
 
 
-def fit_ramps(curve: Curve, rows: np.ndarray) -> Ramps:
-    """`rows` are pixels of its input, in the model's own units. The fix points must be final."""
-    table = _table(curve, rows)
+def fit_ramps(curve: Curve, rows: np.ndarray, stakes: np.ndarray | None = None) -> Ramps:
+    """`rows` are pixels of its input, in the model's own units. The fix points must be final.
+
+    `stakes` say how much an error matters in each channel, 1 being usual. Higher ones are worth more ramps.
+    """
+    table, stakes = _table(curve, rows), np.ones(curve.shape[2]) if stakes is None else stakes + _TINY
+    mean = partial(np.average, weights=stakes + _LEAST_STAKE * stakes.mean())
     rounding = _ROUNDING * (1 + (table.shares * np.gradient(table.wanted, axis=1) ** 2).sum(1))
     tolerance = _CHEAP_TOLERANCE if math.prod(curve.shape) <= _CHEAP_ELEMENTS else TOLERANCE
-    enough = _ROUNDING + tolerance * rounding.mean()
+    enough = _ROUNDING + np.clip(TOLERANCE / stakes.mean(), _LEAST_TOLERANCE, tolerance) * mean(rounding)
     best, least = curve.typical_ramps(), np.full(curve.shape[2], np.inf)
     for fits in ([] if curve.outline.step is None else _direct_fits(curve, table), _general_fits(table)):
         for candidates in fits:
-            errors, ramps = min(((_squared_errors(x, curve, table), x) for x in candidates), key=lambda x: x[0].mean())
-            if errors.mean() < _WORTH_A_PASS * least.mean():
+            errors, ramps = min(((_squared_errors(x, curve, table), x) for x in candidates), key=lambda x: mean(x[0]))
+            if mean(errors) < _WORTH_A_PASS * mean(least):
                 best, least = ramps, errors
-            if least.mean() <= enough:
+            if mean(least) <= enough:
                 break
-        if least.mean() <= 2 * enough:
+        if mean(least) <= 2 * enough:
             break
     steps = 2.0**-curve.fix / curve.scales
     error, rounding_error = (math.sqrt((x * steps**2).mean()) for x in (np.maximum(least - _ROUNDING, 0), rounding))

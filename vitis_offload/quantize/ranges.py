@@ -11,6 +11,7 @@ from vitis_offload.ops import Curve
 from vitis_offload.quantize.activations import Batch, float_values
 from vitis_offload.quantize.concats import with_relabelled_parts
 from vitis_offload.quantize.ramp_fitting import fit_ramps
+from vitis_offload.quantize.sensitivity import Gains, relative_stakes
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
 _BINS = 0x7F800000 >> _DROPPED_BITS
@@ -138,16 +139,17 @@ class Ranges:
                 outputs[layer] = layer.real(value)
         return [outputs[layer] for layer in self.graph.outputs]
 
-    def fixed(self) -> LayerGraph:
+    def fixed(self, gains: Gains | None = None) -> LayerGraph:
         """A copy of the float graph, with legal fix points on its activations, and ramps for its curves."""
         graph = self.graph.rebuilt()
         for layer in graph.layers:
             histogram, filled = self.histograms[layer.name], layer in graph.inputs and layer.scale is not None
             layer.fix = widest_fix(histogram.peak) if filled else max(histogram.chosen_fix(), layer.lowest_fix)
         settle(graph, self.loose)
+        stakes = relative_stakes(graph, gains) if gains else {}
         for layer in graph.layers:
             if isinstance(layer, Curve):
-                layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows)
+                layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows, stakes.get(layer))
         return with_relabelled_parts(graph, self.loose)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from vitis_offload.quantize.activations import Batch, one_by_one, to_numpy, to_t
 _BACK_PROPAGATED = 12  # samples; the others only go forwards
 _NUDGE = 0.01
 _DEVIATIONS = 4.5
+Gains = dict[str, np.ndarray]  # by layer name, in the model's own units, so that they outlast any rescaling
 
 
 @dataclass
@@ -102,3 +104,19 @@ def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
                 torch.autograd.backward(outputs, directions)
     _expect_peaks(graph, result, moments)
     return result
+
+
+def own_gains(graph: LayerGraph, stats: dict[str, Channels]) -> Gains:
+    return {layer.name: stats[layer.name].gain * layer.scales**2 for layer in graph.layers}
+
+
+def relative_stakes(graph: LayerGraph, gains: Gains) -> dict[Layer, np.ndarray]:
+    """What an error of one int8 step in one element of each channel does to the outputs, over the graph's mean.
+
+    It is empty if the outputs do not respond. The fix points must be final.
+    """
+    noises = {x: gains[x.name] * (2.0**-x.fix / x.scales) ** 2 for x in graph.layers if not x.shares_fix}
+    usual = sum(noise.sum() for noise in noises.values()) / sum(math.prod(layer.shape) for layer in noises)
+    if not 0 < usual < math.inf:
+        return {}
+    return {layer: noise / (layer.shape[0] * layer.shape[1] * usual) for layer, noise in noises.items()}
