@@ -25,7 +25,7 @@ from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.frontend import zoo
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.execution import HostModel
-from vitis_offload.pipeline.import_check import compare_with_original
+from vitis_offload.pipeline.import_check import check_import
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts
@@ -65,11 +65,11 @@ def planned(name: str, folder: Path) -> Report:
     analysis = Analysis(name, None, Options(resolve_target("zcu104"), "random"), Progress())
     names, subgraphs = (analysis.imported.input_names, analysis.imported.output_names), analysis.planned_subgraphs()
     dpu_ms = sum(subgraph["estimated_ms"] for subgraph in subgraphs)
-    outputs = HostModel(analysis.partition, names[0], folder / "float.so").bound()(analysis.model.examples)
+    imported = HostModel(analysis.partition, names[0], folder / "float.so").bound()
     return {
         **facts.partition_facts(analysis.partition, *names, dpu_ms, facts.PLANNER),
         "subgraphs": subgraphs,
-        "import_error": compare_with_original(names[1], analysis.model.example_outputs, outputs),
+        "import_error": check_import(analysis.model, names[1], imported),
     }
 
 

@@ -86,15 +86,15 @@ def test_under_allow_the_refit_aims_at_the_original_network(tmp_path, monkeypatc
     assert decibels(model, aimed) > decibels(model, blind) + 0.5
 
 
-def silu_errors(peaks, gain=None):
-    """The counts of ramps in two like SiLUs, and the first one's error by channel, in steps. It alone has the gain."""
-    (subgraph,) = analyse(around(F.silu), SHAPE).partition.subgraphs
+def silu_errors(peaks, gain=1):
+    """The counts of ramps in nine like SiLUs, and the first one's error by channel, in steps. It alone has the gain."""
+    formula = analyse(around(F.silu), SHAPE).partition.subgraphs[0].graph.layers[2].formula
     x = Input(name="x", shape=(32, 32, len(peaks)), scale=0.99 / np.array(peaks))
-    formula = subgraph.graph.layers[2].formula
-    curves = [Curve(name=name, inputs=[x], shape=x.shape, formula=formula, scale=x.scale * 127 / 128) for name in "ab"]
-    ranges, held = Ranges(LayerGraph([x], curves)), np.random.default_rng(0).uniform(-0.8, 0.8, x.shape).astype("f")
+    like = {"inputs": [x], "shape": x.shape, "formula": formula, "scale": x.scale * 127 / 128}
+    ranges = Ranges(LayerGraph([x], [Curve(name=str(index), **like) for index in range(9)]))
+    held = np.random.default_rng(0).uniform(-0.8, 0.8, x.shape).astype(np.float32)
     ranges.observe([x.real(held)[None]])
-    fixed = ranges.fixed(gain and {name: size * x.scale**2 for name, size in {"x": 1, "a": gain, "b": 1}.items()})
+    fixed = ranges.fixed({y.name: x.scale**2 * (gain if y.name == "0" else 1) for y in ranges.graph.layers})
     steps, curve = quantize(held, fixed.inputs[0].fix), fixed.outputs[0]
     wanted = (
         curve.held(float_outputs(fixed, [x.real(dequantize(steps, fixed.inputs[0].fix))[None]])[0][0]) * 2**curve.fix
@@ -108,5 +108,5 @@ def test_gentle_channels_beside_steep_ones_need_no_more_ramps():
 
 
 def test_a_curve_that_the_outputs_feel_more_gets_more_ramps():
-    ((usual, same), plain), ((more, other), better) = silu_errors([12, 14]), silu_errors([12, 14], gain=100)
-    assert more > usual == same == other and better.max() < plain.min()
+    (usual, plain), (counts, better) = silu_errors([32, 32]), silu_errors([32, 32], gain=100)
+    assert counts[0] > usual[0] and counts[1:] == usual[1:] and better.max() < plain.min()
