@@ -1,7 +1,7 @@
 """The options that take one of a few words. This imports nothing, so that `--help` can list them at once."""
 
 # The first of each is the default.
-EFFORTS = ("full", "fast", "max")
+EFFORTS = ("full", "fast")
 SCHEDULES = ("fast", "safe")
 COMPILERS = ("native", "vai_c_xir")
 ALLOWED_REWRITES = ("cap-dilation", "silu-to-hardswish", "sigmoid-to-hardsigmoid", "leaky-slope")

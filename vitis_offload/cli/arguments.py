@@ -103,8 +103,7 @@ def _build(command: Any) -> None:
     add("--calib", metavar="PATH", help=calib)
     add("--task", choices=TASKS, help="what `run` shows and `eval` scores (default: told from the model's output)")
     add("--labels", metavar="FILE", help="the names of the classes: one on each line, a data.yaml, or a COCO JSON file")
-    effort = "fast skips equalizing and refitting; max also fine-tunes, which takes minutes without a GPU"
-    add("--effort", choices=EFFORTS, default=EFFORTS[0], help=effort)
+    add("--effort", choices=EFFORTS, default=EFFORTS[0], help="fast skips equalizing and refitting")
     scaled = (
         "give each channel of the xmodels' inputs and outputs a scale and an offset; more accurate, but a plain VART "
         "program must apply them from the manifest (always on for a detector)"

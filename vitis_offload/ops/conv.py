@@ -151,12 +151,8 @@ class Conv(Sliding):
     def linear(self, x: Any) -> Any:
         """The float function before its activation."""
         weights, bias = (
-            torch.from_numpy(np.require(value, requirements=["C", "W"])).to(x.device)
-            for value in self.real_parameters()
+            torch.from_numpy(np.require(value, requirements=["C", "W"])) for value in self.real_parameters()
         )
-        return self.convolved(x, weights, bias)
-
-    def convolved(self, x: Any, weights: Any, bias: Any) -> Any:
         x, padding = self.spread(x), self.pad
         if any(
             far not in range(near - step + 1, near + 1) for far, near, step in zip(self.overhang, self.pad, self.stride)
@@ -169,7 +165,7 @@ class Conv(Sliding):
         if self.activation == Activation.LEAKY:
             return functional.leaky_relu(y, LEAKY_SLOPE)
         if self.activation == Activation.RELU6:
-            return y.relu().clamp(max=y.new_tensor(6 * self.scales).view(-1, 1, 1))
+            return y.relu().clamp(max=torch.tensor(6 * self.scales, dtype=y.dtype).view(-1, 1, 1))
         return y.relu() if self.activation == Activation.RELU else y
 
     def forward(self, *x: Any) -> Any:

@@ -167,9 +167,6 @@ def calibrate(
         results: dict[str, Quantized] = {}
         for name, quantizer in quantizers.items():
             results[name] = quantizer.finish(lambda done: advance((len(results) + done) / len(quantizers)))
-    for name, quantizer in quantizers.items() if held_out and options.effort == "max" else ():
-        with progress.step(f"Fine-tuning {name}") as advance:
-            results[name] = quantizer.tuned(results[name], advance)
     with progress.step("Tracing the error to its layers"):
         errors = {
             name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]], not analysis.model.stand_in_weights)

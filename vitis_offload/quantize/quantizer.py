@@ -16,7 +16,6 @@ from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
 from vitis_offload.quantize.scales import with_full_relu6, with_unit_gates, with_whole_biases
-from vitis_offload.quantize.tuning import tune
 from vitis_offload.runtime.reports import Step
 
 _SENSITIVITY_SAMPLES = 24
@@ -37,7 +36,7 @@ def _better_of(best: Quantized, name: str, new: Quantized, decibels: float) -> Q
 
 
 class Quantizer:
-    """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`, then `tuned`."""
+    """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`."""
 
     def __init__(self, graph: LayerGraph, for_amd_compiler: bool = False) -> None:
         self._plain = Ranges(with_unit_gates(graph if for_amd_compiler else with_full_relu6(graph)))
@@ -67,15 +66,12 @@ class Quantizer:
             self._plain.observe(sample)
         return self._equalized.observe(sample)
 
-    @property
-    def _teacher(self) -> Original:
-        return self._original or Original(self._plain.graph, self._batch)
-
     @cached_property
     def _judges(self) -> tuple[Batch, Batch]:
         """The held-out samples, and the outputs that they should give."""
-        ours, theirs = ([x[-self._held_out :] for x in batch] for batch in (self._batch, self._teacher.batch))
-        return ours, float_outputs(self._teacher.graph, theirs)
+        teacher = self._original or Original(self._plain.graph, self._batch)
+        ours, theirs = ([x[-self._held_out :] for x in batch] for batch in (self._batch, teacher.batch))
+        return ours, float_outputs(teacher.graph, theirs)
 
     def finish(self, progress: Callable[[float], None]) -> Quantized:
         fixed = self._plain.fixed(self._gains)
@@ -104,7 +100,3 @@ class Quantizer:
                 return best
         consider("refit", refitted(fixed), fixed)
         return best
-
-    def tuned(self, best: Quantized, progress: Callable[[float], None]) -> Quantized:
-        graph = tune(best.graph, self._batch, self._teacher, self._held_out, progress)
-        return _better_of(best, "fine-tune", Quantized(graph, best.exact, []), output_sqnr(graph, *self._judges))

@@ -144,9 +144,10 @@ def _low_accuracy(report: Report) -> list[str]:
         return []
     facts, blamed = report["calibration"], ", ".join(f"{x['path'] or x['name']} {x['error_share']:.0%}" for x in worst)
     judges = counted(facts["held_out"], "held-out sample") if facts["held_out"] else "the calibration data"
-    tuned = any(step["step"] == "fine-tune" for subgraph in report["subgraphs"] for step in subgraph.get("steps", []))
-    advice = what_to_try(worst[0], report) + "; or --effort max" * bool(facts["fitted"] and not tuned)
-    return [f"        That is low, on {judges}. Most to blame: {blamed}", f"        Try: {advice}"]
+    return [
+        f"        That is low, on {judges}. Most to blame: {blamed}",
+        f"        Try: {what_to_try(worst[0], report)}",
+    ]
 
 
 def summary(report: Report) -> str:
