@@ -35,9 +35,9 @@ a few ramps, `clamp(a * x + b)`, each one pass of a 1x1 depthwise convolution. F
 gate.
 
 The ramps are fitted to the layer's calibration data, channel by channel. There are at most six, and as few as keep
-their error near that of the rounding; `offload inspect BUNDLE` gives each layer's count and error. They need no
-`--allow`, since the float model keeps the true function. A function that they cannot follow stays on the CPU, with the
-reason.
+their error near that of the rounding, or below it in a layer to which the outputs are sensitive.
+`offload inspect BUNDLE` gives each layer's count and error. They need no `--allow`, since the float model keeps the
+true function. A function that they cannot follow stays on the CPU, with the reason.
 
 ## Limits
 

@@ -91,7 +91,8 @@ def test_rebuilding_keeps_the_users_files_and_drops_stale_ones(
     if not can_exchange:
         monkeypatch.setattr(folders, "_RENAME_EXCHANGE", 1 << 20)
     folder = copy(three_subgraphs)
-    vitis_offload.load(folder)(noise((1, 3, 10, 12)))
+    loaded = vitis_offload.load(folder)
+    loaded(noise(loaded.inputs[0].shape))
     (folder / "mine.py").write_text("mine")
     build_on_noise(nn.Conv2d(3, 4, 1), [SHAPE], folder, effort="fast")
     assert (folder / "mine.py").read_text() == "mine" and not (folder / "vitis_ai_1.xmodel").exists()
