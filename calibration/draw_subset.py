@@ -9,7 +9,7 @@ import random
 import shutil
 from pathlib import Path
 
-from vitis_offload.runtime.images import find_images
+from vitis_offload.media.images import find_images
 
 
 def draw(images: list[Path], count: int, seed: int) -> list[Path]:

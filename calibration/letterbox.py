@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vitis_offload.runtime.images import find_images, read_image
+from vitis_offload.media.images import find_images, read_image
 
 GREY = 114
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from accuracy import DATA, measured_build
 
-from vitis_offload.runtime.images import find_images
+from vitis_offload.media.images import find_images
 
 # Stand-in weights skip the slow steps, and the same weights from a file do not. A child process saves them, because a
 # build's peak memory counts what its parent held.

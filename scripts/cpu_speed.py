@@ -14,8 +14,8 @@ from torch import nn
 from torch.nn import functional
 
 import vitis_offload
-from vitis_offload.runtime.bench import bench
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.measure.bench import bench
 from vitis_offload.runtime.devices import SimulatorDevice
 
 

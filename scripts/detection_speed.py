@@ -18,8 +18,8 @@ import cv2
 import numpy as np
 
 import vitis_offload
+from vitis_offload.bundle.manifest import SubgraphSpec
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.manifest import SubgraphSpec
 from vitis_offload.runtime.session import Session
 from vitis_offload.runtime.vm import Handler
 

@@ -19,13 +19,14 @@ from typing import Any
 
 import numpy as np
 
+from vitis_offload.bundle import manifest
+from vitis_offload.data import labels
 from vitis_offload.dpu import timing, tokens, xir, xmodel
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError
-from vitis_offload.pipeline import selftest_programs
-from vitis_offload.runtime import labels, manifest
+from vitis_offload.selftest import programs
 from vitis_offload.xmodels.compile_file import compile_xmodel
 from vitis_offload.xmodels.write_quantized import quantized_xmodel
 
@@ -108,9 +109,7 @@ def exercise(program: Program) -> None:
 def readers(folder: Path) -> dict[str, Case]:
     target, compiled = resolve_target("B512"), (FIXTURE / "vitis_ai_0.xmodel").read_bytes()
     (program,) = xmodel.read_programs(xir.parse(compiled))
-    layers = selftest_programs.graph_of(
-        "small", next(last for name, _, _, last in selftest_programs.cases(target) if name == "concat")
-    )
+    layers = programs.graph_of("small", next(last for name, _, _, last in programs.cases(target) if name == "concat"))
     quantized, description = quantized_xmodel("small", layers), (FIXTURE / "manifest.json").read_bytes()
     images = [folder / name for name in ("a.jpg", "b c.png", "sub/3.JPEG")]
 

@@ -20,16 +20,16 @@ from typing import Any
 import torchvision
 
 import vitis_offload
+from vitis_offload.bundle.reports import Report
 from vitis_offload.cli import process
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.frontend import zoo
 from vitis_offload.pipeline.analysis import Analysis
+from vitis_offload.pipeline.checks.import_check import check_import
 from vitis_offload.pipeline.execution import HostModel
-from vitis_offload.pipeline.import_check import check_import
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts
-from vitis_offload.runtime.reports import Report
 
 TOLERANCE = 1e-4
 FAMILY = r"(efficientnet_v2|mobilenet_v\d|regnet_.|swin_v2|wide_resnet|[a-z]+)"

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from vitis_offload.bundle.contents import Bundle, float_graph
+from vitis_offload.bundle.manifest import FORMAT
 from vitis_offload.dpu import xir, xmodel
 from vitis_offload.errors import OffloadError
 from vitis_offload.graph.store import load_graph
+from vitis_offload.measure.check import first_difference
 from vitis_offload.pipeline.host_devices import ReferenceDevice
 from vitis_offload.report import page, text
-from vitis_offload.runtime.bundle import Bundle, float_graph
-from vitis_offload.runtime.check import first_difference
 from vitis_offload.runtime.devices import SimulatorDevice
-from vitis_offload.runtime.manifest import FORMAT
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
 

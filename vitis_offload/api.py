@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from vitis_offload.api_checks import checked
 
 if TYPE_CHECKING:
-    from vitis_offload.runtime.reports import Report
+    from vitis_offload.bundle.reports import Report
     from vitis_offload.runtime.session import Session
 
 DEFAULT_TARGET = "DPUCZDX8G-zcu104"
@@ -56,8 +56,8 @@ def build(
     a detector's family, and `labels` is a file of class names.
     """
     from vitis_offload.dpu.boards import resolve_target
-    from vitis_offload.pipeline.folder import check_output
     from vitis_offload.pipeline.options import Options, calibration_file, default_output
+    from vitis_offload.pipeline.writing.folder import check_output
 
     with checked(locals()), calibration_file(calib) as data:
         path = default_output(model) if output is None else Path(output)
@@ -113,8 +113,8 @@ def load(bundle: str | os.PathLike[str], device: str = "auto") -> Session:
     """
     import warnings
 
+    from vitis_offload.bundle.contents import Bundle
     from vitis_offload.device_choice import open_device
-    from vitis_offload.runtime.bundle import Bundle
     from vitis_offload.runtime.session import Session
 
     with checked(locals()):

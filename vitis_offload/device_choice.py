@@ -5,12 +5,13 @@ The reference lives above the runtime, so the choice is made here.
 
 from __future__ import annotations
 
+from vitis_offload.bundle.contents import FLOAT_LIBRARY, Bundle
 from vitis_offload.errors import DeviceError, OffloadError
-from vitis_offload.runtime import machine, vart_faults
-from vitis_offload.runtime.bundle import FLOAT_LIBRARY, Bundle
+from vitis_offload.runtime import machine
+from vitis_offload.runtime.board import vart_faults
+from vitis_offload.runtime.board.vart_device import DpuDevice
 from vitis_offload.runtime.devices import Device, SimulatorDevice
 from vitis_offload.runtime.session import Session
-from vitis_offload.runtime.vart_device import DpuDevice
 
 NAMES = ("auto", "dpu", "simulator", "reference")
 

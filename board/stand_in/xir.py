@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu.program import Program
-from vitis_offload.runtime.bundle import Bundle
 
 
 def program_in(xmodel: Path) -> Program:

@@ -17,8 +17,8 @@ from detectors import KINDS, built, wide_and_tall, yolov8n
 from support import PROJECT, command, program, shared
 
 import vitis_offload
-from vitis_offload.pipeline import board_runtime
-from vitis_offload.runtime.preprocess import Preprocessing
+from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.pipeline.writing import board_runtime
 
 pytestmark = pytest.mark.slow
 HEADER = (PROJECT / "vitis_offload/c/offload.h").read_text()

@@ -9,7 +9,9 @@ from support import noise, offload, write_photos
 from torch import nn
 
 import vitis_offload
-from vitis_offload.pipeline import board_runtime, calibration, stages
+from vitis_offload.pipeline import stages
+from vitis_offload.pipeline.calibrate import calibration
+from vitis_offload.pipeline.writing import board_runtime
 
 SHAPE = (1, 3, 8, 8)
 BOTH = ["calibrate", "standalone_xmodel"]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from support import PROJECT, command, offload, offload_json
 
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.cli.console import time_left
-from vitis_offload.runtime.bundle import Bundle
 
 MODEL = """
 import warnings

@@ -17,8 +17,8 @@ from test_api_mistakes import small_disk
 
 import vitis_offload
 from vitis_offload.cli import main
-from vitis_offload.pipeline import board_runtime
-from vitis_offload.runtime.overlap import overlapped
+from vitis_offload.media.overlap import overlapped
+from vitis_offload.pipeline.writing import board_runtime
 
 
 def write_video(path, count, codec="MJPG"):

@@ -10,11 +10,11 @@ from torch import nn
 from torch.nn import functional as F
 
 import vitis_offload
+from vitis_offload.bundle import contents
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import sqnr
 from vitis_offload.graph.store import load_graph
 from vitis_offload.ops import Conv
-from vitis_offload.runtime import bundle
 
 SHAPE = (1, 3, 12, 12)
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporter's
@@ -51,7 +51,7 @@ def said(built):
 
 
 def int8_graph(built):
-    return load_graph(built.path / bundle.int8_graph("vitis_ai_0"))
+    return load_graph(built.path / contents.int8_graph("vitis_ai_0"))
 
 
 def residual():

@@ -14,9 +14,9 @@ from support import PROJECT, build_on_noise, noise
 from torch import nn
 
 import vitis_offload
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.errors import OffloadError
-from vitis_offload.pipeline import folder as folders
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.pipeline.writing import folder as folders
 
 SHAPE = (1, 3, 8, 8)
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from vitis_offload.errors import OffloadError, VerificationError
 from vitis_offload.frontend.loading import load_model
-from vitis_offload.pipeline.import_check import check_import, compare_with_original
+from vitis_offload.pipeline.checks.import_check import check_import, compare_with_original
 
 SHAPE = (1, 3, 8, 8)
 

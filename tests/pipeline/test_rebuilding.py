@@ -10,9 +10,9 @@ import pytest
 from support import noise
 
 import vitis_offload
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.errors import OffloadError
-from vitis_offload.pipeline import folder as folders
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.pipeline.writing import folder as folders
 
 
 def contents(folder):

@@ -6,7 +6,7 @@ from support import noise
 from torch import nn
 
 import vitis_offload
-from vitis_offload.pipeline.variety import monotony_warnings
+from vitis_offload.pipeline.checks.variety import monotony_warnings
 
 SHAPE = (1, 3, 8, 8)
 PLAIN = np.float32([1, 2, 3]).reshape(1, 3, 1, 1) + np.zeros(SHAPE, np.float32)

@@ -12,7 +12,7 @@ from vitis_offload.dpu.isa import Activation
 from vitis_offload.fixedpoint import sqnr
 from vitis_offload.graph.store import load_graph
 from vitis_offload.ops import Add, Conv
-from vitis_offload.pipeline import calibration
+from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.quantize import quantizer
 from vitis_offload.quantize.activations import float_outputs
 from vitis_offload.quantize.ranges import Scores

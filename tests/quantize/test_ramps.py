@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from vitis_offload.fixedpoint import dequantize, quantize, sqnr
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops import Curve, Input
-from vitis_offload.pipeline import calibration
+from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.quantize.activations import float_outputs
 from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.rounding import round_graph

@@ -15,9 +15,10 @@ import pytest
 from support import PROJECT, STAND_IN, command, offload, offload_json, program
 
 import vitis_offload
-from vitis_offload.pipeline import board_runtime
-from vitis_offload.runtime import images, packing
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.bundle import packing
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.media import images
+from vitis_offload.pipeline.writing import board_runtime
 
 DPU = {"PYTHONPATH": str(STAND_IN)}
 
@@ -71,8 +72,8 @@ def test_a_misbehaving_dpu_stops_the_bench(three_subgraphs, fault, message):
 def test_an_interrupt_lets_the_guarded_work_close_its_files(segmenter):
     script = f"""
 import os, signal, sys, time
-from vitis_offload.runtime.bundle import Bundle
-from vitis_offload.runtime.guard import guarded
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.runtime.board.guard import guarded
 def work():
     try:
         time.sleep(0.3), os.kill(os.getppid(), signal.SIGINT), time.sleep(60)

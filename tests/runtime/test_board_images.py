@@ -9,9 +9,9 @@ import pytest
 from support import STAND_IN, Net, build_on_noise, command, offload, offload_json
 from torch import nn
 
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu.boards import resolve_target
-from vitis_offload.runtime import stalls, vart_faults
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.runtime.board import stalls, vart_faults
 
 SHOW_DPU = "device_core_id={0} device= 0 core = {0} fingerprint = {1} batch = 1 full_cu_name=DPUCZDX8G:DPUCZDX8G_{0}\n"
 OURS, ANOTHER = "0x101000056010407", "0x101000016010406"

@@ -9,18 +9,18 @@ from detectors import NAMES, built
 from support import write_photos
 
 import vitis_offload
+from vitis_offload.data.class_names import read_class_names
+from vitis_offload.data.coco_data import from_coco
+from vitis_offload.data.truth import Labelled, ModelClasses, Photo, Truth
+from vitis_offload.data.yolo_data import from_folder, from_yaml
+from vitis_offload.data.yolo_labels import read_labels
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
+from vitis_offload.measure import scoring
+from vitis_offload.measure.evaluate import BoxFiles, evaluate, score_results
 from vitis_offload.progress import Progress
 from vitis_offload.report import text
 from vitis_offload.runtime import machine
-from vitis_offload.runtime.class_names import read_class_names
-from vitis_offload.runtime.detection import scoring
-from vitis_offload.runtime.detection.coco_data import from_coco
-from vitis_offload.runtime.detection.truth import Labelled, ModelClasses, Photo, Truth
-from vitis_offload.runtime.detection.yolo_data import from_folder, from_yaml
-from vitis_offload.runtime.detection.yolo_labels import read_labels
-from vitis_offload.runtime.evaluate import BoxFiles, evaluate, score_results
 
 MODEL = ModelClasses(3, 0, NAMES)
 BOX = Labelled(1, (0.25, 0.375, 0.5, 0.25))

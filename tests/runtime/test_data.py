@@ -12,16 +12,17 @@ from PIL import Image
 from support import PROJECT, command, noise, shared, write_photos
 
 import vitis_offload
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.data.labels import parse_labels
+from vitis_offload.data.samples import Samples
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend import zoo
+from vitis_offload.measure import metrics
+from vitis_offload.measure.evaluate import evaluate
+from vitis_offload.media import images
+from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.progress import Progress
-from vitis_offload.runtime import images, metrics
-from vitis_offload.runtime.evaluate import evaluate
-from vitis_offload.runtime.labels import parse_labels
-from vitis_offload.runtime.manifest import TensorSpec
-from vitis_offload.runtime.preprocess import Preprocessing
-from vitis_offload.runtime.samples import Samples
 
 SPEC = TensorSpec("x", (1, 3, 40, 56))
 

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image, ImageOps
 from support import write_photos
 
+from vitis_offload.data.datasets import open_dataset
+from vitis_offload.data.labels import parse_labels
+from vitis_offload.data.masks import Masks
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime import images
-from vitis_offload.runtime.datasets import open_dataset
-from vitis_offload.runtime.labels import parse_labels
-from vitis_offload.runtime.masks import Masks
+from vitis_offload.media import images
 
 CLASSES = np.array([[0, 1, 1], [2, 0, 255]], np.uint8).repeat(4, 0).repeat(4, 1)
 

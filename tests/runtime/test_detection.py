@@ -13,15 +13,15 @@ from detectors import ANCHORS, KINDS, NAMES, SIZE, Detector, built, wide_and_tal
 from support import analyse, offload_json, shared
 
 import vitis_offload
+from vitis_offload.bundle.manifest import MappedPort, parse, port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.bench import bench
+from vitis_offload.measure.bench import bench
+from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.runtime.detection.detector import detections
 from vitis_offload.runtime.detection.grids import GridDecoder
 from vitis_offload.runtime.detection.head import Candidates
 from vitis_offload.runtime.detection.suppression import Selection, select
-from vitis_offload.runtime.manifest import MappedPort, parse, port_map
-from vitis_offload.runtime.preprocess import Preprocessing
 
 
 def frame(rows, columns, seed=0):

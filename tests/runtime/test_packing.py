@@ -11,10 +11,10 @@ from support import STAND_IN, Net, build_on_noise, command
 from torch import nn
 
 import vitis_offload
+from vitis_offload.bundle import packing
+from vitis_offload.bundle.contents import GOLDEN, INSTRUCTION_LAYERS, Bundle
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime import packing
-from vitis_offload.runtime.bundle import GOLDEN, INSTRUCTION_LAYERS, Bundle
-from vitis_offload.runtime.check import check
+from vitis_offload.measure.check import check
 from vitis_offload.runtime.devices import SimulatorDevice
 
 

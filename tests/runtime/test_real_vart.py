@@ -8,8 +8,8 @@ import pytest
 from random_layers import random_graph
 from support import ZCU104, command, need, program
 
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu import xir
-from vitis_offload.runtime.bundle import Bundle
 from vitis_offload.xmodels.attach import standalone_xmodel
 
 SOURCES = Path(__file__).parents[1] / "vart_plugin"

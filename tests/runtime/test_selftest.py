@@ -8,11 +8,12 @@ import pytest
 from interface import printed
 from support import STAND_IN, command, offload
 
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu import timing
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.ruler import CAUTIOUS, YARDSTICK
-from vitis_offload.runtime import selftest_reading, stalls
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.runtime.board import stalls
+from vitis_offload.selftest import reading
 
 TARGET = resolve_target("ultra96")
 
@@ -40,10 +41,10 @@ def test_the_probes_tell_the_rulers_apart(written, tmp_path, ruler):
 
     for probe in read["probes"]:  # as on a board whose VART prints no counters, and takes 0.25 ms for a call
         probe.update(counters=None, seconds=0.25e-3 + TARGET.milliseconds(probe["ruler_cycles"][ruler]) / 1000)
-    found = selftest_reading.timing(read)
+    found = reading.timing(read)
     assert (found["fits"], found["method"]) == (ruler, "the time of a call, at 200 MHz")
     read["probes"][1]["seconds"] *= 3
-    assert "Neither ruler fits" in selftest_reading.verdict(read, selftest_reading.timing(read))
+    assert "Neither ruler fits" in reading.verdict(read, reading.timing(read))
 
 
 def test_each_constant_in_which_the_rulers_differ_moves_a_probe(written):

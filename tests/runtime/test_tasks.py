@@ -10,14 +10,14 @@ from support import Net, offload_json
 from torch import nn
 
 import vitis_offload
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.bundle.manifest import Manifest, TensorSpec, parse
 from vitis_offload.choices import TASKS
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
+from vitis_offload.measure.evaluate import evaluate
 from vitis_offload.progress import Progress
 from vitis_offload.runtime import tasks
-from vitis_offload.runtime.bundle import Bundle
-from vitis_offload.runtime.evaluate import evaluate
-from vitis_offload.runtime.manifest import Manifest, TensorSpec, parse
 from vitis_offload.runtime.tasks.image import black_and_white
 
 

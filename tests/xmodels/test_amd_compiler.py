@@ -15,7 +15,7 @@ from vitis_offload.dpu import xir
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import sqnr
 from vitis_offload.ops import Conv
-from vitis_offload.pipeline import finishing
+from vitis_offload.pipeline.writing import finishing
 from vitis_offload.progress import Progress
 
 SHAPES = [(1, 8, 12, 12)]

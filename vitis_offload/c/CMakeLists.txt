@@ -24,10 +24,11 @@ if(NOT OFFLOAD_TVM_RUNTIME OR NOT OFFLOAD_TVM_FFI)
 endif()
 find_package(Threads REQUIRED)
 
-file(GLOB sources src/*.cpp)
+file(GLOB_RECURSE sources src/*.cpp)
 add_library(offload STATIC ${sources})
 set_target_properties(offload PROPERTIES CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON POSITION_INDEPENDENT_CODE ON)
 target_include_directories(offload PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(offload PRIVATE src)
 target_include_directories(offload SYSTEM PRIVATE third_party)
 # Fused multiply-adds would round otherwise than Python does.
 target_compile_options(offload PRIVATE -Wall -Wextra -ffp-contract=off)

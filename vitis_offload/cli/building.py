@@ -9,17 +9,17 @@ from argparse import Namespace
 from pathlib import Path
 
 from vitis_offload.api import DEFAULT_TARGET
+from vitis_offload.bundle.packing import way_to_the_board
+from vitis_offload.bundle.reports import Report
 from vitis_offload.choices import BY_OPTION
 from vitis_offload.cli.console import Console
 from vitis_offload.dpu import xir
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
-from vitis_offload.pipeline.folder import check_output
 from vitis_offload.pipeline.options import Options, default_output
+from vitis_offload.pipeline.writing.folder import check_output
 from vitis_offload.report import text
-from vitis_offload.runtime.packing import way_to_the_board
-from vitis_offload.runtime.reports import Report
 
 _PREPROCESSING = ("mean", "std", "crop", "letterbox", "interpolation", "bgr")
 _MODEL_OPTIONS = (
@@ -82,7 +82,7 @@ def build(arguments: Namespace, console: Console) -> None:
 
 
 def finish(arguments: Namespace, console: Console) -> None:
-    from vitis_offload.pipeline import finishing
+    from vitis_offload.pipeline.writing import finishing
 
     report = finishing.finish(Path(arguments.bundle), arguments.compiler_command, console)
     _present(report, arguments.bundle, f"{arguments.bundle} is complete.", console)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.images import SUFFIXES
+from vitis_offload.media.images import SUFFIXES
+from vitis_offload.media.video import CODECS
 from vitis_offload.runtime.tasks.raw import Task
-from vitis_offload.runtime.video import CODECS
 
 
 class Destination:

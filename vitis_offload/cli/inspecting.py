@@ -8,13 +8,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from vitis_offload.bundle import contents, manifest
+from vitis_offload.bundle.reports import Report
 from vitis_offload.cli.console import Console
 from vitis_offload.dpu.program import Program
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
 from vitis_offload.report import page, text
-from vitis_offload.runtime import bundle, manifest
-from vitis_offload.runtime.reports import Report
 
 
 def chosen(programs: list[Program], name: str | None) -> list[Program]:
@@ -65,7 +65,7 @@ class _Model(_Subject):
 class _Bundle(_Subject):
     def __init__(self, arguments: Namespace, console: Console) -> None:
         super().__init__(arguments, console)
-        self.bundle = bundle.Bundle(arguments.subject)
+        self.bundle = contents.Bundle(arguments.subject)
         if self.bundle.notice and (arguments.ir or arguments.asm or arguments.html or arguments.trace):
             console.warn(self.bundle.notice)
 
@@ -73,13 +73,13 @@ class _Bundle(_Subject):
         return self.bundle.report()
 
     def ir(self) -> str:
-        return self.bundle.file(bundle.IR).read_text(encoding="utf-8")
+        return self.bundle.file(contents.IR).read_text(encoding="utf-8")
 
     def programs(self) -> list[Program]:
         return [self.bundle.program(subgraph) for subgraph in self.bundle.manifest.subgraphs]
 
     def instruction_layers(self) -> dict[str, list[list[Any]]]:
-        name = bundle.INSTRUCTION_LAYERS
+        name = contents.INSTRUCTION_LAYERS
         return json.loads(self.bundle.file(name).read_bytes()) if self.bundle.has(name) else {}
 
 

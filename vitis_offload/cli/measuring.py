@@ -10,10 +10,10 @@ from vitis_offload.cli.on_device import on_device
 from vitis_offload.cli.shipping import named_bundle, remotely
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
+from vitis_offload.measure import bench as benching
+from vitis_offload.measure import check as checking
+from vitis_offload.measure import evaluate as evaluating
 from vitis_offload.report import text
-from vitis_offload.runtime import bench as benching
-from vitis_offload.runtime import check as checking
-from vitis_offload.runtime import evaluate as evaluating
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.cli.console import Console
 from vitis_offload.device_choice import device_name, open_device
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.runtime.board.guard import guarded
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.guard import guarded
 
 
 def on_device(

@@ -13,22 +13,22 @@ from pathlib import Path
 
 import numpy as np
 
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.destination import Destination
 from vitis_offload.cli.inspecting import chosen
 from vitis_offload.cli.on_device import on_device
 from vitis_offload.cli.streaming import run_stream
+from vitis_offload.data.samples import Sample, Samples, saturation_warnings
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.files import write_file
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.media.frames import as_frame, encoded
+from vitis_offload.media.video import is_stream
 from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.frames import as_frame, encoded
-from vitis_offload.runtime.manifest import Manifest
-from vitis_offload.runtime.samples import Sample, Samples, saturation_warnings
 from vitis_offload.runtime.session import Session
-from vitis_offload.runtime.video import is_stream
 
 
 def _save(path: str, arrays: dict[str, np.ndarray]) -> str:

@@ -8,21 +8,22 @@ from argparse import Namespace
 from pathlib import Path
 
 from vitis_offload.api import DEFAULT_TARGET
+from vitis_offload.bundle import manifest, packing
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.shipping import named_bundle, remotely
 from vitis_offload.device_choice import device_name, open_device
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.errors import OffloadError, malformed
 from vitis_offload.files import write_file
-from vitis_offload.runtime import manifest, packing, selftest_reading, selftest_runner
-from vitis_offload.runtime.selftest_runner import Record
+from vitis_offload.selftest import reading, runner
+from vitis_offload.selftest.runner import Record
 
 _DEFAULT_RECORD = "selftest-result.json"
 
 
 def _write(arguments: Namespace, console: Console) -> int:
     target, folder = resolve_target(arguments.target or DEFAULT_TARGET), Path(arguments.output)
-    from vitis_offload.pipeline.selftest_programs import write_selftest
+    from vitis_offload.selftest.programs import write_selftest
 
     result = write_selftest(folder, target, console)
     console.result(
@@ -47,13 +48,13 @@ def _keep(record: Record, arguments: Namespace, console: Console) -> str:
 
 
 def _show(record: Record, console: Console, ending: str = "") -> int:
-    timing = selftest_reading.timing(record)
-    console.result({**record, "timing": timing}, selftest_reading.verdict(record, timing) + ending)
+    timing = reading.timing(record)
+    console.result({**record, "timing": timing}, reading.verdict(record, timing) + ending)
     return 0 if record["passed"] else 1
 
 
 def _show_all(record: Record, console: Console, ending: str = "") -> int:
-    console.say("\n".join([selftest_reading.heading(record), *map(selftest_reading.line, record["programs"])]))
+    console.say("\n".join([reading.heading(record), *map(reading.line, record["programs"])]))
     return _show(record, console, ending)
 
 
@@ -77,13 +78,11 @@ def _run_remotely(arguments: Namespace, console: Console) -> int:
 def _run(arguments: Namespace, console: Console) -> int:
     bundle = named_bundle(arguments)
     name = device_name(bundle, arguments.device)
-    selftest_runner.prepare_vart()
+    runner.prepare_vart()
     device = open_device(bundle, "simulator" if name == "reference" else name, guarded=True)
     console.say(f"offload {bundle.manifest.version} self-test for {bundle.manifest.target}")
     console.say(f"Device: {device.description}")
-    record = selftest_runner.run_selftest(
-        device, arguments.skip, lambda entry: console.say(selftest_reading.line(entry))
-    )
+    record = runner.run_selftest(device, arguments.skip, lambda entry: console.say(reading.line(entry)))
     return _show(record, console, _keep(record, arguments, console))
 
 

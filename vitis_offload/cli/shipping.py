@@ -7,9 +7,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import IO
 
+from vitis_offload.bundle import packing
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.cli.console import Console
-from vitis_offload.runtime import packing, remote
-from vitis_offload.runtime.bundle import Bundle
+from vitis_offload.runtime.board import remote
 
 
 def named_bundle(arguments: Namespace) -> Bundle:

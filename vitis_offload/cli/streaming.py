@@ -19,11 +19,11 @@ import numpy as np
 from vitis_offload.cli.console import Console
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import replacing
+from vitis_offload.media import video
+from vitis_offload.media.overlap import overlapped
 from vitis_offload.report.text import counted
-from vitis_offload.runtime import video
 from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.overlap import overlapped
 from vitis_offload.runtime.session import Session
 from vitis_offload.runtime.tasks.raw import Task
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vitis_offload.graph.source import SourceGraph
-from vitis_offload.runtime.preprocess import Preprocessing
+from vitis_offload.media.preprocess import Preprocessing
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Imported:
     graph: SourceGraph
     input_names: list[str]
     output_names: list[str]
-    structure: Any  # how the outputs nest; see runtime/manifest.py
+    structure: Any  # how the outputs nest; see bundle/manifest.py
 
 
 @dataclass

@@ -12,7 +12,7 @@ from torchvision.models.detection.image_list import ImageList
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend import zoo
-from vitis_offload.runtime.preprocess import Preprocessing
+from vitis_offload.media.preprocess import Preprocessing
 
 # name: (usual size, smallest size, preprocessing)
 SSDS = {

@@ -13,8 +13,8 @@ from typing import Any
 
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend.model import Model
+from vitis_offload.media.preprocess import Preprocessing, image_size, takes_images
 from vitis_offload.runtime.detection.heads import HEADS
-from vitis_offload.runtime.preprocess import Preprocessing, image_size, takes_images
 
 PREFIX = "ultralytics:"
 _SUPPRESSING = ("NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMSDynamic_TRT")

@@ -11,7 +11,7 @@ from typing import Any
 import torchvision
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.preprocess import Preprocessing
+from vitis_offload.media.preprocess import Preprocessing
 
 ALIASES = {"deeplabv3": "deeplabv3_resnet101"}
 _SEGMENTER_SIZE = 224

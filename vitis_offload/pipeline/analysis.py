@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from vitis_offload.bundle.detection import Detection
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.bundle.reports import Report, SubgraphFacts, Suggestion
 from vitis_offload.codegen import estimate_on_both
+from vitis_offload.data.samples import Samples
 from vitis_offload.frontend.loading import load_model
 from vitis_offload.graph.source import SourceGraph
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
-from vitis_offload.pipeline import heads
+from vitis_offload.pipeline.detectors import heads
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.quantize.rounding import shape_only
 from vitis_offload.report import estimates, facts, profile
 from vitis_offload.rewrite.approximate import APPROXIMATIONS, approximate, parse_allowed
 from vitis_offload.rewrite.canonical import canonicalize
-from vitis_offload.runtime.detection.layout import Detection
-from vitis_offload.runtime.manifest import TensorSpec
-from vitis_offload.runtime.reports import Report, SubgraphFacts, Suggestion
-from vitis_offload.runtime.samples import Samples
 from vitis_offload.xmodels import amd_limits
 
 _CAMERA = (1080, 1920)

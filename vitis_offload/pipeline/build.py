@@ -12,28 +12,31 @@ from typing import Any
 import numpy as np
 
 import vitis_offload
+from vitis_offload.bundle import contents
+from vitis_offload.bundle.manifest import Manifest, MappedPort, SubgraphSpec, TensorSpec
+from vitis_offload.bundle.reports import Report, Rewrite, SubgraphFacts
 from vitis_offload.cache.encoding import digest
 from vitis_offload.codegen.verify import verify
 from vitis_offload.cpu import library
+from vitis_offload.data.samples import TENSOR_SUFFIXES
 from vitis_offload.dpu.program import Port
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.store import save_graph
-from vitis_offload.pipeline import accuracy, board_runtime, fast_route, finishing, heads
+from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.calibration import Calibration
+from vitis_offload.pipeline.calibrate.calibration import Calibration
+from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
+from vitis_offload.pipeline.checks import accuracy
+from vitis_offload.pipeline.checks.import_check import check_import
+from vitis_offload.pipeline.detectors import fast_route, heads
 from vitis_offload.pipeline.execution import Function, HostModel
-from vitis_offload.pipeline.folder import seal, staged
-from vitis_offload.pipeline.import_check import check_import
 from vitis_offload.pipeline.options import Options
-from vitis_offload.pipeline.quantized_models import QuantizedModel
 from vitis_offload.pipeline.stages import Stages
+from vitis_offload.pipeline.writing import board_runtime, finishing
+from vitis_offload.pipeline.writing.folder import seal, staged
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, profile
-from vitis_offload.runtime import bundle, machine, tasks
-from vitis_offload.runtime.manifest import Manifest, MappedPort, SubgraphSpec, TensorSpec
-from vitis_offload.runtime.preprocess import Preprocessing
-from vitis_offload.runtime.reports import Report, Rewrite, SubgraphFacts
-from vitis_offload.runtime.samples import TENSOR_SUFFIXES
+from vitis_offload.runtime import machine, tasks
 from vitis_offload.runtime.tasks.image import black_and_white
 from vitis_offload.xmodels import amd_compiler
 
@@ -97,11 +100,11 @@ class _Build:
         analysis = self.analysis
         with self.progress.step("Checking the import against the original"):
             partition = analysis.partitioned([]) if analysis.allowed else analysis.partition
-            exact = HostModel(partition, self.names, self.folder / bundle.FLOAT_LIBRARY)
+            exact = HostModel(partition, self.names, self.folder / contents.FLOAT_LIBRARY)
             self.in_float = _remembering(exact.bound())
             error = check_import(analysis.model, analysis.imported.output_names, self.in_float)
         for name, graph in exact.graphs.items():
-            save_graph(graph, self.folder / bundle.float_graph(name))
+            save_graph(graph, self.folder / contents.float_graph(name))
         allowed = HostModel(analysis.partition, self.names, self.scratch / "allowed.so") if analysis.allowed else exact
         return exact, allowed, error
 
@@ -127,20 +130,20 @@ class _Build:
             )
             if not machine.is_arm():
                 library.write_library(model.lowered, library.BOARD, self.folder / "cpu" / "aarch64.so")
-        (self.folder / bundle.IR).write_text(self.analysis.ir(model.module["main"]), encoding="utf-8")
+        (self.folder / contents.IR).write_text(self.analysis.ir(model.module["main"]), encoding="utf-8")
         for name, graph in graphs.items():
-            save_graph(graph, self.folder / bundle.int8_graph(name))
+            save_graph(graph, self.folder / contents.int8_graph(name))
         return model
 
     def golden(self, model: HostModel, inputs: list[np.ndarray]) -> tuple[list[np.ndarray], _Seen]:
         outputs, seen = model.recorded(inputs)
-        groups = {"inputs": inputs, "outputs": list(map(bundle.thinned, outputs))}
+        groups = {"inputs": inputs, "outputs": list(map(contents.thinned, outputs))}
         for name, (x, y) in seen.items():
             groups |= {f"{name}.inputs": x, f"{name}.outputs": y}
         arrays: dict[str, Any] = {
             f"{group}.{index}": value for group, values in groups.items() for index, value in enumerate(values)
         }
-        np.savez(self.folder / bundle.GOLDEN, **arrays)
+        np.savez(self.folder / contents.GOLDEN, **arrays)
         return outputs, seen
 
     def native_code(self, model: HostModel, seen: _Seen, subgraphs: list[SubgraphFacts]) -> None:
@@ -162,7 +165,7 @@ class _Build:
             spec.inputs, spec.outputs = _mapped(spec.inputs, graph.inputs), _mapped(spec.outputs, graph.outputs)
             self.manifest.subgraphs.append(spec)
             (self.folder / spec.file).write_bytes(data)
-        (self.folder / bundle.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
+        (self.folder / contents.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
     def fast_route(self, model: HostModel, judges: list[list[np.ndarray]]) -> list[str]:
         """Returns a warning if there is none."""

@@ -11,7 +11,7 @@ from vitis_offload.cpu import library
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.partitioning.module import cpu_module
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.pipeline.import_check import compare_with_original  # noqa: F401
+from vitis_offload.pipeline.checks.import_check import compare_with_original  # noqa: F401
 from vitis_offload.quantize.activations import float_outputs
 from vitis_offload.runtime import vm
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from vitis_offload.choices import BY_OPTION, HEADS, TASKS
+from vitis_offload.data.samples import check_source
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.preprocess import Preprocessing
-from vitis_offload.runtime.samples import check_source
+from vitis_offload.media.preprocess import Preprocessing
 
 _OPTIONAL = {"task": TASKS, "head": HEADS}
 _LETTERBOX_SPELLINGS = {True: "centre", "center": "centre", False: None, "off": None}

@@ -19,18 +19,18 @@ import numpy as np
 import torch
 import tvm
 
+from vitis_offload.bundle.contents import checksum
 from vitis_offload.cache.encoding import digest
 from vitis_offload.cache.store import Store, size_limit
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import LayerGraph
-from vitis_offload.pipeline import calibration
+from vitis_offload.media.images import find_images
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.board_runtime import cache_folder
-from vitis_offload.pipeline.calibration import Calibration
+from vitis_offload.pipeline.calibrate import calibration
+from vitis_offload.pipeline.calibrate.calibration import Calibration
 from vitis_offload.pipeline.execution import HostModel
-from vitis_offload.runtime.bundle import checksum
-from vitis_offload.runtime.images import find_images
+from vitis_offload.pipeline.writing.board_runtime import cache_folder
 from vitis_offload.xmodels.attach import standalone_xmodel
 
 # Calibration sees these only through the layer graphs and the data, if at all. Any other option counts.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from vitis_offload.bundle.reports import Step
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import sensitivity
 from vitis_offload.quantize.activations import Batch, float_outputs, output_sqnr
@@ -16,7 +17,6 @@ from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
 from vitis_offload.quantize.scales import with_full_relu6, with_unit_gates, with_whole_biases
-from vitis_offload.runtime.reports import Step
 
 _SENSITIVITY_SAMPLES = 24
 _FALLBACK_SAMPLES, _FALLBACK_STEP = 16, 8

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from html import escape
 
-from vitis_offload.runtime.reports import FlowBox, SubgraphFacts
+from vitis_offload.bundle.reports import FlowBox, SubgraphFacts
 
 _BOX_WIDTH, _BOX_HEIGHT, _GAP_X, _GAP_Y, _ROW_GAP = 92, 26, 22, 10, 22
 _RANKS_IN_A_ROW = 9

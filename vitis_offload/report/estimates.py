@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from vitis_offload.bundle.reports import Estimate, Report
 from vitis_offload.graph.source import Node
 from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.report import text
-from vitis_offload.runtime.reports import Estimate, Report
 
 _CAMERA_ROWS, _CAMERA_ROW_BYTES = 1080, 1920 * 3
 _MS_PER_BYTE = 1e-6  # the published 4 ns to stream a float

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from vitis_offload.bundle.reports import CpuOp, FlowBox, LayerFacts, Report, SubgraphFacts
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Conv, Curve
@@ -12,7 +13,6 @@ from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.report import estimates
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
-from vitis_offload.runtime.reports import CpuOp, FlowBox, LayerFacts, Report, SubgraphFacts
 
 PLANNER = "the planner's approximation of the cycle yardstick"
 

@@ -7,8 +7,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from vitis_offload.bundle.reports import FlowBox, Report
 from vitis_offload.report import drawing, text
-from vitis_offload.runtime.reports import FlowBox, Report
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _LAYER_FIGURES = {

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from vitis_offload.bundle.reports import LayerFacts, Report, SubgraphFacts
 from vitis_offload.dpu import precedent, timing
 from vitis_offload.dpu.isa import CONV, ENGINE_NAMES, LOAD, MISC, SAVE
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.target import Target
-from vitis_offload.runtime.reports import LayerFacts, Report, SubgraphFacts
 
 YARDSTICK = "the cycle yardstick"
 _SLICES = 300  # of the timeline in a report

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from vitis_offload.runtime import reports
-from vitis_offload.runtime.manifest import timing_only_notice
-from vitis_offload.runtime.reports import Report
+from vitis_offload.bundle import reports
+from vitis_offload.bundle.manifest import timing_only_notice
+from vitis_offload.bundle.reports import Report
 
 _LISTED = 8
 _SATURATES = 0.01

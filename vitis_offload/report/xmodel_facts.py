@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from vitis_offload.bundle.reports import LayerFacts, Report, SubgraphFacts
 from vitis_offload.dpu import tokens, xir, xmodel
 from vitis_offload.dpu.program import Port
 from vitis_offload.report.profile import YARDSTICK, profile, target_facts
-from vitis_offload.runtime.reports import LayerFacts, Report, SubgraphFacts
 
 _NOT_OPERATORS = ("fix2float", "float2fix", "fix", "const", "stack", "data", "data-fix")
 

@@ -6,9 +6,9 @@ import abc
 
 import numpy as np
 
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.bundle.manifest import SubgraphSpec
 from vitis_offload.dpu.simulator import Simulator
-from vitis_offload.runtime.bundle import Bundle
-from vitis_offload.runtime.manifest import SubgraphSpec
 from vitis_offload.runtime.vm import Handler
 
 

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from vitis_offload.bundle.contents import RUNTIME_FOLDER, Bundle
+from vitis_offload.bundle.manifest import nested
+from vitis_offload.data.samples import conformed, saturation_warnings
 from vitis_offload.errors import OffloadError, first_line
+from vitis_offload.media.frames import as_frame
+from vitis_offload.media.preprocess import image_size
 from vitis_offload.runtime import machine, tasks, vm
-from vitis_offload.runtime.bundle import RUNTIME_FOLDER, Bundle
 from vitis_offload.runtime.detection.detector import Detector
 from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.frames import as_frame
-from vitis_offload.runtime.manifest import nested
-from vitis_offload.runtime.preprocess import image_size
-from vitis_offload.runtime.samples import conformed, saturation_warnings
 
 
 def open_library(bundle: Bundle, name: str | None = None) -> Any:

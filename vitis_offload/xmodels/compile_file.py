@@ -6,6 +6,7 @@ import copy
 import math
 from dataclasses import dataclass, field
 
+from vitis_offload.bundle.reports import SubgraphFacts
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import timing, tokens, xir, xmodel
 from vitis_offload.dpu.isa import MAX_REGION_BYTES
@@ -14,7 +15,6 @@ from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, ProgramError, VerificationError, malformed
 from vitis_offload.progress import Progress
-from vitis_offload.runtime.reports import SubgraphFacts
 from vitis_offload.xmodels.attach import attach
 from vitis_offload.xmodels.partition import DpuPart, XmodelSplit
 from vitis_offload.xmodels.retarget import read_back

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "boxes.hpp"
+#include "vision/boxes.hpp"
 #include "error.hpp"
 
 namespace offload {

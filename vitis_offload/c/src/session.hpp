@@ -1,9 +1,9 @@
 // A bundle joined to the DPU, and one thread's use of it.
 #pragma once
 
-#include "dpu.hpp"
-#include "preprocess.hpp"
-#include "tasks.hpp"
+#include "board/dpu.hpp"
+#include "frames/preprocess.hpp"
+#include "vision/tasks.hpp"
 #include "vm.hpp"
 
 namespace offload {

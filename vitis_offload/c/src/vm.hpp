@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "bundle.hpp"
+#include "bundle/bundle.hpp"
 
 namespace offload {
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.frames import as_frame
-from vitis_offload.runtime.images import opencv
+from vitis_offload.media.frames import as_frame
+from vitis_offload.media.images import opencv
 
 _HUE_STEP = 0.381966  # the golden angle, so that neighbouring classes differ most
 _PIXELS_PER_LINE_WIDTH = 400

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vitis_offload.bundle.manifest import Manifest
+from vitis_offload.media.images import opencv
+from vitis_offload.media.preprocess import PADDING, Preprocessing, image_size
 from vitis_offload.runtime import vm
 from vitis_offload.runtime.detection.detections import Detections
 from vitis_offload.runtime.detection.grids import GridDecoder
 from vitis_offload.runtime.detection.head import Candidates, Head
 from vitis_offload.runtime.detection.heads import HEADS
 from vitis_offload.runtime.detection.suppression import Selection, select
-from vitis_offload.runtime.images import opencv
-from vitis_offload.runtime.manifest import Manifest
-from vitis_offload.runtime.preprocess import PADDING, Preprocessing, image_size
 
 if TYPE_CHECKING:
     from vitis_offload.runtime.session import Session

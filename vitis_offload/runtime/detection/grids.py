@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vitis_offload.bundle.detection import Field, Grid
+from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.runtime.detection.head import Candidates, Head, sigmoid, softmax
-from vitis_offload.runtime.detection.layout import Field, Grid
-from vitis_offload.runtime.manifest import port_map
 
 _EVERY_INT8 = np.arange(256).astype(np.int8)  # negative ones last, where indexing by them looks
 _SLACK = 1e-3  # in logits, so that no rounding keeps out a cell whose score passes

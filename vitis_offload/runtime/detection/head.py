@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vitis_offload.runtime.preprocess import Preprocessing
+from vitis_offload.media.preprocess import Preprocessing
 
 _STRIDES = (4, 8, 16, 32, 64, 128)
 _ROUNDING = 1e-3

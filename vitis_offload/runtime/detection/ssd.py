@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.runtime.detection.head import Columns, Head, Shapes
-from vitis_offload.runtime.preprocess import Preprocessing
 
 _CENTRE_VARIANCE, _SIZE_VARIANCE = 0.1, 0.2
 _LARGEST_GROWTH = np.float32(np.log(1000 / 16))  # torchvision's limit on a box's size, as a multiple of its anchor's

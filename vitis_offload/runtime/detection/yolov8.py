@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.runtime.detection.head import Columns, Head, Shapes, softmax
-from vitis_offload.runtime.preprocess import Preprocessing
 
 
 class Yolov8(Head):

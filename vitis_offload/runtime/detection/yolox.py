@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.runtime.detection.head import Columns
 from vitis_offload.runtime.detection.yolov5 import Yolov5
-from vitis_offload.runtime.preprocess import Preprocessing
 
 _LARGEST_LOG_SIZE = 20
 _USUAL_OFFSET = 4  # in cells: most are far smaller

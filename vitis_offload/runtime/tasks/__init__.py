@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.manifest import Manifest
-from vitis_offload.runtime.metrics import Fidelity
+from vitis_offload.measure.metrics import Fidelity
 from vitis_offload.runtime.tasks.classify import Classify
 from vitis_offload.runtime.tasks.detect import Detect
 from vitis_offload.runtime.tasks.image import Image, resembles

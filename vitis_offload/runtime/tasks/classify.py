@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.data.datasets import Dataset, open_dataset
+from vitis_offload.data.samples import Sample
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.datasets import Dataset, open_dataset
-from vitis_offload.runtime.manifest import TensorSpec
-from vitis_offload.runtime.metrics import TopK
-from vitis_offload.runtime.samples import Sample
+from vitis_offload.measure.metrics import TopK
 from vitis_offload.runtime.tasks.raw import Outputs, Task
 
 

@@ -8,19 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
+from vitis_offload.bundle.reports import Evaluated
+from vitis_offload.data import yolo_data
+from vitis_offload.data.class_names import YAML_SUFFIXES
+from vitis_offload.data.coco_data import from_coco
+from vitis_offload.data.datasets import Dataset
+from vitis_offload.data.samples import Sample, check_source
+from vitis_offload.data.truth import ModelClasses, Photo, Truth
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.class_names import YAML_SUFFIXES
-from vitis_offload.runtime.datasets import Dataset
-from vitis_offload.runtime.detection import scoring, yolo_data
-from vitis_offload.runtime.detection.coco_data import from_coco
+from vitis_offload.measure import scoring
+from vitis_offload.media.images import read_image
 from vitis_offload.runtime.detection.detections import Detections
 from vitis_offload.runtime.detection.detector import detections, head_of
 from vitis_offload.runtime.detection.head import Head
 from vitis_offload.runtime.detection.suppression import FOR_SCORING, Selection, overlaps
-from vitis_offload.runtime.detection.truth import ModelClasses, Photo, Truth
-from vitis_offload.runtime.images import read_image
-from vitis_offload.runtime.reports import Evaluated
-from vitis_offload.runtime.samples import Sample, check_source
 from vitis_offload.runtime.tasks.raw import Outputs, Task
 
 _SURE, _LIKELY, _SAME_OBJECT = Selection(conf=0.3), Selection(conf=0.15), 0.5

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.bundle.reports import Evaluated
+from vitis_offload.data.samples import Sample
 from vitis_offload.fixedpoint import decibels
-from vitis_offload.runtime.frames import as_frame
-from vitis_offload.runtime.images import stretched
-from vitis_offload.runtime.manifest import TensorSpec
-from vitis_offload.runtime.reports import Evaluated
-from vitis_offload.runtime.samples import Sample
+from vitis_offload.media.frames import as_frame
+from vitis_offload.media.images import stretched
 from vitis_offload.runtime.tasks.raw import Outputs, Task
 
 _LEAST_CORRELATION = 0.8

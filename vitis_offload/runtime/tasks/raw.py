@@ -8,13 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from vitis_offload.bundle.manifest import Manifest, TensorSpec, nested
+from vitis_offload.bundle.reports import Evaluated
+from vitis_offload.data.datasets import Dataset, open_dataset
+from vitis_offload.data.samples import Sample
 from vitis_offload.errors import OffloadError
-from vitis_offload.runtime.datasets import Dataset, open_dataset
+from vitis_offload.measure.metrics import Total
 from vitis_offload.runtime.detection.suppression import Selection
-from vitis_offload.runtime.manifest import Manifest, TensorSpec, nested
-from vitis_offload.runtime.metrics import Total
-from vitis_offload.runtime.reports import Evaluated
-from vitis_offload.runtime.samples import Sample
 
 Outputs = Sequence[np.ndarray]
 

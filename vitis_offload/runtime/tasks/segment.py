@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from vitis_offload.runtime.datasets import Dataset, open_dataset
-from vitis_offload.runtime.images import coloured, stretched
-from vitis_offload.runtime.manifest import TensorSpec
-from vitis_offload.runtime.masks import Masks
-from vitis_offload.runtime.metrics import IGNORED, MeanIou
-from vitis_offload.runtime.samples import Sample
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.data.datasets import Dataset, open_dataset
+from vitis_offload.data.masks import Masks
+from vitis_offload.data.samples import Sample
+from vitis_offload.measure.metrics import IGNORED, MeanIou
+from vitis_offload.media.images import coloured, stretched
 from vitis_offload.runtime.tasks.raw import Outputs, Task
 
 _SMALLEST_MASK = 8

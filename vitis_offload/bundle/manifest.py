@@ -1,0 +1,287 @@
+"""manifest.json: what a bundle holds. Reading checks every field, since the file may have come from anywhere."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.bundle.detection import Detection, Field, Grid
+from vitis_offload.choices import HEADS, TASKS
+from vitis_offload.dpu.program import Port, Program
+from vitis_offload.dpu.target import Target
+from vitis_offload.errors import OffloadError, malformed
+from vitis_offload.media.preprocess import Preprocessing, image_size
+
+FORMAT = 2  # the newest. A bundle that needs nothing new is written as format 1, which every release opens.
+NAME = "manifest.json"
+LARGEST_BYTES = 16 << 20
+_DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
+_LARGEST_TENSOR = 1 << 31
+_GUESSED = (
+    "This bundle was calibrated on tensors, so it does not know how to prepare an image, and uses ImageNet's mean and "
+    "std on the squashed image. Build it with --mean, --std, --bgr, --crop, --letterbox or --head to say how."
+)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    limit: float = 0.0  # of an input: the largest magnitude seen in calibration
+
+
+@dataclass(frozen=True)
+class MappedPort(Port):
+    """Its real value is q * 2**-fix * scale + offset, with a scale and an offset for each channel."""
+
+    scale: tuple[float, ...] = ()
+    offset: tuple[float, ...] = ()
+
+    @staticmethod
+    def of(port: Port, scale: Iterable[float], offset: Iterable[float]) -> MappedPort:
+        mapped = MappedPort(**vars(port), scale=tuple(map(float, scale)), offset=tuple(map(float, offset)))
+        sound = all(map(math.isfinite, mapped.scale + mapped.offset)) and min(mapped.scale) > 0
+        if not sound or not len(mapped.scale) == len(mapped.offset) == port.shape[-1]:
+            raise ValueError(f"{port.name} needs a positive scale and an offset for each channel")
+        return mapped
+
+
+def port_map(port: Port) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, what one int8 step is worth, and what 0 is."""
+    scale, offset = (port.scale, port.offset) if isinstance(port, MappedPort) else (1, 0)
+    channels = port.shape[-1]
+    return np.full(channels, scale, np.float32) * np.float32(2.0**-port.fix), np.full(channels, offset, np.float32)
+
+
+@dataclass
+class SubgraphSpec:
+    """`code` and `constants` are (offset, size) in the xmodel file, so that a board needs no
+    protobuf to simulate it.
+    """
+
+    name: str
+    file: str
+    inputs: list[Port]
+    outputs: list[Port]
+    regions: dict[int, int]
+    code: tuple[int, int]
+    constants: dict[int, tuple[int, int]]
+    yardstick_cycles: int
+    description: str = ""
+
+    @staticmethod
+    def of(name: str, program: Program, xmodel: bytes, cycles: int) -> SubgraphSpec:
+        def span(data: bytes) -> tuple[int, int]:
+            return xmodel.index(data), len(data)
+
+        constants = {region: span(data) for region, data in program.constants.items()}
+        ports, code = (program.inputs, program.outputs), span(program.code)
+        return SubgraphSpec(name, f"{name}.xmodel", *ports, program.region_sizes, code, constants, cycles)
+
+    def program(self, xmodel: bytes, target: Target) -> Program:
+        constants = {region: xmodel[start : start + size] for region, (start, size) in self.constants.items()}
+        code = xmodel[self.code[0] : sum(self.code)]
+        return Program(self.name, target, code, self.regions, constants, self.inputs, self.outputs)
+
+
+@dataclass
+class Manifest:
+    """`structure` is how the outputs nest: an output's index, null, {"tuple" or "list": [...]} or
+    {"dict": [[key, ...]]}.
+    """
+
+    model: str
+    target: Target
+    subgraphs: list[SubgraphSpec]
+    kind: str = "model"  # or "selftest"
+    inputs: list[TensorSpec] = field(default_factory=list)
+    outputs: list[TensorSpec] = field(default_factory=list)
+    structure: Any = None
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    preprocessing_guessed: bool = False  # calibrated on tensors, with no word of how they were made
+    task: str = ""  # one of TASKS; empty in a bundle that leaves it to be guessed
+    levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
+    detection: Detection | None = None
+    classes: list[str] = field(default_factory=list)
+    timing_only: list[str] = field(default_factory=list)  # the reasons why its outputs mean nothing
+    awaiting_compiler: list[str] = field(default_factory=list)  # subgraphs that AMD's compiler has yet to compile
+    needs_avx2: bool = False  # the x86 libraries
+    command: list[str] = field(default_factory=list)  # that builds it again, without --target
+    version: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # path: SHA-256
+
+    def to_json(self) -> str:
+        data = dataclasses.asdict(self)
+        data["target"]["fingerprint"] = hex(self.target.fingerprint)
+        ports = [port for subgraph in self.subgraphs for port in subgraph.inputs + subgraph.outputs]
+        newer = self.detection or self.preprocessing.letterbox or self.preprocessing.interpolation == "opencv"
+        version = FORMAT if newer or any(isinstance(port, MappedPort) for port in ports) else 1
+        return json.dumps({"format": version, **data}, indent=1)
+
+    @property
+    def preprocessing_notice(self) -> str:
+        """What to say when it is given an image; mostly nothing."""
+        return _GUESSED if self.preprocessing_guessed else ""
+
+
+def timing_only_notice(reasons: list[str]) -> str:
+    """What every command says of a trial build; empty for any other."""
+    return f"This bundle is for timing only, and its outputs mean nothing: {'; '.join(reasons)}." if reasons else ""
+
+
+def nested(structure: Any, outputs: Any) -> Any:
+    """The flat outputs, as the model returned them."""
+    if structure is None or isinstance(structure, int):
+        return None if structure is None else outputs[structure]
+    ((kind, items),) = structure.items()
+    if kind == "dict":
+        return {key: nested(item, outputs) for key, item in items}
+    return {"tuple": tuple, "list": list}[kind](nested(item, outputs) for item in items)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"{value!r:.40} is not of type {kind.__name__}")
+    return value
+
+
+def _number(value: Any, least: int = 0, most: int = 1 << 48) -> int:
+    if not least <= _typed(value, int) <= most:
+        raise ValueError(f"{value} is outside {least}..{most}")
+    return value
+
+
+def _texts(values: Any) -> list[str]:
+    return [_typed(value, str) for value in _typed(values, list)]
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    shape = tuple(_number(size, 1) for size in _typed(values, list))
+    _number(len(shape), 0, 16)
+    _number(math.prod(shape), 1, _LARGEST_TENSOR)
+    return shape
+
+
+def _path(text: Any) -> str:
+    if not all(re.fullmatch(r"[\w+-][\w.+-]{0,200}", part, re.ASCII) for part in _typed(text, str).split("/")):
+        raise OffloadError(f"The manifest names the file {text[:80]!r}, which is not a plain path inside the bundle.")
+    return text
+
+
+def _tensor(data: Any) -> TensorSpec:
+    return TensorSpec(
+        _typed(data["name"], str), _shape(data["shape"]), _DTYPES[_DTYPES.index(data["dtype"])], float(data["limit"])
+    )
+
+
+def _port(data: Any) -> Port:
+    strides = None if data["strides"] is None else tuple(map(_number, data["strides"]))
+    fix, region, address = _number(data["fix"], -128, 127), _number(data["region"]), _number(data["address"])
+    port = Port(_typed(data["name"], str), _shape(data["shape"]), fix, region, address, strides)
+    if "scale" not in data and "offset" not in data:
+        return port
+    return MappedPort.of(port, data.get("scale", [1] * port.shape[-1]), data.get("offset", [0] * port.shape[-1]))
+
+
+def _span(values: Any) -> tuple[int, int]:
+    start, size = map(_number, values)
+    return start, size
+
+
+def _subgraph(data: Any) -> SubgraphSpec:
+    return SubgraphSpec(
+        name=_path(data["name"]),
+        file=_path(data["file"]),
+        inputs=[_port(port) for port in _typed(data["inputs"], list)],
+        outputs=[_port(port) for port in _typed(data["outputs"], list)],
+        regions={int(region): _number(size) for region, size in data["regions"].items()},
+        code=_span(data["code"]),
+        constants={int(region): _span(span) for region, span in data["constants"].items()},
+        yardstick_cycles=_number(data["yardstick_cycles"]),
+        description=_typed(data["description"], str),
+    )
+
+
+def _pair(values: Any) -> tuple[float, float]:
+    x, y = map(float, _typed(values, list))
+    return x, y
+
+
+def _grid(data: Any, ports: list[Port], classes: int) -> Grid:
+    rows, columns = _number(data["rows"], 1), _number(data["columns"], 1)
+
+    def field_at(entry: Any, least: int, most: int) -> Field:
+        *pixels, channels = ports[_number(entry["output"])].shape
+        count, pixel = (
+            _number(entry["count"], least, most),
+            _number(entry["pixel"], 0, math.prod(pixels) - rows * columns),
+        )
+        return Field(entry["output"], pixel, _number(entry["channel"], 0, channels - count), count)
+
+    objectness = data["objectness"] and field_at(data["objectness"], 1, 1)
+    fields = field_at(data["box"], 4, 1 << 16), objectness, field_at(data["scores"], classes, classes)
+    order = _number(data["first_row"]), _number(data["row_step"])
+    return Grid(rows, columns, _pair(data["stride"]), _pair(data["anchor"]), *order, *fields)
+
+
+def _detection(data: Any, manifest: Manifest) -> Detection:
+    classes, _ = _number(data["classes"], 1), image_size(manifest.inputs[0].shape)
+    table = [[_number(value, -128, 127) for value in row] for row in data["input_table"]]
+    if [len(row) for row in table] not in ([], [256] * 3) or len(manifest.classes) not in (0, classes):
+        raise ValueError("its input table or its list of classes has the wrong size")
+    grids = [_grid(grid, manifest.subgraphs[-1].outputs, classes) for grid in data["grids"]]
+    return Detection(HEADS[HEADS.index(data["head"])], classes, table, grids)
+
+
+def _preprocessing(data: Any) -> Preprocessing:
+    mean, std = (tuple(map(float, _typed(data[key], list))) for key in ("mean", "std"))
+    return Preprocessing(
+        mean, std, data["crop"], data["interpolation"], _typed(data["bgr"], bool), data.get("letterbox")
+    )
+
+
+def parse(text: bytes, source: str) -> Manifest:
+    with malformed(source):
+        data = json.loads(text)
+        if _number(data["format"], 1) > FORMAT:
+            raise OffloadError(
+                f"{source} has format version {data['format']}, and this offload reads up to {FORMAT}. "
+                "Run the bundle's own ./offload, or upgrade vitis-offload."
+            )
+        target = data["target"]
+        clock, cores = _number(target["clock_mhz"], 1, 10_000), _number(target["cores"], 1, 64)
+        manifest = Manifest(
+            model=_typed(data["model"], str),
+            target=Target(int(target["fingerprint"], 16), _typed(target["label"], str), clock, cores),
+            subgraphs=[_subgraph(entry) for entry in _typed(data["subgraphs"], list)],
+            kind=_typed(data["kind"], str),
+            inputs=[_tensor(entry) for entry in _typed(data["inputs"], list)],
+            outputs=[_tensor(entry) for entry in _typed(data["outputs"], list)],
+            structure=data["structure"],
+            preprocessing=_preprocessing(data["preprocessing"]),
+            preprocessing_guessed=_typed(data.get("preprocessing_guessed", False), bool),
+            task=TASKS[TASKS.index(data["task"])] if data.get("task") else "",
+            levels=_pair(data["levels"]) if data.get("levels") else None,
+            classes=_texts(data["classes"]),
+            timing_only=_texts(data["timing_only"]),
+            awaiting_compiler=[_path(name) for name in _texts(data["awaiting_compiler"])],
+            needs_avx2=_typed(data["needs_avx2"], bool),
+            command=_texts(data["command"]),
+            version=_typed(data["version"], str),
+            files={_path(path): _typed(digest, str) for path, digest in data["files"].items()},
+        )
+        nested(manifest.structure, manifest.outputs)
+        if manifest.kind not in ("model", "selftest") or (
+            manifest.kind == "model" and not (manifest.inputs and manifest.outputs)
+        ):
+            raise ValueError("it describes neither a model nor a self-test")
+        manifest.detection = _detection(data["detection"], manifest) if manifest.task == "detect" else None
+        return manifest

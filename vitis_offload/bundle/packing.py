@@ -1,0 +1,79 @@
+"""What a board needs of a bundle, as a tar archive."""
+
+from __future__ import annotations
+
+import io
+import shlex
+import tarfile
+from pathlib import Path
+from typing import IO
+
+from vitis_offload.bundle import manifest
+from vitis_offload.bundle.contents import C_FOLDER, HOST_FOLDER, INSTRUCTION_LAYERS, RUNTIME_FOLDER, Bundle
+from vitis_offload.errors import OffloadError
+from vitis_offload.files import write_file
+
+
+def folder_name(bundle: Bundle) -> str:
+    """The one folder that the archive holds."""
+    return bundle.folder.resolve().name
+
+
+def file_to_copy(bundle: Bundle, name: str) -> Path:
+    """Checked, unless it is C source, which its user may have edited."""
+    path = bundle.folder / name
+    editable = name.startswith(f"{C_FOLDER}/") and bundle.folder.resolve() in path.resolve().parents
+    return path if editable else bundle.file(name)
+
+
+def board_files(bundle: Bundle) -> dict[str, Path]:
+    """Of the host's files, a board has use only for the layers' names, in the report of a hang."""
+    bundle.verify()
+    names = [
+        name
+        for name in filter(bundle.has, bundle.manifest.files)
+        if name == INSTRUCTION_LAYERS or not name.startswith(f"{HOST_FOLDER}/")
+    ]
+    if bundle.manifest.kind == "model" and not any(name.startswith(f"{RUNTIME_FOLDER}/") for name in names):
+        raise OffloadError(f"{bundle.folder} lacks the board's TVM runtime. First run: offload finish {bundle.folder}")
+    return {manifest.NAME: bundle.folder / manifest.NAME, **{name: file_to_copy(bundle, name) for name in names}}
+
+
+def write_archive(files: dict[str, Path], folder: str, stream: IO[bytes], compressed: bool = False) -> None:
+    # BusyBox's tar reads GNU's long names, and may lack POSIX's.
+    with tarfile.open(fileobj=stream, mode="w|gz" if compressed else "w|", format=tarfile.GNU_FORMAT) as archive:
+        for name, path in files.items():
+            entry, status = tarfile.TarInfo(f"{folder}/{name}"), path.stat()
+            entry.size, entry.mtime = status.st_size, int(status.st_mtime)
+            entry.mode = 0o755 if name == "offload" else 0o644
+            with path.open("rb") as content:
+                archive.addfile(entry, content)
+
+
+def is_compressed(archive: Path) -> bool:
+    return archive.suffix in (".gz", ".tgz")
+
+
+def pack(bundle: Bundle, output: Path) -> int:
+    """Returns the archive's size."""
+    if output.resolve() in {(bundle.folder / name).resolve() for name in (manifest.NAME, *bundle.manifest.files)}:
+        raise OffloadError(f"{output} is part of the bundle. Give -o another name, so that it is not lost.")
+    content = io.BytesIO()
+    write_archive(board_files(bundle), folder_name(bundle), content, is_compressed(output))
+    write_file(output, content.getvalue())
+    return content.tell()
+
+
+def copy_and_run(archive: Path, folder: str, command: str = "bench") -> str:
+    """Through ssh alone: scp speaks SFTP, which PetaLinux's Dropbear may lack. -m is for a board's wrong date."""
+    unpack = "tar -xzmf -" if is_compressed(archive) else "tar -xmf -"
+    there = f"{unpack} && cd {shlex.quote(f'./{folder}' if folder.startswith('-') else folder)} && ./offload {command}"
+    return f"ssh root@BOARD {shlex.quote(there)} < {shlex.quote(str(archive))}"
+
+
+def way_to_the_board(folder: Path, command: str = "bench") -> str:
+    """What to type next, for a bundle that has just been written."""
+    name = folder.resolve().name
+    archive = Path(f"{name}.tar")
+    pack = shlex.join(["offload", "pack", str(folder), "-o", str(archive)])
+    return f"To run it on a board:\n  {pack}\n  {copy_and_run(archive, name, command)}"

@@ -1,0 +1,33 @@
+// What a board tells about its DPU without VART being started here, as in runtime/board/dpu_facts.py.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace offload::board {
+
+// One for each core; none if neither show_dpu nor xdputil tells. Both wait while any process holds the DPU.
+std::vector<uint64_t> fingerprints();
+
+// Each hex number that follows the word in the text, but for zeros.
+std::vector<uint64_t> numbers_after(const std::string& word, const std::string& text);
+
+// The process that has VART's lock, or 0.
+pid_t holder();
+
+// The kernel's contiguous pool, from which VART takes every buffer, in bytes.
+struct Memory {
+  uint64_t total, free;
+  uint64_t reachable;  // cached files borrow from the pool, and the kernel can often move them out
+};
+std::optional<Memory> memory();
+
+// Runs the work in a forked child. If that aborts or hangs, gives what it printed.
+std::optional<std::string> crash_of(const std::function<void()>& work);
+
+}  // namespace offload::board

@@ -1,0 +1,205 @@
+#include "bundle/manifest.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "error.hpp"
+#include "bundle/json.hpp"
+
+namespace offload {
+namespace {
+
+constexpr int64_t kFormat = 2;
+constexpr int64_t kLargestTensor = int64_t(1) << 31;
+
+template <typename Value>
+Value chosen(const Json& name, const std::map<std::string, Value>& choices) {
+  auto found = choices.find(name.text());
+  name.require(found != choices.end(), "one that this library knows, not " + name.text());
+  return found->second;
+}
+
+std::string one_of(const Json& name, const std::set<std::string>& choices) {
+  name.require(choices.count(name.text()), "one that this library knows, not " + name.text());
+  return name.text();
+}
+
+Shape shape_of(const Json& sizes) {
+  int64_t count = 1;
+  return sizes.each([&](const Json& size) {
+    count *= size.whole(1, kLargestTensor / count);
+    return size.whole(1, kLargestTensor);
+  });
+}
+
+// One value for all, or one for each.
+std::vector<float> spread(const Json& numbers, size_t count) {
+  auto values = numbers.each([](const Json& number) { return float(number.number()); });
+  numbers.require(values.size() == 1 || values.size() == count, "1 or " + std::to_string(count) + " numbers");
+  values.resize(count, values[0]);
+  return values;
+}
+
+TensorSpec tensor_of(const Json& data) {
+  size_t width = chosen<size_t>(data["dtype"], {{"bool", 1},
+                                                {"int8", 1},
+                                                {"uint8", 1},
+                                                {"int16", 2},
+                                                {"float16", 2},
+                                                {"int32", 4},
+                                                {"float32", 4},
+                                                {"int64", 8},
+                                                {"float64", 8}});
+  Shape shape = shape_of(data["shape"]);
+  return {data["name"].text(), data["dtype"].text(), shape, width * element_count(shape)};
+}
+
+Port port_of(const Json& data) {
+  Port port{data["name"].text(), shape_of(data["shape"]), {}, {}};
+  data["shape"].require(!port.shape.empty() && port.shape.back() <= 1 << 24, "that of a feature map");
+  auto per_channel = [&, channels = size_t(port.shape.back())](const Json& values, float otherwise) {
+    return values && !values.items().empty() ? spread(values, channels) : std::vector<float>(channels, otherwise);
+  };
+  port.step = per_channel(data["scale"], 1);
+  port.offset = per_channel(data["offset"], 0);
+  int fix = int(data["fix"].whole(-128, 127));
+  for (float& step : port.step) step = std::ldexp(step, -fix);
+  return port;
+}
+
+Subgraph subgraph_of(const Json& data) {
+  Subgraph subgraph{data["name"].text(),
+                    data["file"].text(),
+                    data["inputs"].each(port_of),
+                    data["outputs"].each(port_of),
+                    0,
+                    0,
+                    data["yardstick_cycles"].whole(0, INT64_MAX)};
+  data["name"].require(subgraph.name.rfind("vitis_ai_", 0) == 0, "vitis_ai_N");  // and none of TVM's own functions
+  subgraph.shared_bytes = data["code"].items().at(1).whole();
+  for (const auto& [region, size] : data["regions"].entries()) {
+    (data["constants"][region.c_str()] ? subgraph.shared_bytes : subgraph.runner_bytes) += size.whole();
+  }
+  return subgraph;
+}
+
+Preprocessing preprocessing_of(const Json& data) {
+  Preprocessing steps{spread(data["mean"], 3),
+                      spread(data["std"], 3),
+                      std::nullopt,
+                      one_of(data["interpolation"], {"bilinear", "bicubic", "opencv"}),
+                      data["letterbox"] ? one_of(data["letterbox"], {"centre", "top-left"}) : "",
+                      data["bgr"].flag()};
+  data["std"].require(*std::min_element(steps.std.begin(), steps.std.end()) > 0, "above 0");
+  if (data["crop"]) steps.crop = data["crop"].number();
+  data["crop"].require(steps.crop.value_or(1) >= 0.1 && steps.crop.value_or(1) <= 1, "from 0.1 to 1");
+  return steps;
+}
+
+Field field_of(const Json& data, size_t cells, const std::vector<Port>& outputs) {
+  size_t output = data["output"].whole(0, int64_t(outputs.size()) - 1);
+  const Shape& shape = outputs[output].shape;
+  int64_t pixels = element_count(shape) / shape.back(), count = data["count"].whole(1, shape.back());
+  return {output, size_t(data["pixel"].whole(0, pixels - int64_t(cells))),
+          size_t(data["channel"].whole(0, shape.back() - count)), size_t(count)};
+}
+
+Grid grid_of(const Json& data, const Detection& detection, const std::vector<Port>& outputs) {
+  size_t rows = data["rows"].whole(1), columns = data["columns"].whole(1), cells = rows * columns;
+  auto stride = spread(data["stride"], 2), anchor = spread(data["anchor"], 2);
+  Grid grid{rows,
+            columns,
+            {stride[0], stride[1]},
+            {anchor[0], anchor[1]},
+            size_t(data["first_row"].whole()),
+            size_t(data["row_step"].whole()),
+            field_of(data["box"], cells, outputs),
+            field_of(data["scores"], cells, outputs),
+            std::nullopt};
+  if (data["objectness"]) grid.objectness = field_of(data["objectness"], cells, outputs);
+  data["box"].require(grid.box.count % 4 == 0, "four groups of values");
+  data["scores"].require(grid.scores.count == detection.classes, "one for each class");
+  return grid;
+}
+
+std::vector<int8_t> table_of(const Json& values) {
+  values.require(values.items().size() == 256, "256 values for each channel");
+  return values.each([](const Json& value) { return int8_t(value.whole(-128, 127)); });
+}
+
+Detection detection_of(const Json& data, const std::vector<Subgraph>& subgraphs) {
+  Detection detection{one_of(data["head"], {"yolov5", "yolov8", "yolox", "ssd"}),
+                      size_t(data["classes"].whole(1)),
+                      data["input_table"].each(table_of),
+                      {}};
+  for (const Json& grid : data["grids"].items()) {
+    grid.require(!subgraphs.empty(), "empty without a subgraph");
+    detection.grids.push_back(grid_of(grid, detection, subgraphs.back().outputs));
+  }
+  return detection;
+}
+
+// A bundle of format 1 may name no task. These are the rules of runtime/tasks.
+offload_task guessed_task(const TensorSpec& output) {
+  const Shape& shape = output.shape;
+  bool scores = output.dtype.rfind("float", 0) == 0;
+  size_t rank = shape.size();
+  if (scores && rank > 1 && shape[1] > 1 && size_t(shape[1]) == element_count(shape)) return OFFLOAD_CLASSIFY;
+  bool map = (rank == 4 || (rank == 3 && !scores)) && shape[0] == 1 && shape[rank - 3] <= 255;
+  return map && std::min(shape[rank - 2], shape[rank - 1]) >= 8 ? OFFLOAD_SEGMENT : OFFLOAD_RAW;
+}
+
+offload_task task_of(const Json& name, const TensorSpec& output) {
+  if (!name || name.text().empty()) return guessed_task(output);
+  return chosen<offload_task>(name, {{"raw", OFFLOAD_RAW},
+                                     {"classify", OFFLOAD_CLASSIFY},
+                                     {"segment", OFFLOAD_SEGMENT},
+                                     {"detect", OFFLOAD_DETECT},
+                                     {"image", OFFLOAD_IMAGE}});
+}
+
+Manifest manifest_of(const Json& data) {
+  Manifest manifest;
+  manifest.model = data["model"].text();
+  manifest.fingerprint = std::stoull(data["target"]["fingerprint"].text(), nullptr, 16);
+  manifest.cores = int(data["target"]["cores"].whole(1, 64));
+  manifest.timing_only = !data["timing_only"].items().empty();
+  manifest.needs_avx2 = data["needs_avx2"].flag();
+  manifest.inputs = data["inputs"].each(tensor_of);
+  manifest.outputs = data["outputs"].each(tensor_of);
+  data.require(!manifest.inputs.empty() && !manifest.outputs.empty(), "a model with inputs and outputs");
+  manifest.task = task_of(data["task"], manifest.outputs[0]);
+  manifest.subgraphs = data["subgraphs"].each(subgraph_of);
+  manifest.preprocessing = preprocessing_of(data["preprocessing"]);
+  if (manifest.task == OFFLOAD_DETECT) manifest.detection = detection_of(data["detection"], manifest.subgraphs);
+  manifest.classes = data["classes"].each(&Json::text);
+  for (const auto& [path, digest] : data["files"].entries()) manifest.files[path] = digest.text();
+  return manifest;
+}
+
+}  // namespace
+
+size_t element_count(const Shape& shape) {
+  size_t count = 1;
+  for (int64_t size : shape) count *= size;
+  return count;
+}
+
+Manifest parse_manifest(const std::string& text, const std::string& source) try {
+  Json data = Json::parse(text);
+  if (int64_t format = data["format"].whole(1); format > kFormat) {
+    fail(OFFLOAD_NEWER_FORMAT, source, " has format version ", format, ", and this library reads up to ", kFormat,
+         ". Build your program with that bundle's own c folder.");
+  }
+  if (data["kind"].text() != "model") fail(OFFLOAD_BAD_BUNDLE, source, " describes a self-test, not a model.");
+  if (!data["awaiting_compiler"].items().empty()) {
+    fail(OFFLOAD_BAD_BUNDLE, source,
+         " is waiting for AMD's compiler. On the host, run `offload finish` on the bundle.");
+  }
+  return manifest_of(data);
+} catch (const std::logic_error& error) {
+  fail(OFFLOAD_BAD_BUNDLE, source, " is damaged (", error.what(), "). Copy the bundle again.");
+}
+
+}  // namespace offload

@@ -1,0 +1,82 @@
+// manifest.json, as bundle/manifest.py writes it. Reading checks every size and index that the library will trust.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "offload.h"
+
+namespace offload {
+
+using Shape = std::vector<int64_t>;
+
+size_t element_count(const Shape& shape);
+
+struct TensorSpec {
+  std::string name, dtype;
+  Shape shape;
+  size_t bytes;
+};
+
+// An int8 NHWC tensor. A value q of channel c stands for q * step[c] + offset[c].
+struct Port {
+  std::string name;
+  Shape shape;
+  std::vector<float> step, offset;
+};
+
+struct Subgraph {
+  std::string name, file;
+  std::vector<Port> inputs, outputs;
+  uint64_t shared_bytes, runner_bytes;  // of contiguous memory: once, and for each runner
+  int64_t cycles;
+};
+
+struct Preprocessing {
+  std::vector<float> mean, std;  // three of each
+  std::optional<double> crop;
+  std::string interpolation, letterbox;
+  bool bgr;
+};
+
+// Where a grid's cells have some of their values: among the last subgraph's outputs, from a pixel on, in some channels.
+struct Field {
+  size_t output, pixel, channel, count;
+};
+
+struct Grid {
+  size_t rows, columns;
+  float stride[2], anchor[2];
+  size_t first_row, row_step;  // of its cells in the model's own output
+  Field box, scores;
+  std::optional<Field> objectness;
+};
+
+struct Detection {
+  std::string head;
+  size_t classes;
+  std::vector<std::vector<int8_t>> input_table;  // for each channel, from a pixel to the DPU's input; or empty
+  std::vector<Grid> grids;                       // empty if only the model's own outputs can be decoded
+};
+
+struct Manifest {
+  std::string model;
+  uint64_t fingerprint;
+  int cores;
+  offload_task task;
+  bool timing_only, needs_avx2;
+  std::vector<TensorSpec> inputs, outputs;
+  std::vector<Subgraph> subgraphs;
+  Preprocessing preprocessing;
+  std::optional<Detection> detection;
+  std::vector<std::string> classes;
+  std::map<std::string, std::string> files;  // path: SHA-256
+};
+
+// `source` names the file in messages.
+Manifest parse_manifest(const std::string& text, const std::string& source);
+
+}  // namespace offload

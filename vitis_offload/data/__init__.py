@@ -1,0 +1,1 @@
+"""Samples and data sets, as people lay them out on disk."""

@@ -1,0 +1,1 @@
+"""Photos, frames and video, and how they become a model's input."""

@@ -1,0 +1,151 @@
+"""From a photo to a model's input. Host and board run this same code."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from vitis_offload.errors import OffloadError
+from vitis_offload.media.images import opencv
+
+INTERPOLATIONS = ("bilinear", "bicubic", "opencv")
+LETTERBOXES = ("centre", "top-left")
+PADDING = 114  # the grey that YOLO's trainers pad with
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LEVELS = np.arange(256, dtype=np.float32) / 255
+
+
+def _resampled(image: np.ndarray, size: int, kept: range, cubic: bool) -> np.ndarray:
+    """Resize axis 0 to `size`, and keep some rows.
+
+    The filter widens when shrinking, as Pillow's does; OpenCV's does not.
+    """
+    if size == len(image):
+        return image[kept.start : kept.stop]
+    scale = len(image) / size
+    width = max(scale, 1.0)
+    reach = width * (2 if cubic else 1)
+    centres = (np.array(kept) + 0.5) * scale
+    taps = np.floor(centres - reach + 0.5).astype(int)[:, None] + np.arange(2 * math.ceil(reach) + 1)
+    x = np.abs(taps + 0.5 - centres[:, None]) / width
+    keys = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((-0.5 * x + 2.5) * x - 4) * x + 2, 0))
+    weights = (keys if cubic else np.maximum(0, 1 - x)) * ((taps >= 0) & (taps < len(image)))
+    weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    total = np.full((len(kept), *image.shape[1:]), 0.5, np.float32)
+    for rows, shares in zip(np.clip(taps, 0, len(image) - 1).T, weights.T):
+        total += image[rows] * shares[:, None, None]
+    return np.clip(total, 0, 255).astype(np.uint8)
+
+
+def _within(kept: range, size: int) -> range:
+    return range(max(0, kept.start), min(size, kept.stop))
+
+
+def takes_images(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and (shape[1] in (1, 3) or shape[3] in (1, 3))
+
+
+def image_size(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The rows and columns of an input."""
+    if not takes_images(shape):
+        raise OffloadError(
+            f"An input of shape {'x'.join(map(str, shape))} is not an image. Pass an .npy or .npz of tensors."
+        )
+    return shape[2:] if shape[1] in (1, 3) else shape[1:3]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """input = (pixel / 255 - mean) / std, after resizing.
+
+    With `crop`, the image keeps its proportions and that share of it is cut from the centre. With `letterbox`, it keeps
+    them and is padded. With neither, it is squashed. The interpolation "opencv" is cv2.INTER_LINEAR; the others are
+    Pillow's.
+    """
+
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    crop: float | None = None
+    interpolation: str = "bilinear"
+    bgr: bool = False
+    letterbox: str | None = None
+
+    def __post_init__(self) -> None:
+        numbers = (*self.mean, *self.std)
+        if {len(self.mean), len(self.std)} - {1, 3} or not all(map(math.isfinite, numbers)) or min(self.std) <= 0:
+            raise OffloadError("The mean and std each take one or three finite numbers, and std must be above 0.")
+        if self.crop is not None and not 0.1 <= self.crop <= 1:
+            raise OffloadError(f"The crop is the share of the image that is kept, from 0.1 to 1, not {self.crop}.")
+        if self.letterbox not in (None, *LETTERBOXES):
+            raise OffloadError(f"Unknown letterbox {self.letterbox!r}. Use one of: {', '.join(LETTERBOXES)}.")
+        if self.letterbox and self.crop is not None:
+            raise OffloadError("A letterbox keeps the whole image, and a crop cuts it. Give only one of them.")
+        if self.interpolation not in INTERPOLATIONS:
+            raise OffloadError(
+                f"Unknown interpolation {self.interpolation!r}. Use one of: {', '.join(INTERPOLATIONS)}."
+            )
+
+    def geometry(self, before: tuple[int, ...], after: tuple[int, ...]) -> list[tuple[int, range]]:
+        """For rows and columns: the size to resize to, and what is kept of that.
+
+        What a letterbox keeps reaches past the image. A crop rounds as torchvision does.
+        """
+        if self.letterbox:
+            scale = min(new / old for new, old in zip(after, before))
+            sizes = [max(1, math.floor(old * scale + 0.5)) for old in before]
+            bars = [(kept - size) // 2 if self.letterbox == "centre" else 0 for size, kept in zip(sizes, after)]
+            return [(size, range(-bar, kept - bar)) for size, bar, kept in zip(sizes, bars, after)]
+        if self.crop is None:
+            return [(size, range(size)) for size in after]
+        least = [math.floor(size / self.crop + 1e-6) for size in after]
+        scale = max(new / old for new, old in zip(least, before))
+        sizes = [max(new, int(old * scale + 1e-6)) for new, old in zip(least, before)]
+        return [(size, range(size)[round((size - kept) / 2) :][:kept]) for size, kept in zip(sizes, after)]
+
+    def placed(self, image: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[slice, ...]]:
+        """The image resized and cropped, and the part of the input that it fills: all of it, but for a letterbox."""
+        (height, rows), (width, columns) = self.geometry(image.shape[:2], size)
+        down, across = _within(rows, height), _within(columns, width)
+        if self.interpolation == "opencv":
+            image = opencv().resize(image, (width, height))[down.start : down.stop, across.start : across.stop]
+        else:
+            cubic = self.interpolation == "bicubic"
+            image = _resampled(np.ascontiguousarray(image.swapaxes(0, 1)), width, across, cubic)
+            image = _resampled(np.ascontiguousarray(image.swapaxes(0, 1)), height, down, cubic)
+        top, left = down.start - rows.start, across.start - columns.start
+        return image, (slice(top, top + len(down)), slice(left, left + len(across)))
+
+    def resized(self, image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        image, window = self.placed(image, size)
+        if not self.letterbox:
+            return image
+        canvas = np.full((*size, 3), PADDING, np.uint8)
+        canvas[window] = image
+        return canvas
+
+    def unpadded(self, picture: np.ndarray, before: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+        """A picture of the whole letterboxed input, at any scale, without the bars."""
+        spans = []
+        for (size, kept), extent in zip(self.geometry(before, image_size(shape)), picture.shape):
+            start, stop = (round((at - kept.start) * extent / len(kept)) for at in (0, size))
+            spans.append(slice(min(start, extent - 1), max(stop, start + 1)))
+        return picture[tuple(spans)]
+
+    def normalised(self, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """`pixels` are 8-bit RGB, already resized. A batch is filled with copies of them."""
+        values = np.empty(shape, np.float32)
+        planes = values if shape[1] in (1, 3) else values.transpose(0, 3, 1, 2)
+        mean, std = (np.array(numbers, np.float32) for numbers in (self.mean, self.std))
+        if planes.shape[1] == 1:
+            planes[:, 0] = (pixels.astype(np.float32) / 255 @ _LUMA - mean.mean()) / std.mean()
+            return values
+        tables = np.broadcast_to((_LEVELS - mean[:, None]) / std[:, None], (3, 256))
+        for channel, table in enumerate(tables):
+            planes[:, channel] = table.take(pixels[:, :, 2 - channel if self.bgr else channel])
+        return values
+
+    def apply(self, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """`image` is 8-bit RGB."""
+        return self.normalised(self.resized(image, image_size(shape)), shape)

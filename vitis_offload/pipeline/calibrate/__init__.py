@@ -1,0 +1,1 @@
+"""From float layer graphs and data to int8 ones."""

@@ -1,0 +1,189 @@
+"""Feeds calibration samples through the float model to each subgraph's quantizer, in bounded memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.data.samples import Samples
+from vitis_offload.errors import OffloadError
+from vitis_offload.frontend.examples import example_inputs
+from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.media.preprocess import takes_images
+from vitis_offload.partitioning.logits import logit_channels
+from vitis_offload.pipeline.analysis import Analysis
+from vitis_offload.pipeline.checks.variety import monotony_warnings
+from vitis_offload.pipeline.execution import Function, HostModel
+from vitis_offload.quantize.activations import Batch, peak_elements
+from vitis_offload.quantize.attribution import layer_errors
+from vitis_offload.quantize.original import Original
+from vitis_offload.quantize.ports import with_full_inputs, with_mapped_outputs
+from vitis_offload.quantize.quantizer import Quantized, Quantizer
+
+MOST_KEPT = 64  # samples in memory, for the slow steps
+MOST_OBSERVED = 1000  # samples that the ranges see, one at a time
+MEMORY_BUDGET = 4 << 30  # for the kept samples and their activations
+_BYTES_PER_LIVE_ELEMENT = 10  # float, int8 and temporaries
+_LEAST_FOR_FITTING = 4
+_GENERATED = 4
+_MOST_JUDGED = 8
+_RAW_PIXELS = 50  # no normalised image reaches this
+
+
+@dataclass
+class Calibration:
+    subgraphs: dict[str, Quantized]
+    judges: list[list[np.ndarray]]  # model inputs for measuring the error: not fitted to, where there were enough
+    limits: list[float]  # the largest magnitude seen in each input
+    errors: dict[str, dict[str, dict[str, float]]]
+    facts: dict[str, int]
+    warnings: list[str] = field(default_factory=list)
+
+
+def _spread(count: int, most: int) -> list[int]:
+    return sorted({index * count // most for index in range(most)})
+
+
+class _Source:
+    def __init__(self, analysis: Analysis, specs: list[TensorSpec]) -> None:
+        self.examples, self.skipped = analysis.model.examples, dict[str, None]()
+        calib, self._warn = analysis.options.calib, analysis.progress.warn
+        self.samples = None if calib is None else Samples(calib, specs, analysis.preprocessing, self._skip)
+        generated = 1 if analysis.model.stand_in_weights else _GENERATED  # more could not make stand-ins any better
+        self.count = self.samples.count if self.samples else generated
+
+    def _skip(self, message: str) -> None:
+        if message not in self.skipped:
+            self.skipped[message] = None
+            self._warn(message)
+
+    def read(self, most: int) -> Iterator[list[np.ndarray]]:
+        indexes = _spread(self.count, most)
+        if self.samples:
+            yield from (sample.inputs for sample in self.samples.read(indexes))
+            return
+        for index in indexes:  # the example first: it may be real data, and only it can have sensible integers
+            made = example_inputs([x.shape or (1,) for x in self.examples], seed=index)
+            yield [
+                new.reshape(x.shape).astype(x.dtype) if index and x.dtype.kind == "f" else x
+                for x, new in zip(self.examples, made)
+            ]
+
+
+def _most_kept(model: HostModel, specs: list[TensorSpec]) -> int:
+    graphs = model.graphs.values()
+    shapes = [spec.shape for spec in specs] + [layer.shape for graph in graphs for layer in graph.inputs]
+    stored = sum(math.prod(shape) for shape in shapes)
+    each = 8 * stored + _BYTES_PER_LIVE_ELEMENT * max(map(peak_elements, graphs), default=0)
+    return max(_LEAST_FOR_FITTING, min(MOST_KEPT, MEMORY_BUDGET // each))
+
+
+def _subgraph_inputs(model: HostModel, samples: list[list[np.ndarray]]) -> dict[str, Batch]:
+    batches = {
+        name: [np.empty((len(samples), *x.shape), np.float32) for x in graph.inputs]
+        for name, graph in model.graphs.items()
+    }
+    position = 0
+
+    def recording(name: str) -> Function:
+        def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
+            for batch, x in zip(batches[name], inputs):
+                batch[position] = x[0]
+            # The last subgraph's outputs feed no other.
+            last = name == list(batches)[-1]
+            return [np.zeros(1)] * len(model.graphs[name].outputs) if last else model.functions[name](inputs)
+
+        return run
+
+    run = model.bound({name: recording(name) for name in batches})
+    for position in range(len(samples)):
+        run(samples[position])
+    return batches
+
+
+def _unnormalised(specs: list[TensorSpec], kept: list[list[np.ndarray]], limits: list[float]) -> list[str]:
+    return [
+        f"Calibration input {spec.name!r} runs from 0 to {limit:.0f}, like raw pixels. If the model expects normalised "
+        "images, normalise the tensors, or calibrate on a folder of images."
+        for index, (spec, limit) in enumerate(zip(specs, limits))
+        if takes_images(spec.shape) and limit > _RAW_PIXELS and min(sample[index].min() for sample in kept) >= 0
+    ]
+
+
+def _with_port_maps(model: HostModel, batches: dict[str, Batch]) -> dict[str, LayerGraph]:
+    """Only the model's own ends are mapped. What passes between two subgraphs would be rounded twice."""
+    graphs, subgraphs = dict(model.graphs), model.partition.subgraphs
+    for first in subgraphs[:1]:
+        graphs[first.name] = with_full_inputs(graphs[first.name], batches[first.name])
+    for last in subgraphs[-1:]:
+        logits = logit_channels(model.partition, last)
+        graphs[last.name] = with_mapped_outputs(graphs[last.name], batches[last.name], logits)
+    return graphs
+
+
+def _originals(original: HostModel, samples: list[list[np.ndarray]]) -> dict[str, Original]:
+    return {name: Original(original.graphs[name], x) for name, x in _subgraph_inputs(original, samples).items()}
+
+
+def calibrate(
+    analysis: Analysis,
+    model: HostModel,
+    specs: list[TensorSpec],
+    original: HostModel | None = None,
+    free_ports: bool = False,
+) -> Calibration:
+    """`original` is the model without --allow. With `free_ports`, the subgraphs' ports get a scale and an offset."""
+    options, progress, source = analysis.options, analysis.progress, _Source(analysis, specs)
+    thorough = options.effort != "fast" and source.samples is not None and not analysis.model.stand_in_weights
+    with progress.step("Reading the calibration data"):
+        kept = list(source.read(_most_kept(model, specs) if thorough else _MOST_JUDGED if source.samples else 1))
+        kept = kept or [next(source.read(source.count))]
+        # Folders are often sorted by class or by scene, so those held out must not be the last few.
+        kept = [kept[index] for index in np.random.default_rng(0).permutation(len(kept))]
+        held_out = min(_MOST_JUDGED, len(kept) // 4) if thorough and len(kept) >= _LEAST_FOR_FITTING else 0
+        batches = _subgraph_inputs(model, kept)
+        originals = _originals(original, kept) if held_out and original and original is not model else {}
+        graphs = _with_port_maps(model, batches) if free_ports else model.graphs
+    quantizers = {name: Quantizer(graph, options.compiler != "native") for name, graph in graphs.items()}
+    if held_out:
+        with progress.step("Equalizing channels") as advance:
+            for index, (name, quantizer) in enumerate(quantizers.items()):
+                quantizer.prepare(batches[name], held_out, originals.get(name))
+                advance((index + 1) / len(quantizers))
+    limits, seen = [0.0] * len(specs), 0
+    with progress.step("Measuring ranges") as advance:
+        run = model.bound({name: quantizer.observe for name, quantizer in quantizers.items()})
+        for seen, sample in enumerate(source.read(MOST_OBSERVED), 1):
+            run(sample)
+            limits = [max(limit, float(np.abs(x).max())) for limit, x in zip(limits, sample)]
+            advance(seen / min(source.count, MOST_OBSERVED))
+    if not seen:
+        raise OffloadError(f"None of the images in {options.calib} could be read.")
+    with progress.step("Refitting and rounding" if held_out else "Rounding") as advance:
+        results: dict[str, Quantized] = {}
+        for name, quantizer in quantizers.items():
+            results[name] = quantizer.finish(lambda done: advance((len(results) + done) / len(quantizers)))
+    with progress.step("Tracing the error to its layers"):
+        errors = {
+            name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]], not analysis.model.stand_in_weights)
+            for name, r in results.items()
+        }
+    facts = {
+        "samples": seen,
+        "generated": source.samples is None,
+        "fitted": len(kept) - held_out if held_out else 0,
+        "held_out": held_out,
+    }
+    warnings = _unnormalised(specs, kept, limits) if source.samples and source.samples.file else []
+    warnings += monotony_warnings(kept) if source.samples else []
+    if thorough and not held_out:
+        warnings.append(
+            f"With under {_LEAST_FOR_FITTING} calibration samples, only the ranges were fitted. Use 32 or more."
+        )
+    for warning in warnings:
+        progress.warn(warning)
+    return Calibration(results, kept[-held_out:], limits, errors, facts, [*source.skipped, *warnings])

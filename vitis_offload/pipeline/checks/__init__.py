@@ -1,0 +1,1 @@
+"""What a build checks of its model, its data and its result."""

@@ -1,0 +1,1 @@
+"""What a build finds out about a detector."""

@@ -1,0 +1,1 @@
+"""Putting a bundle's files on disk."""

@@ -1,0 +1,1 @@
+"""The board's self-test. Only `runner` and `reading` travel to the board."""
