@@ -1,6 +1,6 @@
 """A stage's arguments or result as JSON and arrays, exactly, with no pickle.
 
-Reading makes only plain values, and this package's own dataclasses, named tuples and enums. It calls no constructor.
+Reading makes only plain values, and this package's own dataclasses, named tuples and enums.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.graph.store import flattened, restored
 
 _PACKAGE = "vitis_offload."
 
@@ -24,7 +25,6 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self._layers: dict[Layer, int] = {}
 
     def _array(self, kind: str, array: np.ndarray) -> list[Any]:
         if array.dtype.hasobject:
@@ -59,15 +59,7 @@ class Encoder:
             return self._array("bytes", np.frombuffer(value, np.uint8))
         if isinstance(value, (np.ndarray, np.generic)):
             return self._array("array" if kind is np.ndarray else "number", np.asarray(value))
-        if kind is LayerGraph:  # its layers first and in order, so that a deep network needs no deep recursion
-            return ["graph", *map(self, (value.layers, value.inputs, value.outputs))]
-        if not isinstance(value, Layer):
-            return self._own(value)
-        if value in self._layers:
-            return ["same layer", self._layers[value]]
-        encoded = self._own(value)
-        self._layers[value] = len(self._layers)
-        return encoded
+        return ["graph", self(flattened(value))] if kind is LayerGraph else self._own(value)
 
 
 def _own_class(name: list[str], base: type = object) -> Any:
@@ -80,14 +72,11 @@ def _own_class(name: list[str], base: type = object) -> Any:
 class Decoder:
     def __init__(self, arrays: list[np.ndarray]) -> None:
         self.arrays = arrays
-        self._layers: list[Layer] = []
 
     def _dataclass(self, name: list[str], fields: dict[str, Any]) -> Any:
         value = object.__new__(_own_class(name))
         for field in dataclasses.fields(value):
             object.__setattr__(value, field.name, self(fields[field.name]))
-        if isinstance(value, Layer):
-            self._layers.append(value)
         return value
 
     def __call__(self, encoded: Any) -> Any:
@@ -101,8 +90,7 @@ class Decoder:
             "bytes": lambda: self.arrays[parts[0]].tobytes(),
             "array": lambda: self.arrays[parts[0]],
             "number": lambda: self.arrays[parts[0]][()],
-            "graph": lambda: LayerGraph(*list(map(self, parts))[1:]),
-            "same layer": lambda: self._layers[parts[0]],
+            "graph": lambda: restored(self(parts[0])),
             "enum": lambda: _own_class(parts[0], enum.Enum)[parts[1]],
             "named tuple": lambda: tuple.__new__(_own_class(parts[0], tuple), map(self, parts[1:])),
             "dataclass": lambda: self._dataclass(*parts),
