@@ -20,7 +20,7 @@ from vitis_offload.dpu import isa, timing
 from vitis_offload.dpu.target import Target
 
 PROJECT = Path(__file__).resolve().parents[1]
-SET = PROJECT / "scripts" / "replay_set.py"
+SET = "scripts/replay_set.py"
 RECORD = PROJECT / "tests" / "codegen" / "recorded_cycles.json"
 
 
@@ -39,14 +39,17 @@ def package_tree(commit: str | None) -> str:
 
 def compiled(commit: str | None, wanted: str, cache: Path) -> dict[str, list[dict]]:
     tree = package_tree(commit)
-    folder = cache.resolve() / f"{tree[:16]}-{hashlib.sha256(SET.read_bytes()).hexdigest()[:8]}"
+    script = git("show", f"{commit}:{SET}") if commit else (PROJECT / SET).read_text().strip()
+    folder = cache.resolve() / f"{tree[:16]}-{hashlib.sha256(script.encode()).hexdigest()[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
+    (folder / "replay_set.py").write_text(script)
     git("archive", "--prefix=vitis_offload/", f"--output={folder}/package.tar", tree)
     subprocess.run(["tar", "-xf", "package.tar"], cwd=folder, check=True)
     print(commit or "working tree", file=sys.stderr)
     # One thread, because the quantizer's sums depend on how they are shared out.
     environment = {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1", "OFFLOAD_CACHE": str(folder / "cache")}
-    worker = [sys.executable, SET, folder, wanted]
+    environment["OFFLOAD_TEST_DATA"] = os.environ.get("OFFLOAD_TEST_DATA", str(PROJECT.parent / "shared"))
+    worker = [sys.executable, folder / "replay_set.py", folder, wanted]
     subprocess.run(worker, env={**os.environ, **environment}, stdout=subprocess.DEVNULL, check=True)
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json") if re.search(wanted, path.stem)}
 
@@ -81,6 +84,7 @@ def main() -> None:
     if arguments.record:
         return renew_record(arguments.cache)
     old, new = (compiled(commit, arguments.only, arguments.cache) for commit in (arguments.old, arguments.new))
+    old = {name: programs for name, programs in old.items() if name in new}
     if not old:
         parser.error(f"no item matches {arguments.only!r}")
     changed = differences(old, new)

@@ -1,7 +1,4 @@
-"""The fixed set that scripts/replay.py compiles.
-
-It also runs inside older commits, so it may use only what release aa9da37 had under the same name.
-"""
+"""The fixed set that scripts/replay.py compiles. Each commit is compiled by its own copy of this file."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ import pytest
 from random_layers import named
 from support import ZCU104
 
-from vitis_offload.codegen import compile_graph, estimate_cycles
+from vitis_offload.codegen import compile_graph, estimate_on_both
 from vitis_offload.codegen.dataflow import Dataflow
 from vitis_offload.codegen.homes import KernelBuilder
 from vitis_offload.codegen.limits import Unfit
@@ -108,7 +108,7 @@ def test_the_bank_depth_is_one_value(monkeypatch):
 def test_one_ruler_feeds_the_planner_and_the_timeline(monkeypatch):
     graph = graph_of((32, 32, 64), lambda x: conv(x, 64))
     code = compile_graph(graph, ZCU104).program.instructions
-    before = estimate_cycles(graph, ZCU104), timing.timeline(code, ZCU104).cycles
+    before = estimate_on_both(graph, ZCU104)[0], timing.timeline(code, ZCU104).cycles
     monkeypatch.setattr(Target, "ruler", Target.ruler._replace(bytes_per_cycle=2))
-    after = estimate_cycles(graph, ZCU104), timing.timeline(code, ZCU104).cycles
+    after = estimate_on_both(graph, ZCU104)[0], timing.timeline(code, ZCU104).cycles
     assert all(slow > 3 * quick for slow, quick in zip(after, before))

@@ -50,10 +50,6 @@ def estimate_on_both(graph: LayerGraph, target: Target, schedule: str = "fast") 
     return round(sum(task.estimates[0] for task in plan)), round(sum(task.estimates[1] for task in plan))
 
 
-def estimate_cycles(graph: LayerGraph, target: Target, schedule: str = "fast") -> int:
-    return estimate_on_both(graph, target, schedule)[0]
-
-
 def _ports(layers: list[Layer], views: list[View]) -> list[Port]:
     return [Port(x.name, (1, *x.shape), x.fix, view.storage.region, view.address()) for x, view in zip(layers, views)]
 
