@@ -17,6 +17,7 @@ from vitis_offload.graph.kernels import Kernel
 from vitis_offload.graph.views import Shape, View
 
 Value = TypeVar("Value")
+Kind = TypeVar("Kind", bound="Layer")
 # Channel a[i] of the input is channel b[i] of the output, but for the layer's own arithmetic.
 ChannelLink = tuple["Layer", np.ndarray, np.ndarray]
 
@@ -56,6 +57,11 @@ class Layer(abc.ABC):
     kinds: ClassVar[dict[str, type[Layer]]] = {}
     shifts_by_copying: ClassVar[bool] = False  # a copy can bring an input to its fix point, should the two differ
     absorbs_scales: ClassVar[bool] = False  # its own parameters can undo a scale on each channel of its input
+    is_input: ClassVar[bool] = False
+    is_constant: ClassVar[bool] = False
+    only_moves: ClassVar[bool] = False  # it does no arithmetic
+    broadcasts: ClassVar[bool] = False  # it joins its inputs element by element, repeating the smaller
+    aggregates: ClassVar[bool] = False  # each channel is a summary of the same channel of its input
 
     inputs: list[Layer] = field(default_factory=list)
     shape: Shape
@@ -83,6 +89,10 @@ class Layer(abc.ABC):
         return 0
 
     @property
+    def weight_count(self) -> int:
+        return 0
+
+    @property
     def scales(self) -> np.ndarray:
         return np.ones(self.shape[2]) if self.scale is None else self.scale
 
@@ -105,6 +115,50 @@ class Layer(abc.ABC):
     def is_gate(self) -> bool:
         """Whether its values fill the range of fix point 7, so that they are better not rescaled."""
         return False
+
+    @property
+    def is_convolution(self) -> bool:
+        """Whether its weights mix pixels or channels, and are not just a scale."""
+        return False
+
+    @property
+    def carries_offsets(self) -> bool:
+        """Whether its output can have an offset on each channel: from its own bias, or else from its inputs."""
+        return False
+
+    @property
+    def has_relu6(self) -> bool:
+        return False
+
+    @property
+    def gives_index(self) -> bool:
+        """Whether its values are positions, which have fix point 0 and no gradient."""
+        return False
+
+    @property
+    def gate_gain(self) -> float:
+        """If it is x * gate(x), the top of the gate. Otherwise 0."""
+        return 0.0
+
+    @property
+    def operators(self) -> list[str]:
+        """If int8 only approximates it with ramps, the Relax operators of its true function."""
+        return []
+
+    def linear(self, *x: Any) -> Any:
+        """The float function before its activation."""
+        return self.forward(*x)
+
+    def activate(self, y: Any) -> Any:
+        return y
+
+    def rescaled(self, before: Sequence[np.ndarray], after: np.ndarray) -> Layer:
+        """With the parameters that it needs when each channel of its inputs, and of its output, is times a factor."""
+        return self
+
+    def with_gain(self, gain: float) -> Layer | None:
+        """Itself times a factor near 1, if a constant of its own can take that up."""
+        return None
 
     @abc.abstractmethod
     def forward(self, *x: Any) -> Any:
@@ -140,6 +194,12 @@ class Layer(abc.ABC):
 
     def check_limits(self, target: Target) -> None:  # noqa: B027
         """Raise Unsupported if this DPU cannot run it."""
+
+    def check_amd_limits(self, target: Target) -> None:  # noqa: B027
+        """Raise Unsupported if AMD's compiler cannot take it. The limits are from its manuals and open quantizer."""
+
+    def check_shifts(self) -> None:  # noqa: B027
+        """Raise Unsupported if the fix points that a file gave it do not fit an instruction."""
 
     def channel_links(self) -> list[ChannelLink] | None:
         """How a positive scale on each channel passes through the layer. None, which is always safe, says that its
@@ -190,6 +250,9 @@ class LayerGraph:
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.layers: list[Layer] = ancestors([*inputs, *outputs], lambda layer: layer.inputs)
 
+    def of(self, kind: type[Kind]) -> list[Kind]:
+        return [layer for layer in self.layers if isinstance(layer, kind)]
+
     def users(self) -> dict[Layer, list[Layer | None]]:
         """Each layer's consumers; None stands for the graph's caller."""
         users: dict[Layer, list[Layer | None]] = {layer: [] for layer in self.layers}
@@ -212,11 +275,12 @@ class LayerGraph:
                 found[layer] = lowest, highest
         return found
 
-    def rebuilt(self, change: Callable[[Layer, Layer], Layer] = lambda old, new: new) -> LayerGraph:
-        """A copy, in which `change(old, new)` stands for each layer; `new` is `old` with its inputs already changed."""
+    def rebuilt(self, change: Callable[[Any, Any], Layer] = lambda old, new: new, kind: type = Layer) -> LayerGraph:
+        """A copy, with `change(old, new)` for each layer of a kind; `new` is `old` with its inputs already changed."""
         changed: dict[Layer, Layer] = {}
         for layer in self.layers:
-            changed[layer] = change(layer, replace(layer, inputs=[changed[source] for source in layer.inputs]))
+            new = replace(layer, inputs=[changed[source] for source in layer.inputs])
+            changed[layer] = change(layer, new) if isinstance(layer, kind) else new
         return LayerGraph([changed[layer] for layer in self.inputs], [changed[layer] for layer in self.outputs])
 
     def walk(self, values: Sequence[Value], compute: Callable[..., Value]) -> Iterator[tuple[Layer, Value]]:

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from tvm import relax
 
+from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
 from vitis_offload.ops.movement import Movement
-from vitis_offload.ops.patterns import Context, Layout, Placed, lowers, require
+from vitis_offload.ops.patterns import USE_NATIVE, Context, Layout, Placed, lowers, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads
 
 
@@ -29,6 +30,10 @@ class Concat(Movement):
     def of(parts: list[Layer], axis: int = 2) -> Layer:
         height, width, channels = (sum(p.shape[a] for p in parts) if a == axis else parts[0].shape[a] for a in range(3))
         return Concat(inputs=parts, shape=(height, width, channels), axis=axis) if len(parts) > 1 else parts[0]
+
+    @property
+    def carries_offsets(self) -> bool:
+        return True
 
     def move(self, *x: Any) -> Any:
         if isinstance(x[0], np.ndarray):
@@ -44,6 +49,9 @@ class Concat(Movement):
 
     def quantized_form(self) -> XirForm:
         return self.compiled_form()._replace(type="concat")
+
+    def check_amd_limits(self, target: Target) -> None:
+        require(self.axis == 2, "AMD's compiler concatenates only channels", USE_NATIVE)
 
     def _spans(self) -> list[tuple[Layer, range]]:
         ends = itertools.accumulate(part.shape[self.axis] for part in self.inputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,18 @@ from vitis_offload.graph.kernels import Filters, Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
-from vitis_offload.ops.patterns import Context, Limit, Placed, constant, image, lowers, map_shape, pair, require
+from vitis_offload.ops.patterns import (
+    USE_NATIVE,
+    Context,
+    Limit,
+    Placed,
+    constant,
+    image,
+    lowers,
+    map_shape,
+    pair,
+    require,
+)
 from vitis_offload.ops.remap import Remap
 from vitis_offload.ops.sliding import Sliding
 from vitis_offload.ops.xir_reading import KEEP, Site, height_first, reads
@@ -112,6 +124,18 @@ class Conv(Sliding):
         return self.is_depthwise and self.is_pointwise
 
     @property
+    def is_convolution(self) -> bool:
+        return not self.is_affine
+
+    @property
+    def carries_offsets(self) -> bool:
+        return not self.activation
+
+    @property
+    def has_relu6(self) -> bool:
+        return self.activation == Activation.RELU6
+
+    @property
     def kind(self) -> str:
         return (
             "scale"
@@ -122,6 +146,10 @@ class Conv(Sliding):
     @property
     def multiplications(self) -> int:
         return self.shape[0] * self.shape[1] * self.weights.size // math.prod(self.upsample)
+
+    @property
+    def weight_count(self) -> int:
+        return self.weights.size
 
     @property
     def starts(self) -> np.ndarray:
@@ -148,12 +176,11 @@ class Conv(Sliding):
         spread[:: self.upsample[0], :: self.upsample[1]] = x
         return spread
 
-    def linear(self, x: Any) -> Any:
-        """The float function before its activation."""
+    def linear(self, *sources: Any) -> Any:
         weights, bias = (
             torch.from_numpy(np.require(value, requirements=["C", "W"])) for value in self.real_parameters()
         )
-        x, padding = self.spread(x), self.pad
+        x, padding = self.spread(sources[0]), self.pad
         if any(
             far not in range(near - step + 1, near + 1) for far, near, step in zip(self.overhang, self.pad, self.stride)
         ):
@@ -274,6 +301,11 @@ class Conv(Sliding):
     def quantized_form(self) -> XirForm:
         return self._xir_form("", bias_term=True, in_dim=self.inputs[0].shape[2], out_dim=self.shape[2])
 
+    def rescaled(self, before: Sequence[np.ndarray], after: np.ndarray) -> Layer:
+        factors = after.reshape(self.groups, -1, 1) / before[0].reshape(self.groups, 1, -1)
+        weights = self.weights * factors.reshape(len(after), 1, 1, -1).astype(np.float32)
+        return replace(self, weights=weights, bias=(self.bias * after).astype(np.float32))
+
     def channel_links(self) -> list[ChannelLink]:
         return []  # the weights absorb any scale
 
@@ -358,6 +390,19 @@ class Conv(Sliding):
         else:
             (TRANSPOSED_KERNEL if self.is_transposed else KERNEL).check(max(taps), target)
             STRIDE.check(max(strides), target)
+
+    def check_amd_limits(self, target: Target) -> None:
+        reach = [(size - 1) * step for size, step in zip(self.size, self.dilation)]
+        within = all(pad <= most for pad, most in zip(self.pad + self.far_pad, reach * 2))
+        require(within, "AMD's compiler takes no padding past the kernel, nor output_padding", USE_NATIVE)
+        even = not self.is_depthwise or len(set(self.dilation)) == 1
+        require(even, "AMD's compiler needs one dilation on both axes of a depthwise conv", USE_NATIVE)
+        channels, most = self.shape[2], target.max_channels
+        require(not self.is_depthwise or channels <= most, f"{channels} channels is over {most}", USE_NATIVE)
+
+    def check_shifts(self) -> None:
+        cut, bias = self.shifts
+        require(cut <= 40 and bias < _MAX_SHIFT_BIAS_FIELD, f"its shifts {self.shifts} do not fit an instruction", KEEP)
 
     def can_fuse(self, activation: Activation, target: Target) -> bool:
         """Whether an engine that can run this convolution has the activation."""

@@ -42,6 +42,14 @@ class Curve(Layer):
     def is_gate(self) -> bool:
         return self.outline.unit_range is not None
 
+    @property
+    def gate_gain(self) -> float:
+        return self.outline.gain
+
+    @property
+    def operators(self) -> list[str]:
+        return [op for op, *_ in self.formula]
+
     def forward(self, *x: Any) -> Any:
         def along_channels(layer: Layer) -> Any:
             return x[0].new_tensor(layer.scales).view(-1, 1, 1)

@@ -26,12 +26,20 @@ _MAX_READ_SHIFT, _MIN_ADD_SHIFT, _MAX_SHIFT = 7, -7, 15
 class Binary(Layer):
     """An input of height or width 1 is repeated along that axis."""
 
+    broadcasts = True
+
     relu: bool = False
 
     @property
     def shift(self) -> int:
         """From the operands' common fix point to the output's."""
         raise NotImplementedError
+
+    def activate(self, y: Any) -> Any:
+        return y.relu() if self.relu else y
+
+    def forward(self, *x: Any) -> Any:
+        return self.activate(self.linear(*x))
 
     def check_shifts(self) -> None:
         require(abs(self.shift) <= _MAX_SHIFT, f"its shift {self.shift} is outside -15..15", "Quantize it again.")
@@ -71,9 +79,8 @@ class Add(Binary):
     def shift(self) -> int:
         return self._coarsest - self.fix
 
-    def forward(self, *x: Any) -> Any:
-        total = sum(x[1:], x[0])
-        return total.relu() if self.relu else total
+    def linear(self, *x: Any) -> Any:
+        return sum(x[1:], x[0])
 
     def reference(self, *x: np.ndarray) -> np.ndarray:
         # Each operand keeps two bits below the coarsest one's, and drops the rest.
@@ -105,8 +112,8 @@ class Mul(Binary):
     def shift(self) -> int:
         return sum(source.fix for source in self.inputs) - self.fix
 
-    def forward(self, *x: Any) -> Any:
-        return (x[0] * x[1]).relu() if self.relu else x[0] * x[1]
+    def linear(self, *x: Any) -> Any:
+        return x[0] * x[1]
 
     def reference(self, *x: np.ndarray) -> np.ndarray:
         return self._rounded(x[0].astype(np.int16) * x[1], self.shift)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,6 +39,9 @@ class HardSigmoid(Layer):
     @property
     def is_gate(self) -> bool:
         return True
+
+    def with_gain(self, gain: float) -> Layer | None:
+        return self if math.isclose(gain, 1, rel_tol=1e-3) else None
 
     def input_bounds(self) -> tuple[float, float]:
         return -3, 3

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from vitis_offload.graph.views import View
 class Input(Layer):
     """Its value is given by the caller, so nothing computes it."""
 
+    is_input = True
+
     def forward(self, *x: Any) -> Any:
         raise LookupError(f"no value was given for input {self.name!r}")
 
@@ -32,6 +35,8 @@ class Input(Layer):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Constant(Layer):
+    is_constant = True
+
     data: np.ndarray  # [row, column, channel]; int8 once quantized
 
     def _real(self) -> np.ndarray:
@@ -51,6 +56,9 @@ class Constant(Layer):
 
     def quantized_form(self) -> XirForm:
         return XirForm("const", {"shape": [1, *self.shape], "data_type": "FLOAT32", "data": self._real().tobytes()})
+
+    def rescaled(self, before: Sequence[np.ndarray], after: np.ndarray) -> Layer:
+        return replace(self, data=(self.data * after).astype(np.float32))
 
     def channel_links(self) -> list[ChannelLink]:
         return self.straight_links()

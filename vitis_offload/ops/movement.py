@@ -22,6 +22,8 @@ from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix
 class Movement(Layer):
     """A subclass defines `move`, which serves for NumPy and torch alike, on [..., row, column, channel]."""
 
+    only_moves = True
+
     def move(self, *x: Any) -> Any:
         raise NotImplementedError
 
@@ -49,6 +51,10 @@ class Reshape(Movement):
     @staticmethod
     def of(source: Layer, shape: Shape) -> Layer:
         return source if shape == source.shape else Reshape(inputs=[source], shape=shape)
+
+    @property
+    def carries_offsets(self) -> bool:
+        return self.inputs[0].shape[2] == self.shape[2]
 
     def move(self, *x: Any) -> Any:
         return x[0].reshape(*x[0].shape[:-3], *self.shape)

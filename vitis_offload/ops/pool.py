@@ -11,6 +11,7 @@ from torch.nn import functional
 from tvm import relax
 
 from vitis_offload.dpu.isa import AluMode
+from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import shift_round
 from vitis_offload.graph.kernels import Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
@@ -19,7 +20,18 @@ from vitis_offload.graph.views import Shape
 from vitis_offload.ops.elementwise import Mul
 from vitis_offload.ops.leaves import Constant
 from vitis_offload.ops.movement import Reshape
-from vitis_offload.ops.patterns import Context, Layout, Limit, Placed, image, lowers, map_shape, pair, require
+from vitis_offload.ops.patterns import (
+    USE_NATIVE,
+    Context,
+    Layout,
+    Limit,
+    Placed,
+    image,
+    lowers,
+    map_shape,
+    pair,
+    require,
+)
 from vitis_offload.ops.reduce import ChannelMax, channel_max
 from vitis_offload.ops.remap import ZERO, Remap
 from vitis_offload.ops.sliding import Sliding
@@ -51,6 +63,8 @@ def amd_reciprocal(size: Pair) -> Pair:
 @dataclass(eq=False, repr=False, kw_only=True)
 class Pool(Sliding):
     """The maximum, or if `divisor` is set the sum over it. The DPU multiplies by m / 2**s for (m, s) in `factor`."""
+
+    aggregates = True
 
     window: Pair
     divisor: float = 0
@@ -113,6 +127,13 @@ class Pool(Sliding):
             return XirForm("maxpool2d", attrs)
         gain = math.prod(self.window) * self.factor[0] / 2 ** self.factor[1]
         return XirForm("avgpool2d", attrs | {"count_include_pad": True}, gain=gain)
+
+    def with_gain(self, gain: float) -> Layer | None:
+        divisor = self.divisor / gain
+        return replace(self, divisor=divisor, factor=reciprocal(divisor)) if divisor >= 1 else None
+
+    def check_amd_limits(self, target: Target) -> None:
+        require(self.dilation == (1, 1), "AMD's compiler takes no dilated pool", USE_NATIVE)
 
     def channel_links(self) -> list[ChannelLink]:
         return self.straight_links()

@@ -15,7 +15,7 @@ from vitis_offload.graph.kernels import Copy
 from vitis_offload.graph.layer import Builder, Layer
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import fresh
-from vitis_offload.ops.patterns import Context, Layout, Limit, Placed, lowers, require
+from vitis_offload.ops.patterns import USE_NATIVE, Context, Layout, Limit, Placed, lowers, require
 
 CHANNELS = Limit("argmax, max over channels", "channel count", lambda _: 128, "It is cheap on the CPU.")
 
@@ -32,6 +32,10 @@ class ChannelMax(Layer):
     @property
     def kind(self) -> str:
         return "argmax" if self.index else "channel max"
+
+    @property
+    def gives_index(self) -> bool:
+        return self.index
 
     def forward(self, *x: Any) -> Any:
         return x[0].argmax(1, keepdim=True).float() if self.index else x[0].amax(1, keepdim=True)
@@ -53,6 +57,9 @@ class ChannelMax(Layer):
             Copy(inputs=[builder.home(self.inputs[0])], output=output, reduce=SAVE_ARGMAX if self.index else SAVE_MAX)
         )
         builder.copy(output, builder.home(self), shift)
+
+    def check_amd_limits(self, target: Target) -> None:
+        require(False, "AMD's quantizer does not quantize a maximum over channels", USE_NATIVE)
 
     def check_limits(self, target: Target) -> None:
         _require_argmax(target)

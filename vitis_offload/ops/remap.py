@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Pair
 from vitis_offload.graph.layer import Builder, Layer, XirForm
 from vitis_offload.graph.source import Node
@@ -139,6 +140,14 @@ class Remap(Movement):
                 },
             )
         raise Unsupported("AMD's compiler takes only pads, slices and nearest resizes by a whole factor", USE_NATIVE)
+
+    def check_amd_limits(self, target: Target) -> None:
+        form, depth = self.quantized_form(), target.bank_depth
+        scale = max(len(self.rows) // self.inputs[0].shape[0], len(self.columns) // self.inputs[0].shape[1])
+        lines = -(-scale // target.rows) * scale * target.lines(self.shape[2]) if form.type == "resize" else 0
+        require(
+            lines <= depth, f"AMD's compiler would need {lines} bank lines for this resize, over {depth}", USE_NATIVE
+        )
 
     def lower(self, builder: Builder) -> None:
         source = builder.home(self.inputs[0])

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node, is_heavy
-from vitis_offload.ops import Conv, Curve
 
 CALL_MS = 0.25  # one call through VART, from Python
 _NS_PER_MULTIPLICATION = 0.6
@@ -49,11 +48,11 @@ def cpu_milliseconds(node: Node) -> float:
 def milliseconds_on_cpu(layer: Layer) -> float:
     """If the CPU did a DPU layer's work."""
     elements = max(math.prod(x.shape) for x in (layer, *layer.inputs))
-    if isinstance(layer, Curve):
-        return _milliseconds(elements, 0, elements * sum(_is_transcendental(op) for op, *_ in layer.formula))
-    if isinstance(layer, Conv) and not layer.is_affine:
-        return _milliseconds(max(elements, layer.weights.size), layer.multiplications, 0)
-    return 0.0 if layer.shares_fix or isinstance(layer, Conv) else _milliseconds(elements, 0, 0)
+    if layer.operators:
+        return _milliseconds(elements, 0, elements * sum(map(_is_transcendental, layer.operators)))
+    if layer.is_convolution:
+        return _milliseconds(max(elements, layer.weight_count), layer.multiplications, 0)
+    return 0.0 if layer.shares_fix or layer.weight_count else _milliseconds(elements, 0, 0)
 
 
 def conversion_milliseconds(ports: Iterable[Layer]) -> float:

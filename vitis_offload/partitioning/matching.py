@@ -67,7 +67,7 @@ class Matcher:
                 raise reasons.ONLY_MOVES
             return rearrange.moved(self.held[node.args[0]], node)
         held = function_of_one_tensor(node, self) or self._by_its_pattern(node)
-        if isinstance(held.layer, (Input, Constant)):  # it does nothing, but the DPU must have something to return
+        if not held.layer.inputs:  # it does nothing, but the DPU must have something to return
             held = held._replace(layer=Reshape(inputs=[held.layer], shape=held.layer.shape))
         self._adopt(held.layer, node)
         return held

@@ -13,7 +13,6 @@ from tvm import relax, te
 
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
-from vitis_offload.ops import ChannelMax
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.partitioning.rearrange import same_order
 
@@ -64,7 +63,7 @@ def _emit_main(builder: Any, partition: Partition, names: Sequence[str], call: C
         x = _permuted(
             builder, _reshaped(builder, values[layer], [node.shape[axis] for axis in order]), np.argsort(order).tolist()
         )
-        return builder.emit(relax.op.astype(x, node.dtype)) if isinstance(layer, ChannelMax) and layer.index else x
+        return builder.emit(relax.op.astype(x, node.dtype)) if layer.gives_index else x
 
     with builder.function("main", params):
         with builder.dataflow():

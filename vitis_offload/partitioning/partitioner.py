@@ -15,8 +15,7 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.graph.stages import components, stages
-from vitis_offload.ops import Constant, Conv, Curve, Input
-from vitis_offload.ops.elementwise import Binary
+from vitis_offload.ops import Input
 from vitis_offload.ops.formula import OPERATORS
 from vitis_offload.ops.patterns import Layout, Unsupported
 from vitis_offload.partitioning import cost, given, reasons
@@ -90,17 +89,17 @@ class _Attempt:
         if isinstance(item, Node):
             download = self.download(item)
             return download[:1] if download else item.args
-        if isinstance(item, Input):
+        if item.is_input:
             return self.matcher.imports[item][:1]
-        return [source for source in item.inputs if not isinstance(source, Constant)]
+        return [source for source in item.inputs if not source.is_constant]
 
     def on_dpu(self, item: Item) -> bool:
-        return isinstance(item, Layer) and not isinstance(item, Input)
+        return isinstance(item, Layer) and not item.is_input
 
     def _joins_other_stages(self, layer: Layer) -> bool:
         """An add or multiplication of values that all come from earlier stages, and not just from the model's input."""
         earlier = all(self.stage.get(source, self.stage[layer]) < self.stage[layer] for source in layer.inputs)
-        return isinstance(layer, Binary) and earlier and any(self.stage[source] for source in layer.inputs)
+        return layer.broadcasts and earlier and any(self.stage[source] for source in layer.inputs)
 
     @cached_property
     def _parts(self) -> list[list[Layer]]:
@@ -114,7 +113,7 @@ class _Attempt:
         return {source for source, item in edges if isinstance(source, Layer) and self.stage[source] < self.stage[item]}
 
     def _is_convolution(self, layer: Layer) -> bool:
-        return isinstance(layer, Conv) and is_heavy(self.matcher.owners[layer])
+        return layer.weight_count > 0 and is_heavy(self.matcher.owners[layer])
 
     def _misplaced(self, part: list[Layer]) -> dict[Layer, Unsupported]:
         convolutions = list(filter(self._is_convolution, part))
@@ -122,7 +121,7 @@ class _Attempt:
             return dict.fromkeys(part, reasons.NO_CONVOLUTION)
         members = set(part)
         before = set(ancestors(convolutions, lambda layer: layer.inputs if layer in members else []))
-        last_curves = [x for x in part if isinstance(x, Curve) and not x.outline.gain and x not in before]
+        last_curves = [x for x in part if x.operators and not x.gate_gain and x not in before]
         return dict.fromkeys(filter(self._joins_other_stages, part), reasons.INPUTS_ELSEWHERE) | dict.fromkeys(
             last_curves, reasons.CURVE_AT_THE_END
         )
@@ -158,7 +157,7 @@ class _Attempt:
         own = [item for item, at in self.stage.items() if at == stage and isinstance(item, Layer)]
         for layer in own:
             for source in layer.inputs:
-                if isinstance(source, Constant):
+                if source.is_constant:
                     copies.setdefault(source, replace(source))
                 elif source not in copies:
                     copies[source] = Input(shape=source.shape, origin=source.origin, given_fix=source.given_fix)

@@ -10,7 +10,6 @@ from vitis_offload.fixedpoint import decibels, dequantize
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.quantize import sensitivity
 from vitis_offload.quantize.activations import Batch, int8_inputs, one_by_one, to_numpy, to_torch
-from vitis_offload.quantize.scales import has_relu6
 
 _MOST_ELEMENTS = 250_000_000  # that back-propagation may hold
 
@@ -56,7 +55,7 @@ def layer_errors(
             if name in stats and np.isfinite(stats[name].gain).all()  # an output that is always 0 gives no gains
             else own / (signal[name] + 1e-30)
         )
-        clamps = has_relu6(floats.get(name, layer))
+        clamps = floats.get(name, layer).has_relu6
         result[name] = {
             "sqnr_db": decibels(signal[name], own),
             "saturated": 0.0 if clamps else float(saturated[name]),

@@ -16,14 +16,14 @@ from vitis_offload.ops import Concat, Conv, Relabel
 
 def loose_concats(graph: LayerGraph) -> frozenset[str]:
     """Their names. A part of two concats stays tied, because then both can often hold it without a copy."""
-    users = graph.users()
+    users, concats = graph.users(), set(graph.of(Concat))
+    dense = {conv for conv in graph.of(Conv) if conv.groups == 1}
     return frozenset(
         layer.name
-        for layer in graph.layers
-        if isinstance(layer, Concat)
-        and layer.axis == 2
-        and all(isinstance(user, Conv) and user.groups == 1 for user in users[layer])
-        and all(sum(isinstance(user, Concat) for user in users[part]) == 1 for part in layer.inputs)
+        for layer in concats
+        if layer.axis == 2
+        and all(user in dense for user in users[layer])
+        and all(sum(user in concats for user in users[part]) == 1 for part in layer.inputs)
     )
 
 
@@ -37,12 +37,14 @@ def _relabelled(part: Layer, concat: Layer, index: int) -> Layer:
 def with_relabelled_parts(fixed: LayerGraph, loose: frozenset[str]) -> LayerGraph:
     """The same function, with no part of a loose concat shifted on its way in."""
 
-    def change(old: Layer, new: Layer) -> Layer:
-        if old.name in loose:
-            return replace(new, inputs=[_relabelled(part, new, index) for index, part in enumerate(new.inputs)])
-        if isinstance(new, Conv) and (concat := old.inputs[0]).name in loose:
-            factors = [np.full(part.shape[2], 2.0 ** (concat.fix - part.fix), np.float32) for part in concat.inputs]
-            return replace(new, weights=new.weights * np.concatenate(factors))
-        return new
+    def reweighted(_: Conv, conv: Conv) -> Layer:
+        if (concat := conv.inputs[0]).name not in loose:
+            return conv
+        factors = [np.full(part.shape[2], 2.0 ** (concat.fix - part.fix), np.float32) for part in concat.inputs]
+        return replace(conv, weights=conv.weights * np.concatenate(factors))
 
-    return fixed.rebuilt(change)
+    def relabelled(_: Concat, concat: Concat) -> Layer:
+        parts = [_relabelled(part, concat, index) for index, part in enumerate(concat.inputs)]
+        return replace(concat, inputs=parts) if concat.name in loose else concat
+
+    return fixed.rebuilt(reweighted, Conv).rebuilt(relabelled, Concat)

@@ -17,7 +17,7 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.stages import components
 from vitis_offload.ops import Conv
 from vitis_offload.quantize.ranges import Ranges
-from vitis_offload.quantize.scales import ScaleClasses, has_relu6
+from vitis_offload.quantize.scales import ScaleClasses
 from vitis_offload.quantize.sensitivity import Channels
 
 _NORM = 10  # this norm stands for the maximum, which has no useful gradient
@@ -73,7 +73,7 @@ def _tensor_noise(
     gains = torch.tensor(
         np.concatenate([stats[layer.name].gain * _rounds(layer) for layer in layers]) / start[own] ** 2
     )
-    index, is_clamped = torch.tensor(own), any(map(has_relu6, layers))
+    index, is_clamped = torch.tensor(own), any(layer.has_relu6 for layer in layers)
 
     def noise(logs: Any) -> Any:
         largest = _CLAMPED_RANGE**2 if is_clamped else _largest_squared(peaks + logs[index])
@@ -88,9 +88,9 @@ def _limits(classes: ScaleClasses, stats: dict[str, Channels]) -> tuple[np.ndarr
     Not a depthwise one, though: it is quiet for as long as its one input sleeps, which other images wake.
     """
     least, most = np.zeros(classes.count), np.full(classes.count, np.inf)
-    for layer in filter(has_relu6, classes.of):
+    for layer in (conv for conv in classes.graph.of(Conv) if conv.has_relu6):
         own, peaks = classes.of[layer], stats[layer.name].peak
-        is_free = isinstance(layer, Conv) and not layer.is_depthwise and layer.scale is not None
+        is_free = not layer.is_depthwise and layer.scale is not None
         least[own] = 1.0
         np.minimum.at(most, own, 1 / np.clip(_CLAMP_MARGIN * peaks / _CLAMPED_RANGE, _QUIETEST, 1) if is_free else 1.0)
     least[0] = most[0] = 1.0
@@ -134,7 +134,7 @@ def equalize(
     lowest = torch.tensor(np.log(np.maximum(least / start, np.exp(-_REACH))))
     highest = torch.tensor(np.log(np.minimum(most / start, np.exp(_REACH))))
     terms = [_tensor_noise(layers, classes, stats, start) for layers in _sharing_a_step(graph, loose)]
-    terms += [_weight_noise(layer, classes, stats, start) for layer in graph.layers if isinstance(layer, Conv)]
+    terms += [_weight_noise(layer, classes, stats, start) for layer in graph.of(Conv)]
     free = torch.zeros(classes.count - 1, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.Adam([free], _RATE, eps=1e-14)
     with torch.enable_grad():
@@ -184,7 +184,7 @@ def align(ranges: Ranges, stats: dict[str, Channels]) -> None:
     terms: dict[int, list[Callable[[], float]]] = {label: [] for label in chosen}
     for layer in graph.layers:
         terms[family[layer]] += [tensor_noise(layer)] if _rounds(layer) else []
-        for label in {family[layer], family[layer.inputs[0]]} if isinstance(layer, Conv) else ():
+        for label in {family[layer], family[layer.inputs[0]]} if layer.weight_count else ():
             terms[label].append(weight_noise(layer))  # type: ignore[arg-type]
     for label in 3 * sorted(set(chosen) - {0}):
         costs = {chosen[label]: 0.0}

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import singledispatch
 
 import numpy as np
 import torch
 
 from vitis_offload.fixedpoint import dequantize, quantize_weights, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Constant, Conv, Curve, HardSigmoid, Pool
+from vitis_offload.ops import Constant, Conv, Curve
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
-from vitis_offload.ops.pool import reciprocal
 from vitis_offload.quantize.ramp_fitting import fit_ramps
 from vitis_offload.quantize.rounding import rounded, with_parameters
 
@@ -35,40 +34,33 @@ def exact_fixes(values: np.ndarray) -> list[int]:
 
 
 def convolutions(graph: LayerGraph) -> list[Conv]:
-    return [layer for layer in graph.layers if isinstance(layer, Conv) and not layer.is_affine]
+    return [conv for conv in graph.of(Conv) if conv.is_convolution]
 
 
-def _gain(layer: Layer) -> float | None:
-    plain = isinstance(layer, Conv) and layer.is_affine and not (layer.activation or layer.bias.any())
-    return float(layer.weights.max()) if isinstance(layer, Conv) and plain and not np.ptp(layer.weights) else None
+def _gain(conv: Conv) -> float | None:
+    plain = conv.is_affine and not (conv.activation or conv.bias.any() or np.ptp(conv.weights))
+    return float(conv.weights.max()) if plain else None
 
 
 def without_gains(graph: LayerGraph) -> LayerGraph:
     """AMD's quantizers follow an average or a hard sigmoid with a factor near 1, to stand for the DPU's constant."""
     users = graph.users()
 
-    def joined(old: Layer, new: Layer) -> Layer:
+    def joined(old: Conv, new: Conv) -> Layer:
         gain = _gain(new)
         if gain is None or abs(gain - 1) > _NEAR_ONE or len(users[old.inputs[0]]) > 1:
             return new
-        (before,) = new.inputs
-        if isinstance(before, Pool) and before.divisor / gain >= 1:
-            before = replace(before, divisor=before.divisor / gain, factor=reciprocal(before.divisor / gain))
-        elif not (isinstance(before, HardSigmoid) and math.isclose(gain, 1, rel_tol=1e-3)):
-            return new
-        return replace(before, name=new.name, given_fix=new.given_fix)
+        before = new.inputs[0].with_gain(gain)
+        return replace(before, name=new.name, given_fix=new.given_fix) if before else new
 
-    return graph.rebuilt(joined)
+    return graph.rebuilt(joined, Conv)
 
 
 def _bounded_fix(layer: Layer, fixes: Mapping[Layer, int]) -> int | None:
-    """What its inputs' ranges imply. That would be far too wide for a sum of many terms of both signs."""
-    if isinstance(layer, Constant):
-        return next(iter(exact_fixes(layer.data)), widest_fix(float(np.abs(layer.data).max())))
+    """What its inputs' ranges imply."""
     if layer.is_gate:
         return _GATE_FIX
-    mixes = isinstance(layer, Conv) and not layer.is_affine and layer.weights.min() < 0
-    if mixes or not layer.inputs or not all(source in fixes for source in layer.inputs):
+    if not layer.inputs or not all(source in fixes for source in layer.inputs):
         return None
     if layer.shares_fix:
         return min(fixes[source] for source in layer.inputs)
@@ -85,8 +77,12 @@ def known_fixes(graph: LayerGraph) -> dict[Layer, int]:
         user, *others = users[layer] or [None]
         if user and not others and user.shares_fix and user in fixes:
             fixes.setdefault(layer, fixes[user])
+    for constant in graph.of(Constant):
+        fixes.setdefault(constant, [*exact_fixes(constant.data), widest_fix(float(np.abs(constant.data).max()))][0])
+    # The inputs' ranges imply one that is far too wide for a sum of many terms of both signs.
+    mixing = {conv for conv in convolutions(graph) if conv.weights.min() < 0}
     for layer in graph.layers:
-        if layer not in fixes and (fix := _bounded_fix(layer, fixes)) is not None:
+        if layer not in fixes and layer not in mixing and (fix := _bounded_fix(layer, fixes)) is not None:
             fixes[layer] = fix
     return fixes
 
@@ -107,15 +103,18 @@ def with_given_fixes(graph: LayerGraph, measured: Mapping[str, int]) -> LayerGra
     while before != (before := [layer.fix for layer in graph.layers]):
         for layer in graph.layers:
             layer.settle_fix()
-    for layer in graph.layers:
-        if isinstance(layer, Curve):
-            layer.ramps = fit_ramps(layer, _typical_rows(layer.inputs[0]))
+    for layer in graph.of(Curve):
+        layer.ramps = fit_ramps(layer, _typical_rows(layer.inputs[0]))
     return graph
 
 
+@singledispatch
 def _kept(layer: Layer) -> Layer:
-    if not isinstance(layer, Conv):
-        return rounded(layer)
+    return rounded(layer)
+
+
+@_kept.register
+def _(layer: Conv) -> Layer:
     source, finest_bias = layer.inputs[0].fix, layer.finest_parameter_fixes[1]
     most = min(layer.fix + MAX_SHIFT_CUT, finest_bias + MAX_SHIFT_BIAS)  # the product's fix point
     fix = next((fix for fix in exact_fixes(layer.weights) if layer.fix <= source + fix <= most), None)

@@ -16,8 +16,8 @@ from vitis_offload.quantize.activations import Batch, to_torch
 def _convolutions(graph: LayerGraph) -> dict[Layer, tuple]:
     """Each with what identifies it in both networks. Layer names do not, since a rewrite shifts their numbers."""
     seen, keys = Counter[tuple](), {}
-    for layer in graph.layers:
-        if isinstance(layer, Conv) and not layer.is_affine:
+    for layer in graph.of(Conv):
+        if layer.is_convolution:
             key = layer.origin, layer.shape, layer.groups
             seen[key] += 1
             keys[layer] = (*key, seen[key])
@@ -37,19 +37,17 @@ class Original(NamedTuple):
         latest: list[Any] = [None]
 
         def compute(layer: Layer, *x: Any) -> Any:
-            if not isinstance(layer, Conv):
-                return layer.forward(*x)
-            latest[0] = layer.linear(x[0])
+            latest[0] = layer.linear(*x)
             return layer.activate(latest[0])
 
         return ((layer, latest[0]) for layer, _ in self.graph.walk([to_torch(x) for x in self.batch], compute))
 
-    def aims(self, graph: LayerGraph) -> Callable[[Conv], Any]:
+    def aims(self, graph: LayerGraph) -> Callable[[Layer], Any]:
         """For each of the graph's convolutions, asked once: what it should give before its activation, or None."""
         ours, theirs = _convolutions(self.graph), _convolutions(graph)
         wanted, sums, ready = set(ours.values()) & set(theirs.values()), self._sums(), dict[tuple, Any]()
 
-        def aim(conv: Conv) -> Any:
+        def aim(conv: Layer) -> Any:
             if theirs.get(conv) not in wanted:
                 return None
             while theirs[conv] not in ready:

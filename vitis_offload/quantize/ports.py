@@ -11,7 +11,7 @@ import numpy as np
 
 from vitis_offload.fixedpoint import widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Concat, Conv, Reshape
+from vitis_offload.ops import Conv
 from vitis_offload.quantize.activations import Batch, float_outputs, one_by_one
 
 _SURE = 8.0  # a logit this far out is a score within 0.0004 of 0 or 1, below any threshold in use
@@ -27,17 +27,19 @@ def with_full_inputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
     for layer, x in zip(graph.inputs, batch):
         peaks = np.abs(x).max((1, 2, 3))
         peak = float(peaks.max())
-        if peak and (peaks == peak).sum() > 1 and all(isinstance(user, Conv) for user in users[layer]):
+        if peak and (peaks == peak).sum() > 1 and all(user and user.weight_count for user in users[layer]):
             factors[layer] = 127 / (peak * 2.0 ** widest_fix(peak))
 
-    def rescale(old: Layer, new: Layer) -> Layer:
-        if old in factors:
-            return replace(new, scale=np.full(new.shape[2], factors[old]))
-        if isinstance(new, Conv) and old.inputs[0] in factors:
-            return replace(new, weights=new.weights / np.float32(factors[old.inputs[0]]))
-        return new
+    def undo(old: Conv, new: Conv) -> Layer:
+        return (
+            replace(new, weights=new.weights / np.float32(factors[old.inputs[0]])) if old.inputs[0] in factors else new
+        )
 
-    return graph.rebuilt(rescale)
+    scaled = graph.rebuilt(undo, Conv)
+    for old, new in zip(graph.inputs, scaled.inputs):
+        if old in factors:
+            new.scale = np.full(new.shape[2], factors[old])
+    return scaled
 
 
 def _makers(layer: Layer, channels: np.ndarray, users: dict[Layer, list[Layer | None]]) -> dict[Layer, np.ndarray]:
@@ -45,13 +47,11 @@ def _makers(layer: Layer, channels: np.ndarray, users: dict[Layer, list[Layer | 
 
     It is empty if anything else would notice an offset on them.
     """
-    if len(users[layer]) > 1 or (isinstance(layer, Conv) and layer.activation):
+    if len(users[layer]) > 1 or not layer.carries_offsets:
         return {}
-    if isinstance(layer, Conv):
+    if layer.weight_count:
         return {layer: channels}
-    if not isinstance(layer, Concat) and not (isinstance(layer, Reshape) and layer.inputs[0].shape[2] == len(channels)):
-        return {}
-    parts = [_makers(source, channels[ours], users) for source, _, ours in layer.channel_links()]
+    parts = [_makers(source, channels[ours], users) for source, _, ours in layer.channel_links() or []]
     return {layer: channels} | {key: value for part in parts for key, value in part.items()} if all(parts) else {}
 
 
@@ -70,8 +70,9 @@ def with_mapped_outputs(graph: LayerGraph, batch: Batch, logits: list[np.ndarray
     def shift(old: Layer, new: Layer) -> Layer:
         if old in changes:
             new.offset, new.reach = changes[old]
-            if isinstance(new, Conv):
-                new.bias = new.bias - changes[old][0]
         return new
 
-    return graph.rebuilt(shift)
+    def rebias(_: Conv, conv: Conv) -> Layer:
+        return conv if conv.offset is None else replace(conv, bias=conv.bias - conv.offset)
+
+    return graph.rebuilt(shift).rebuilt(rebias, Conv)

@@ -117,7 +117,7 @@ class Ranges:
     def __init__(self, graph: LayerGraph, loose: frozenset[str] = frozenset()) -> None:
         self.graph, self.loose = graph, loose
         self.histograms = {layer.name: Histogram() for layer in graph.layers}
-        self._curve_inputs = {layer.name: Reservoir() for layer in graph.layers if isinstance(layer, Curve)}
+        self._curve_inputs = {layer.name: Reservoir() for layer in graph.of(Curve)}
         self._users, self._bounds = graph.users(), graph.bounds()
         for layer in graph.outputs:
             if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES and layer.offset is None:
@@ -127,7 +127,7 @@ class Ranges:
         """Returns the graph's outputs."""
         outputs = {}
         for layer, value in float_values(self.graph, batch):
-            for curve in (user for user in self._users[layer] if isinstance(user, Curve)):
+            for curve in (user for user in self._users[layer] if user and user.operators):
                 self._curve_inputs[curve.name].add(value, layer.scales)
             needed = np.clip(value, *self._bounds[layer]) if layer in self._bounds else value
             if not np.isfinite(self.histograms[layer.name].add(needed).peak):
@@ -147,9 +147,8 @@ class Ranges:
             layer.fix = widest_fix(histogram.peak) if filled else max(histogram.chosen_fix(), layer.lowest_fix)
         settle(graph, self.loose)
         stakes = relative_stakes(graph, gains) if gains else {}
-        for layer in graph.layers:
-            if isinstance(layer, Curve):
-                layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows, stakes.get(layer))
+        for layer in graph.of(Curve):
+            layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows, stakes.get(layer))
         return with_relabelled_parts(graph, self.loose)
 
 

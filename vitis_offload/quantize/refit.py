@@ -175,7 +175,7 @@ def refit(
         layer = replace(old, inputs=[source.layer for source in sources])
         quantized = rounded(layer)
         if isinstance(layer, Conv) and isinstance(quantized, Conv):
-            before = aim(old) if isinstance(old, Conv) else None
+            before = aim(old)
             before = layer.linear(sources[0].exact) if before is None else before
             if quantized.inputs == layer.inputs:
                 x, y = sources[0].int8, np.broadcast_to(to_numpy(before), (count, *layer.shape))

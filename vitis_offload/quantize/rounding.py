@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import singledispatch
 
 import numpy as np
 
@@ -43,15 +44,23 @@ def _rounded_conv(conv: Conv) -> Conv:
     return with_parameters(conv, quantize_weights(conv.weights, fix), fix, conv.bias)
 
 
+@singledispatch
 def rounded(layer: Layer) -> Layer:
     """The layer's own and its inputs' fix points must be set."""
-    if isinstance(layer, Constant):
-        return replace(layer, data=quantize_weights(layer.data, layer.fix))
-    if isinstance(layer, Curve):
-        return layer.as_ramps()
-    if not isinstance(layer, Conv):
-        return layer
-    if layer.activation == Activation.RELU6 and layer.scale is not None:
+    return layer
+
+
+rounded.register(Curve, Curve.as_ramps)
+
+
+@rounded.register
+def _(layer: Constant) -> Layer:
+    return replace(layer, data=quantize_weights(layer.data, layer.fix))
+
+
+@rounded.register
+def _(layer: Conv) -> Layer:
+    if layer.has_relu6 and layer.scale is not None:
         layer = replace(layer, activation=Activation.RELU)  # its scales make saturation the upper clamp
     finest = layer.finest_fix
     if layer.fix > finest:
@@ -70,13 +79,10 @@ def round_graph(fixed: LayerGraph) -> LayerGraph:
 def shape_only(graph: LayerGraph) -> LayerGraph:
     """An int8 graph of zeros, with legal shifts. It is enough for planning, and takes no time or memory."""
 
-    def blank(_: Layer, layer: Layer) -> Layer:
-        layer.fix = 0 if layer.kind == "argmax" else 7
-        if isinstance(layer, Curve):
-            return layer.as_ramps()
-        if isinstance(layer, Conv):
-            weights, bias = (np.broadcast_to(np.int8(0), value.shape) for value in (layer.weights, layer.bias))
-            return replace(layer, weights=weights, bias=bias, weight_fix=7, bias_fix=7)
-        return replace(layer, data=np.zeros(layer.shape, np.int8)) if isinstance(layer, Constant) else layer
+    def blank(_: Conv, conv: Conv) -> Layer:
+        weights, bias = (np.broadcast_to(np.int8(0), value.shape) for value in (conv.weights, conv.bias))
+        return replace(conv, weights=weights, bias=bias, weight_fix=7, bias_fix=7)
 
-    return graph.rebuilt(blank)
+    graph = graph.rebuilt(lambda _, new: replace(new, fix=0 if new.gives_index else 7)).rebuilt(blank, Conv)
+    graph = graph.rebuilt(lambda _, new: replace(new, data=np.zeros(new.shape, np.int8)), Constant)
+    return graph.rebuilt(lambda _, new: new.as_ramps(), Curve)

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from vitis_offload.dpu.isa import Activation
 from vitis_offload.fixedpoint import RELU6_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Constant, Conv, Curve
+from vitis_offload.ops import Conv
 
 _SATURATES_AT_SIX = 127 / (6 * 2**RELU6_FIX)
 _LARGEST_NUDGE = 0.2  # beyond this, a channel would clip or lose more than its bias gains
@@ -29,10 +28,6 @@ def _classes(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         while (labels != labels[labels]).any():
             labels = labels[labels]
     return labels
-
-
-def has_relu6(layer: Layer) -> bool:
-    return isinstance(layer, Conv) and layer.activation == Activation.RELU6
 
 
 class ScaleClasses:
@@ -52,12 +47,12 @@ class ScaleClasses:
             pairs += [(own[source][theirs], own[layer][ours]) for source, theirs, ours in links or []]
             if not layer.absorbs_scales:  # links are in the order of the inputs; one without, such as a gate, is pinned
                 pinned += layer.inputs[len(links or []) :]
-            if links is None or (has_relu6(layer) and not through_relu6):
+            if links is None or (layer.has_relu6 and not through_relu6):
                 pinned.append(layer)
         while True:
             left, right = (np.concatenate(side) for side in zip(*pairs, *((own[x], 0 * own[x]) for x in pinned)))
             kinds, labels = np.unique(_classes(ends[-1], left, right), return_inverse=True)
-            partly = [x for x in graph.layers if has_relu6(x) and labels[own[x]].any() and not labels[own[x]].all()]
+            partly = [x for x in graph.layers if x.has_relu6 and labels[own[x]].any() and not labels[own[x]].all()]
             if not partly:
                 break
             pinned += partly
@@ -76,13 +71,7 @@ class ScaleClasses:
             after = scales[self.of[old]]
             if (after != 1).any():
                 new.scale = new.scales * after
-            if isinstance(new, Constant):
-                return replace(new, data=(new.data * after).astype(np.float32))
-            if not isinstance(new, Conv):
-                return new
-            before = scales[self.of[old.inputs[0]]].reshape(new.groups, 1, -1)
-            factors = (after.reshape(new.groups, -1, 1) / before).reshape(len(after), 1, 1, -1).astype(np.float32)
-            return replace(new, weights=new.weights * factors, bias=(new.bias * after).astype(np.float32))
+            return new.rescaled([scales[self.of[source]] for source in old.inputs], after)
 
         return self.graph.rebuilt(rescale)
 
@@ -91,22 +80,21 @@ def with_unit_gates(graph: LayerGraph) -> LayerGraph:
     """The same function, with the input of each x * gate(x) scaled so that the gate's top is 127/128, as in int8."""
     users = graph.users()
 
-    def rescale(old: Layer, new: Layer) -> Layer:
+    def rescale(old: Conv, new: Conv) -> Layer:
         user, *others = users[old] or [None]
-        if others or not (isinstance(user, Curve) and user.outline.gain and isinstance(new, Conv)):
+        if others or not (user and user.gate_gain) or new.has_relu6:
             return new
-        factor = user.outline.gain * 128 / 127
-        scaled = replace(new, weights=new.weights * factor, bias=new.bias * factor, scale=new.scales * factor)
-        return new if has_relu6(new) else scaled
+        factor = user.gate_gain * 128 / 127
+        return replace(new, weights=new.weights * factor, bias=new.bias * factor, scale=new.scales * factor)
 
-    return graph.rebuilt(rescale)
+    return graph.rebuilt(rescale, Conv)
 
 
 def with_full_relu6(graph: LayerGraph) -> LayerGraph:
     """The same function, with 6 scaled from 96 to 127, where int8's own saturation is the upper clamp."""
     classes = ScaleClasses(graph, through_relu6=True)
     scales = np.ones(classes.count)
-    for layer in filter(has_relu6, graph.layers):
+    for layer in (layer for layer in graph.layers if layer.has_relu6):
         scales[classes.of[layer]] = _SATURATES_AT_SIX
     scales[0] = 1.0
     return classes.rescaled(scales)
@@ -120,7 +108,7 @@ def with_whole_biases(graph: LayerGraph) -> LayerGraph:
     """
     classes = ScaleClasses(graph)
     scales = np.ones(classes.count)
-    for conv in (layer for layer in reversed(graph.layers) if isinstance(layer, Conv)):
+    for conv in reversed(graph.of(Conv)):
         steps = np.abs(conv.bias, dtype=np.float64) * 2.0 ** widest_fix(float(np.abs(conv.bias).max()))
         nudges = np.rint(steps) / np.maximum(steps, 1e-9)
         near = np.abs(nudges - 1) <= _LARGEST_NUDGE

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Conv, Pool
-from vitis_offload.ops.elementwise import Binary
 from vitis_offload.quantize.activations import Batch, one_by_one, to_numpy, to_torch, torch_inputs, what_matters
 
 _BACK_PROPAGATED = 12  # samples; the others only go forwards
@@ -36,13 +34,8 @@ def _means(x: Any) -> np.ndarray:
 
 def _before_activation(layer: Layer, *x: Any) -> tuple[Any, Any]:
     """The layer's value before its activation, and after."""
-    if isinstance(layer, Conv):
-        before = layer.linear(x[0])
-        return before, layer.activate(before)
-    if isinstance(layer, Binary) and layer.relu:
-        before = replace(layer, relu=False).forward(*x)
-        return before, before.relu()
-    return (layer.forward(*x),) * 2
+    before = layer.linear(*x)
+    return before, layer.activate(before)
 
 
 def _expect_peaks(graph: LayerGraph, result: dict[str, Channels], moments: dict[str, np.ndarray]) -> None:
@@ -51,7 +44,7 @@ def _expect_peaks(graph: LayerGraph, result: dict[str, Channels], moments: dict[
         stats, (fourth, mean, square) = result[layer.name], moments[layer.name]
         deviation = np.sqrt(np.maximum(0, square - mean**2))
         stats.peak = np.maximum.reduce([fourth**0.25, _DEVIATIONS * deviation, 0.5 * np.abs(mean)])
-        if isinstance(layer, Pool):  # it has few values, so it takes its proportions from its input
+        if layer.aggregates:  # it has few values, so it takes its proportions from its input
             source = result[layer.inputs[0].name].peak
             stats.peak = source * np.median(stats.peak / (source + 1e-30))
 
@@ -94,7 +87,7 @@ def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
         return value
 
     # An argmax has no gradient, so the scores that it reads stand for it.
-    scored = LayerGraph(graph.inputs, [y.inputs[0] if y.kind == "argmax" else y for y in graph.outputs])
+    scored = LayerGraph(graph.inputs, [y.inputs[0] if y.gives_index else y for y in graph.outputs])
     for index, sample in enumerate(one_by_one(batch)):
         with torch.set_grad_enabled(index < _BACK_PROPAGATED):
             inputs = [tracked(layer, x, x) for layer, x in zip(graph.inputs, torch_inputs(graph, sample))]

@@ -8,7 +8,7 @@ from typing import Any
 from vitis_offload.bundle.reports import CpuOp, FlowBox, LayerFacts, Report, SubgraphFacts
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
-from vitis_offload.ops import Conv, Curve
+from vitis_offload.ops import Curve
 from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.report import estimates
@@ -34,7 +34,7 @@ def subgraph_facts(name: str, graph: LayerGraph, quantized: bool) -> SubgraphFac
         "name": name,
         "inputs": [_layer(layer, quantized) for layer in graph.inputs],
         "outputs": [_layer(layer, quantized) for layer in graph.outputs],
-        "convolutions": sum(isinstance(layer, Conv) and layer.kind != "scale" for layer in graph.layers),
+        "convolutions": sum(layer.is_convolution for layer in graph.layers),
         "multiplications": graph.multiplications,
         "layers": [_layer(layer, quantized) for layer in graph.layers],
     }
@@ -113,7 +113,7 @@ def add_layer_errors(subgraphs: list[SubgraphFacts], errors: Mapping[str, Mappin
 
 def add_ramps(subgraph: SubgraphFacts, exact: LayerGraph) -> None:
     """The int8 layer that ends a curve's ramps has the curve's name."""
-    fitted = {layer.name: layer.ramps for layer in exact.layers if isinstance(layer, Curve)}
+    fitted = {layer.name: layer.ramps for layer in exact.of(Curve)}
     for layer in subgraph["layers"]:
         if ramps := fitted.get(layer["name"]):
             layer |= {"ramps": len(ramps.lines), "ramp_error": ramps.error, "rounding_error": ramps.rounding_error}

@@ -155,10 +155,9 @@ def fit_conv(conv: Conv, target: Target, notes: Counter[str], for_amd_compiler: 
 
 
 def fit_to_banks(graph: LayerGraph, target: Target, notes: Counter[str], for_amd_compiler: bool = False) -> LayerGraph:
-    def fitted(old: Layer, new: Layer) -> Layer:
-        if isinstance(new, Conv):
-            new = fit_conv(replace(new, given_fix=None), target, notes, for_amd_compiler)
-            new.given_fix = old.given_fix  # which is of the whole sum, and not of its parts
-        return new
+    def fitted(old: Conv, new: Conv) -> Layer:
+        whole = fit_conv(replace(new, given_fix=None), target, notes, for_amd_compiler)
+        whole.given_fix = old.given_fix  # which is of the whole sum, and not of its parts
+        return whole
 
-    return graph.rebuilt(fitted)
+    return graph.rebuilt(fitted, Conv)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from vitis_offload.ops import Conv, Remap, Reshape, Select
 from vitis_offload.ops.elementwise import Binary
 
 _RELUS = (Activation.RELU, Activation.RELU6)
-# A rule gets a layer and its only input, which has no other user.
-Rule = Callable[[Layer, Layer, Target], "Layer | None"]
+# A rule gets a layer and its only input, which has no other user, each of the kind that its row in the table names.
+Rule = Callable[[Any, Any, Target], "Layer | None"]
 
 
 def _is_plain(conv: Conv) -> bool:
@@ -24,9 +25,9 @@ def _is_plain(conv: Conv) -> bool:
     return bool((conv.weights == 1).all() and not conv.bias.any())
 
 
-def _affine_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+def _affine_into_conv(layer: Conv, before: Conv, target: Target) -> Layer | None:
     """scale, shift or activation folded into the convolution before it"""
-    if not (isinstance(layer, Conv) and layer.is_affine and isinstance(before, Conv)):
+    if not layer.is_affine or _spoils_integers(layer, before):
         return None
     if before.activation in _RELUS and layer.activation in _RELUS and _is_plain(layer):
         return replace(before, activation=max(before.activation, layer.activation))
@@ -38,15 +39,15 @@ def _affine_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | No
     )
 
 
-def _relu_into_binary(layer: Layer, before: Layer, target: Target) -> Layer | None:
+def _relu_into_binary(layer: Conv, before: Binary, target: Target) -> Layer | None:
     """ReLU folded into the add or multiplication before it"""
-    relu = isinstance(layer, Conv) and layer.is_affine and layer.activation == Activation.RELU and _is_plain(layer)
-    return replace(before, relu=True) if relu and isinstance(before, Binary) else None
+    relu = layer.is_affine and layer.activation == Activation.RELU and _is_plain(layer)
+    return replace(before, relu=True) if relu else None
 
 
-def _affine_into_next_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+def _affine_into_next_conv(layer: Conv, before: Conv, target: Target) -> Layer | None:
     """scale or shift folded into the convolution after it"""
-    if not (isinstance(layer, Conv) and isinstance(before, Conv) and before.is_affine and not before.activation):
+    if not before.is_affine or before.activation or _spoils_integers(layer, before):
         return None
     if before.bias.any() and (any(layer.pad + layer.far_pad) or layer.is_transposed):
         return None  # the padding would have to be shifted too
@@ -55,12 +56,10 @@ def _affine_into_next_conv(layer: Layer, before: Layer, target: Target) -> Layer
     return replace(layer, inputs=before.inputs, weights=layer.weights * before.weights.ravel()[channels], bias=bias)
 
 
-def _pad_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+def _pad_into_conv(layer: Conv, before: Remap, target: Target) -> Layer | None:
     """zero padding folded into the convolution after it"""
-    if not (isinstance(layer, Conv) and isinstance(before, Remap)) or layer.is_transposed:
-        return None
     amounts = before.pad_amounts()
-    if amounts is None:
+    if amounts is None or layer.is_transposed:
         return None
     pad = (layer.pad[0] + amounts[0][0], layer.pad[1] + amounts[1][0])
     folded = replace(layer, inputs=before.inputs, pad=pad)
@@ -68,34 +67,25 @@ def _pad_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
     return folded if all(amount <= most for amount, most in zip(pad + folded.far_pad, reach * 2)) else None
 
 
-def _select_into_conv(layer: Layer, before: Layer, target: Target) -> Layer | None:
+def _select_into_conv(layer: Select, before: Conv, target: Target) -> Layer | None:
     """channel shuffle or slice folded into the convolution before it"""
-    if (
-        isinstance(layer, Select)
-        and isinstance(before, Conv)
-        and before.groups == 1
-        and layer.shape[2] <= before.shape[2]
-    ):
-        return replace(
-            before, shape=layer.shape, weights=before.weights[layer.channels], bias=before.bias[layer.channels]
-        )
-    return None
+    if before.groups > 1 or layer.shape[2] > before.shape[2]:
+        return None
+    return replace(before, shape=layer.shape, weights=before.weights[layer.channels], bias=before.bias[layer.channels])
 
 
-def _moves_joined(layer: Layer, before: Layer, target: Target) -> Layer | None:
+def _moves_joined(layer: Reshape, before: Reshape, target: Target) -> Layer | None:
     """two rearrangements joined"""
-    if isinstance(layer, Reshape) and isinstance(before, Reshape):
-        return replace(layer, inputs=before.inputs)
-    return None
+    return replace(layer, inputs=before.inputs)
 
 
-_RULES: tuple[Rule, ...] = (
-    _affine_into_conv,
-    _relu_into_binary,
-    _affine_into_next_conv,
-    _pad_into_conv,
-    _select_into_conv,
-    _moves_joined,
+_RULES: tuple[tuple[type, type, Rule], ...] = (
+    (Conv, Conv, _affine_into_conv),
+    (Conv, Binary, _relu_into_binary),
+    (Conv, Conv, _affine_into_next_conv),
+    (Conv, Remap, _pad_into_conv),
+    (Select, Conv, _select_into_conv),
+    (Reshape, Reshape, _moves_joined),
 )
 
 
@@ -114,31 +104,27 @@ def _without_idle_taps(conv: Conv) -> Conv:
     return replace(conv, weights=np.ascontiguousarray(weights), pad=(pad[0], pad[1]), dilation=dilation)
 
 
-def _spoils_integers(layer: Layer, before: Layer) -> bool:
+def _spoils_integers(layer: Conv, before: Conv) -> bool:
     """Where a model that came quantized rounds between the two, a scale must stay out of its weights."""
-    if before.given_fix is None or not (isinstance(layer, Conv) and isinstance(before, Conv)):
-        return False
-    return bool((layer.weights != 1).any()) if layer.is_affine else before.is_affine
+    return before.given_fix is not None and (bool((layer.weights != 1).any()) if layer.is_affine else before.is_affine)
 
 
 def fuse(graph: LayerGraph, target: Target, notes: Counter[str]) -> LayerGraph:
     users = graph.users()
 
     def fold(old: Layer, new: Layer) -> Layer:
-        if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1 and not _spoils_integers(new, new.inputs[0]):
-            for rule in _RULES:
-                folded = rule(new, new.inputs[0], target)
-                if folded:
+        if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1:
+            (before,) = new.inputs
+            for kind, kind_before, rule in _RULES:
+                if isinstance(new, kind) and isinstance(before, kind_before) and (folded := rule(new, before, target)):
                     notes[rule.__doc__ or ""] += 1
                     folded.given_fix = new.given_fix
                     return folded
         return new
 
-    def trim(old: Layer, new: Layer) -> Layer:
-        if not isinstance(new, Conv):
-            return new
+    def trim(_: Conv, new: Conv) -> Layer:
         trimmed = _without_idle_taps(new)
         notes.update(["taps that meet only padding dropped"] * (trimmed.size != new.size))
         return trimmed
 
-    return graph.rebuilt(fold).rebuilt(trim)
+    return graph.rebuilt(fold).rebuilt(trim, Conv)

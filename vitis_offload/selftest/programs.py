@@ -143,9 +143,7 @@ def cases(target: Target) -> list[Case]:
 
 
 def graph_of(name: str, last: Layer) -> LayerGraph:
-    graph = LayerGraph(
-        [x for x in ancestors([last], lambda layer: layer.inputs) if isinstance(x, Input)], [last]
-    ).rebuilt()
+    graph = LayerGraph([x for x in ancestors([last], lambda layer: layer.inputs) if x.is_input], [last]).rebuilt()
     name_layers(graph, name)
     return graph
 

@@ -14,8 +14,6 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, quantize
 from vitis_offload.graph.layer import Layer
 from vitis_offload.ops import Add, Constant, Conv, Input, Reshape
-from vitis_offload.ops.elementwise import Binary
-from vitis_offload.ops.movement import Movement
 from vitis_offload.ops.patterns import Unsupported, require
 from vitis_offload.ops.xir_reading import KEEP, READERS, TAKE_GAIN, Site, same_fix, xir_map_shape
 from vitis_offload.rewrite.fit import fit_conv
@@ -48,7 +46,7 @@ class Group:
     @property
     def only_moves_data(self) -> bool:
         def moves(layer: Layer) -> bool:
-            return layer in self.sources or (isinstance(layer, Movement) and all(map(moves, layer.inputs)))
+            return layer in self.sources or (layer.only_moves and all(map(moves, layer.inputs)))
 
         return moves(self.layer)
 
@@ -206,19 +204,15 @@ class QuantizedGraph:
                 warnings.append,
             )
         )
-        conv = result if isinstance(result, Conv) else result.inputs[0]
+        conv = result if result.weight_count else result.inputs[0]
         if isinstance(conv, Conv):
             if flattened:
                 conv.weights = np.ascontiguousarray(conv.weights[..., np.argsort(flattened[1])])
             fit_conv(conv, self.target, Counter())
-            require(
-                conv.shifts[0] <= 40 and conv.shifts[1] < 20,
-                f"its shifts {conv.shifts} do not fit an instruction",
-                KEEP,
-            )
-            if conv.activation == Activation.RELU6 and conv.fix < RELU6_FIX:
+            conv.check_shifts()
+            if conv.has_relu6 and conv.fix < RELU6_FIX:
                 result = same_fix(Reshape.of(_clamped_at_six(conv), result.shape), conv)
-        if isinstance(result, Binary):
+        if result.broadcasts:
             result.check_shifts()
         result.origin = op.name
         return Group(chain, result, {source: name for name, source in placeholders.items()}, warnings)

@@ -10,7 +10,6 @@ import numpy as np
 from vitis_offload.dpu import xir
 from vitis_offload.graph.layer import Layer, LayerGraph, XirForm
 from vitis_offload.ops import Constant
-from vitis_offload.ops.elementwise import Binary
 from vitis_offload.xmodels.conventions import NONLINEAR, OWN_OP, add_op
 
 _COMMON_FIELDS = {field.name for field in dataclasses.fields(Layer)}
@@ -75,19 +74,16 @@ class SubgraphWriter:
             )
             self._names[layer] = self._reshaped(upload, (1, *layer.shape), layer.fix)
             self._close_child()
+        constants: dict[Layer, np.ndarray] = {layer: layer.data for layer in layers.of(Constant)}
         taken = {name for name, _ in results}
         for layer in layers.layers[len(layers.inputs) :]:
             name = f"{layer.name}_dpu" if layer.name in taken else layer.name
-            if isinstance(layer, Constant):
-                self._names[layer] = self._constant(name, layer.data[None], layer.fix)
+            if layer in constants:
+                self._names[layer] = self._constant(name, constants[layer][None], layer.fix)
                 continue
             kind, args, attrs = self._form(layer, name)
             # XIR gives an elementwise operator the shape of its first operand.
-            operands = (
-                sorted(layer.inputs, key=lambda x: x.shape != layer.shape)
-                if isinstance(layer, Binary)
-                else layer.inputs
-            )
+            operands = sorted(layer.inputs, key=lambda x: layer.broadcasts and x.shape != layer.shape)
             args["input"] = [self._names[source] for source in operands]
             self._names[layer] = self._add(name, kind, args, (1, *layer.shape), layer.fix, **attrs)
             self._close_child()

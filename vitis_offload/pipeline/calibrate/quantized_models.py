@@ -28,8 +28,8 @@ def _named(layers: Sequence[Layer]) -> str:
 
 
 def _changes(exact: LayerGraph, int8: LayerGraph) -> dict[str, list[Layer]]:
-    named = {layer.name: layer for layer in int8.layers}
-    pairs = [(conv, kept) for conv in given.convolutions(exact) if isinstance(kept := named[conv.name], Conv)]
+    named = {layer.name: layer for layer in int8.of(Conv)}
+    pairs = [(conv, named[conv.name]) for conv in given.convolutions(exact) if conv.name in named]
 
     def rounded_again(which: int) -> list[Layer]:
         return [a for a, b in pairs if not np.allclose(a.real_parameters()[which], b.real_parameters()[which], 1e-5, 0)]
