@@ -36,7 +36,7 @@ def restored(structure: dict[str, Any]) -> LayerGraph:
 
 
 def save_graph(graph: LayerGraph, path: Path) -> None:
-    structure, arrays = flattened(graph), {}
+    structure, arrays = flattened(graph), dict[str, Any]()
     for index, entry in enumerate(structure["layers"]):
         arrays |= {f"{index}.{key}": entry.pop(key) for key in list(entry) if isinstance(entry[key], np.ndarray)}
     np.savez(path, structure=np.frombuffer(json.dumps(structure).encode(), np.uint8), **arrays)
