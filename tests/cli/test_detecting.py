@@ -17,6 +17,7 @@ from test_api_mistakes import small_disk
 
 import vitis_offload
 from vitis_offload.cli import main
+from vitis_offload.errors import OffloadError
 from vitis_offload.media.overlap import overlapped
 from vitis_offload.pipeline.writing import board_runtime
 
@@ -39,7 +40,8 @@ def run(capfd, tmp_path, monkeypatch):
     """In this process, which spares the imports."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("vitis_offload.cli.process.tune", lambda: None)
-    bundle, before = built("yolov8").path, signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr("vitis_offload.cli.process.end_as_for_ctrl_c", lambda: None)
+    bundle = built("yolov8").path
 
     def call(*words, status=0):
         capfd.readouterr()
@@ -47,8 +49,7 @@ def run(capfd, tmp_path, monkeypatch):
         assert returned == status, said.err
         return said
 
-    yield call
-    signal.signal(signal.SIGTERM, before)
+    return call
 
 
 def test_photos(run, tmp_path):
@@ -88,6 +89,16 @@ def test_a_truncated_video(run, tmp_path):
     assert len(frames_of("out.mp4")) == count and len(os.listdir()) == 3
 
 
+def test_json_is_printed_as_the_frames_come(run, tmp_path, monkeypatch):
+    def breaking(*arguments):
+        yield from list(overlapped(*arguments))[:3]
+        raise OffloadError("The DPU is gone.")
+
+    monkeypatch.setattr("vitis_offload.cli.streaming.overlapped", breaking)
+    printed = json.loads(run(write_video(tmp_path / "in.avi", 5), "--json", status=2).out)
+    assert [entry["seconds"] for entry in printed["results"]] == [0, 0.0833, 0.1667]
+
+
 def test_a_camera_runs_until_ctrl_c(run, monkeypatch):
     real = cv2.VideoCapture
 
@@ -104,7 +115,8 @@ def test_a_camera_runs_until_ctrl_c(run, monkeypatch):
     assert json.loads(run(0, "-o", "out.avi", "--json").out)["frames"] == len(frames_of("out.avi")) > 5
 
 
-def test_ctrl_c_on_a_dpu_leaves_a_playable_video(tmp_path):
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGHUP", "SIGTERM", "a closed pipe"])
+def test_an_ending_on_a_dpu_leaves_a_playable_video(tmp_path, ending):
     words = ["run", built("yolov8").path, write_video(tmp_path / "in.avi", 3000), "-o", tmp_path / "out.mp4"]
     with subprocess.Popen(
         [sys.executable, "-m", "vitis_offload", *words],
@@ -114,9 +126,13 @@ def test_ctrl_c_on_a_dpu_leaves_a_playable_video(tmp_path):
         start_new_session=True,
     ) as process:
         assert any(line.startswith("frame 3:") for line in process.stdout)
-        os.killpg(process.pid, signal.SIGINT)
-        process.communicate()
-    assert process.returncode == 130 and 4 <= len(frames_of(tmp_path / "out.mp4")) < 3000
+        if ending in dir(signal):
+            for _ in range(1 + (ending == "SIGHUP")):
+                os.killpg(process.pid, getattr(signal, ending))
+            process.communicate()
+        process.stdout.close()
+    assert process.returncode == (130 if ending in dir(signal) else 141) and len(os.listdir(tmp_path)) == 2
+    assert 4 <= len(frames_of(tmp_path / "out.mp4")) < 3000
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out.avi"])

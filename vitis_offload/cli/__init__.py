@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import signal
 from collections.abc import Sequence
 
 from vitis_offload.cli import process
@@ -16,7 +15,7 @@ def main(argv: Sequence[str] | None = None, home: str = ".") -> int:
     process.tune()
     arguments = parser().parse_args(argv)
     arguments.home = home
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished files are removed
+    process.end_as_for_ctrl_c()
     module, function = arguments.handler.split(":")
     with Console(arguments.json) as console:
         return console.reporting(

@@ -40,6 +40,7 @@ class Console(Progress):
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self._warned: set[str] = set()
+        self._is_listing = False
 
     def __enter__(self) -> Console:
         self.out, self.err = _own_copy(1), _own_copy(2)
@@ -68,7 +69,11 @@ class Console(Progress):
     def reporting(self, work: Callable[[], int | None]) -> int:
         """Run a command, and turn whatever stops it into a message and an exit status."""
         try:
-            return work() or 0
+            try:
+                return work() or 0
+            finally:
+                if self._is_listing:  # what was printed so far stays valid JSON
+                    self.result({}, "")
         except KeyboardInterrupt:
             print("offload: interrupted.", file=self.err)
             return _INTERRUPTED
@@ -92,8 +97,18 @@ class Console(Progress):
         if not self.as_json:
             print(text, file=self.out)
 
+    def entry(self, data: Mapping[str, object], text: str) -> None:
+        """One of `results`, printed at once, so that a long stream needs no memory."""
+        if self.as_json:
+            self.out.write((",\n" if self._is_listing else '{"results": [\n') + json.dumps(data))
+            self._is_listing = True
+        self.say(text)
+
     def result(self, data: Mapping[str, object], text: str) -> None:
-        print(json.dumps(data, indent=1) if self.as_json else text, file=self.out)
+        text = json.dumps(data, indent=1) if self.as_json else text
+        if self._is_listing:
+            self._is_listing, text = False, f"]{',' * bool(data)}{text[1:]}"
+        print(text, file=self.out)
 
     def warn(self, message: str) -> None:
         if message not in self._warned:

@@ -5,11 +5,29 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import signal
 
 # PyTorch and NumPy each have a pool of threads that spins while idle. Work passes between the two at every layer, so
 # each pool would take the cores from the other, and from any other program.
 _SHORT_SPINS = {"GOMP_SPINCOUNT": "2000", "OPENBLAS_THREAD_TIMEOUT": "14"}
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+def ending_signals() -> list[signal.Signals]:
+    """Those that ask the command to end. Under nohup, a hangup does not."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hangup]
+
+
+def end_as_for_ctrl_c() -> None:
+    """So that unfinished files are closed or removed."""
+
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(number, lambda *_: None)  # a hangup comes twice: from the terminal, and from the shell
+        raise KeyboardInterrupt
+
+    for number in ending_signals()[1:]:
+        signal.signal(number, interrupt)
 
 
 def tune() -> None:

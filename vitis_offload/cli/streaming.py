@@ -10,13 +10,12 @@ import threading
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vitis_offload.cli.console import Console
+from vitis_offload.cli.process import ending_signals
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import replacing
 from vitis_offload.media import video
@@ -32,9 +31,9 @@ _MOST_THREADS = 64
 
 @contextlib.contextmanager
 def _stopping() -> Iterator[threading.Event]:
-    """Ctrl-C only sets the event, however often it comes, so that the files can be closed."""
+    """Ctrl-C, a kill or a hangup only sets the event, however often it comes, so that the files can be closed."""
     stop = threading.Event()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in ending_signals()}
     try:
         yield stop
     finally:
@@ -80,35 +79,42 @@ def run_stream(
         console.warn(device.bundle.manifest.preprocessing_notice)
         warnings.filterwarnings("ignore", "This bundle was calibrated on tensors")
 
-    def work(frame: np.ndarray) -> tuple[Any, np.ndarray | None]:
-        result = session.predict(frame, selection.conf, selection.iou)
-        return task.show(result), task.picture(result, frame) if drawing else None
+    def work(frame: video.Frame) -> tuple[Any, video.Frame]:
+        result = session.predict(frame.pixels, selection.conf, selection.iou)
+        return task.show(result), frame._replace(pixels=task.picture(result, frame.pixels)) if drawing else frame
 
-    results: list[Mapping[str, object]] = []
+    unheard = False
     count, start = 0, time.perf_counter()
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(_stopping())
         write: Any = output and stack.enter_context(
-            video.writing(output, source.fps) if drawing else _json_file(output)
+            video.writing(output, source.steady_fps()) if drawing else _json_file(output)
         )
         stream = overlapped(work, itertools.islice(source.frames(), arguments.frames), threads, stop)
         for (shown, lines), picture in stack.enter_context(contextlib.closing(stream)):
-            entry = {"frame": count, **shown}
-            console.say("\n".join([f"frame {count}:", *lines]))
+            entry = {"frame": count, "seconds": round(picture.seconds, 4), **shown}
             if write:
                 write(picture if drawing else entry)
-            results += [entry] if console.as_json else []
+            try:
+                console.entry(entry, "\n".join([f"frame {count}:", *lines]))
+            except OSError:  # the terminal or the pipe has gone, and the file must not go with it
+                unheard = True
+                stop.set()
             count += 1
         seconds = time.perf_counter() - start
         if not count:
             raise KeyboardInterrupt if stop.is_set() else OffloadError(f"No frame could be read from {name}.")
+    if unheard:
+        raise BrokenPipeError
+    for message in source.damage():
+        console.warn(message)
     wrote = f" Wrote {output}." if output else ""
     if stop.is_set() and not source.is_camera:  # for a camera, that is the usual end
         console.warn(f"Stopped after {counted(count, 'frame')}.{wrote}")
         raise KeyboardInterrupt
-    if not stop.is_set() and count != arguments.frames and source.ended_early(count):
+    if not stop.is_set() and count != arguments.frames and source.ended_early():
         promised = f" of its {source.promised}" if source.promised else ""
         console.warn(f"{name} ended after {count}{promised} frames: it is cut short, damaged or unplugged.")
-    facts = {"input": name, "frames": count, "fps": count / seconds, "threads": threads, "results": results}
+    facts = {"input": name, "frames": count, "fps": count / seconds, "threads": threads}
     summary = f"{counted(count, 'frame')} at {count / seconds:.1f} frames a second, with {counted(threads, 'thread')}."
     return {**facts, "output": arguments.output}, summary + wrote

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import replacing
+from vitis_offload.media import containers
 from vitis_offload.media.images import opencv
 
 # The suffixes that can be written, with codecs that OpenCV's own builds have.
@@ -20,6 +22,15 @@ CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi"
 _READ_ONLY = (".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv", ".ogv", ".3gp", ".h264", ".264", ".h265", ".mjpeg")
 _USUAL_FPS = 30.0
 _COUNT_ERROR = 0.02  # some containers give only a duration, from which OpenCV works out a count of frames
+_SLACK_SECONDS = 0.3  # by which a whole file's last frame may fall short of its duration
+_MOST_FAILED_READS = 3000  # in a row. OpenCV answers alike for a damaged frame and for the end of the file.
+_LONGEST_PAUSE = 60.0  # in seconds. A longer one is a break in the file's clock.
+_FRAMES_TIMED, _FASTEST_FPS = 20_000, 120.0
+
+
+class Frame(NamedTuple):
+    pixels: np.ndarray
+    seconds: float  # from the start
 
 
 def is_camera(name: str) -> bool:
@@ -47,16 +58,54 @@ class Source:
         fps = self._capture.get(cv2.CAP_PROP_FPS)
         self.fps = fps if 0 < fps <= 1000 else _USUAL_FPS
         self.promised = 0 if self.is_camera else max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))
+        self._seconds_promised = self.promised / fps if fps > 0 else 0.0
+        self._count, self._end, self._damaged = 0, 0.0, list[float]()
 
-    def frames(self) -> Iterator[np.ndarray]:
+    def _next(self) -> np.ndarray | None:
+        for failures in range(1 if self.is_camera else _MOST_FAILED_READS):
+            if (pixels := self._capture.read()[1]) is not None:
+                self._damaged += [self._end] * bool(failures)
+                return pixels
+        return None
+
+    def frames(self) -> Iterator[Frame]:
+        """Past any damage. A camera's, and those of a file that has no clock, come at the nominal rate."""
+        stamp, seconds, step = 0.0, 0.0, 1 / self.fps
         try:
-            while (frame := self._capture.read()[1]) is not None:
-                yield frame
+            while (pixels := self._next()) is not None:
+                before, stamp = stamp, 0.0 if self.is_camera else self._capture.get(opencv().CAP_PROP_POS_MSEC) / 1000
+                if self._count:
+                    step = stamp - before if 0 < stamp - before <= _LONGEST_PAUSE else 1 / self.fps
+                    seconds += step
+                self._count, self._end = self._count + 1, seconds + step
+                yield Frame(pixels, seconds)
         finally:
             self._capture.release()
 
-    def ended_early(self, count: int) -> bool:
-        return self.is_camera or count < self.promised * (1 - _COUNT_ERROR) - 1
+    def steady_fps(self) -> float:
+        """For a copy. A file whose rate varies gives its mean, at which its quick stretches would lose frames."""
+        if self.is_camera:
+            return self.fps
+        cv2 = opencv()
+        packets = cv2.VideoCapture(os.path.abspath(self.name), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])  # undecoded
+        grabbed = itertools.islice(iter(packets.grab, False), _FRAMES_TIMED)
+        stamps = [packets.get(cv2.CAP_PROP_POS_MSEC) for _ in grabbed]
+        packets.release()
+        steps = np.diff(np.unique(stamps))
+        quick = min(_FASTEST_FPS, 1000 / float(np.quantile(steps, 0.1))) if len(steps) else self.fps
+        return quick if quick > 1.1 * self.fps else self.fps
+
+    def damage(self) -> list[str]:
+        """In the frames that have been read."""
+        spots = f" and in {len(self._damaged) - 1} more places" * (len(self._damaged) > 1)
+        return [f"{self.name} is damaged at {at:.1f} s{spots}. Frames were skipped." for at in self._damaged[:1]]
+
+    def ended_early(self) -> bool:
+        """By time as well as by count: a trimmed file, or one whose rate varies, has fewer frames than it counts."""
+        if self.is_camera or self._count >= self.promised * (1 - _COUNT_ERROR) - 1:
+            return self.is_camera
+        seconds = containers.played_seconds(Path(self.name)) or self._seconds_promised
+        return self._end < seconds - _SLACK_SECONDS and not containers.is_whole_matroska(Path(self.name))
 
 
 def _frames_in(path: Path) -> int:
@@ -73,8 +122,21 @@ class _Writer:
         self.path, self.codec, self.fps = path, codec, fps
         self.count, self._size = 0, (0, 0)
         self._writer: Any = None
+        self._last: Frame | None = None
+        self._step = 1 / fps
 
-    def write(self, frame: np.ndarray) -> None:
+    def write(self, frame: Frame) -> None:
+        """The rate is fixed, so a frame is shown until the next one's time comes."""
+        if self._last is not None:
+            self._step = frame.seconds - self._last.seconds
+            self._show(self._last.pixels, frame.seconds)
+        self._last = frame
+
+    def finish(self) -> None:
+        if self._last is not None:
+            self._show(self._last.pixels, max(self._last.seconds + self._step, (self.count + 1) / self.fps))
+
+    def _show(self, frame: np.ndarray, until: float) -> None:
         cv2, size = opencv(), (frame.shape[1], frame.shape[0])
         if self._writer is None:
             self._size = size
@@ -82,8 +144,10 @@ class _Writer:
             if not self._writer.isOpened():
                 raise OSError(0, "its folder is read-only or full, or this OpenCV lacks the codec; try .avi")
         # OpenCV drops a frame of another size without a word.
-        self._writer.write(frame if size == self._size else cv2.resize(frame, self._size))
-        self.count += 1
+        frame = frame if size == self._size else cv2.resize(frame, self._size)
+        while self.count < round(until * self.fps):
+            self._writer.write(frame)
+            self.count += 1
 
     def close(self) -> None:
         if self._writer is not None:
@@ -91,10 +155,11 @@ class _Writer:
 
 
 @contextlib.contextmanager
-def writing(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+def writing(path: Path, fps: float) -> Iterator[Callable[[Frame], None]]:
     """Yields a function that adds a frame. The file takes its name only once it is closed and seen to be whole."""
     with replacing(path) as temporary:
         with contextlib.closing(_Writer(temporary.absolute(), CODECS[path.suffix.lower()], fps)) as writer:
             yield writer.write
+            writer.finish()
         if _frames_in(writer.path) < writer.count * (1 - _COUNT_ERROR):  # OpenCV does not tell of a write that failed
             raise OSError(0, "some frames were lost; is the disk full")
