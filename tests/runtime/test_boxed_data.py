@@ -11,6 +11,7 @@ from support import write_photos
 import vitis_offload
 from vitis_offload.data.class_names import read_class_names
 from vitis_offload.data.coco_data import from_coco
+from vitis_offload.data.objects import read_truth
 from vitis_offload.data.truth import Labelled, ModelClasses, Photo, Truth
 from vitis_offload.data.yolo_data import from_folder, from_yaml
 from vitis_offload.data.yolo_labels import read_labels
@@ -24,7 +25,7 @@ from vitis_offload.runtime import machine
 
 MODEL = ModelClasses(3, 0, NAMES)
 BOX = Labelled(1, (0.25, 0.375, 0.5, 0.25))
-IDS = (2, 7, 90)
+IDS, POLYGON = (2, 7, 90), (1, 2, 9, 2, 5, 8)
 
 
 def saved(path, content, encoding="utf-8"):
@@ -36,6 +37,7 @@ def saved(path, content, encoding="utf-8"):
 @pytest.fixture
 def data(tmp_path):
     """Three photos of 40 by 56: with a box, with an empty label file, and with none."""
+    tmp_path /= "set"
     write_photos(tmp_path / "images" / "val", 3)
     write_photos(tmp_path / "images" / "train", 1)
     saved(tmp_path / "labels" / "val" / "photo0.txt", "1 0.5 0.5 0.5 0.25\n")
@@ -64,7 +66,7 @@ def coco(annotations, categories=None):
     ],
 )
 def test_label_files(content, encoding, tmp_path):
-    assert read_labels(saved(tmp_path / "a.txt", content, encoding), range(3)) == [BOX]
+    assert [x[:2] for x in read_labels(saved(tmp_path / "a.txt", content, encoding), range(3))] == [BOX[:2]]
 
 
 @pytest.mark.parametrize(
@@ -112,6 +114,7 @@ def test_data_yaml(content, data):
         ("val: images/val\nnames: {0: cat, 2: no}", "numbered 0 to 1"),
         ("val: images/val\nnc: 4\nnames: [a, b, c]", "3 names"),
         ("val: images/val\nnames: [no, dog, cat]", "not the model's"),
+        ("val: images/val\nnames: [cat, traffic lite]", "2 classes and the model 3.*did you mean 'traffic light'"),
         ("val: images/val\nnames:\n\t0: cat", "not valid YAML"),
     ],
 )
@@ -140,6 +143,73 @@ def test_folders(data, part):
     assert [photo.objects for photo in from_folder(data / part, MODEL).photos] == [[BOX], [], []]
 
 
+@pytest.mark.parametrize("part", [".", "images/val", "labels"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("classes.txt", "no\ncat"),
+        ("labels/val/classes.txt", "no\r\ncat\r\n"),
+        ("obj.names", "no\ncat"),
+        ("pets.yml", "val: images/val\nnames: [no, cat]"),
+        ("../data.yaml", "names: [no, cat]"),
+        ("../pets.yaml", "path: set\nval: images/val\nnames: [no, cat]"),
+    ],
+)
+def test_names_that_lie_with_the_data(data, name, content, part):
+    saved(data / name, content)
+    saved(data / "hyp.yaml", "lr0: 0.01")
+    saved(data.parent / "other.yaml", "val: elsewhere\nnames: [a, b]")
+    assert read_truth(data / part, MODEL).photos[0].objects[0].category == 0
+
+
+def test_names_that_disagree_or_cannot_be_matched(data):
+    saved(data / "classes.txt", "no\ncat")
+    with pytest.raises(OffloadError, match="the model has no names"):
+        read_truth(data, ModelClasses(3, 0, []))
+    saved(data / "labels" / "classes.txt", "cat\nno")
+    with pytest.raises(OffloadError, match="name different classes"):
+        read_truth(data, MODEL)
+
+
+def test_roboflows_paths_stay_inside_its_data_set(tmp_path):
+    for folder, count in (("set/valid", 1), ("set/train", 1), ("valid", 2)):
+        write_photos(tmp_path / folder / "images", count)
+        saved(tmp_path / folder / "labels" / "photo0.txt", "1 0.5 0.5 0.5 0.25")
+    path = saved(tmp_path / "set" / "data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [no, cat]")
+    for given in (path, path.parent / "valid", path.parent / "valid" / "images"):
+        (photo,) = read_truth(given, MODEL).photos
+        assert photo.path == tmp_path / "set/valid/images/photo0.png" and photo.objects[0].category == 0
+    shutil.rmtree(path.parent / "valid")
+    with pytest.raises(OffloadError, match="which is not in"):
+        read_truth(path, MODEL)
+
+
+def test_a_path_that_starts_from_ultralytics_folder(data, tmp_path_factory, monkeypatch):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    saved(elsewhere / "Ultralytics" / "settings.json", {"datasets_dir": str(data.parent)})
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(elsewhere))
+    assert len(from_yaml(saved(elsewhere / "stock.yaml", "path: set\nval: images/val\ntest:"), MODEL).photos) == 3
+
+
+@pytest.mark.parametrize("parent", ["pets", "cat"])
+def test_roboflows_coco_file_has_a_parent_category(data, parent):
+    content = coco([{"bbox": [1, 2, 3, 4], "category_id": 1}], [(0, parent), (1, "cat")])
+    saved(data / "images" / "val" / "_annotations.coco.json", content)
+    truth = read_truth(data / "images" / "val", MODEL)
+    assert truth.photos[0].objects[0].category == 0 and truth.category_ids == {0: 1}
+
+
+@pytest.mark.parametrize("points", ["0.1 0.2 2 0 0 0", "0.1 0.2 -1 -1"])
+def test_keypoints_follow_the_box(data, points):
+    saved(data / "labels" / "val" / "photo0.txt", f"1 0.5 0.5 0.5 0.25 {points}")
+    path = saved(data / "data.yaml", "val: images/val\nkpt_shape: [2, 3]")
+    for truth in (from_yaml(path, MODEL), from_folder(data / "images", MODEL._replace(points=2))):
+        (found,) = truth.photos[0].objects
+        assert found.box == BOX.box and found.keypoints[:2] == (0.1, 0.2) and found.keypoints[2] > found.keypoints[5]
+    with pytest.raises(OffloadError, match="have 2 keypoints, and the model's have 17"):
+        from_yaml(path, MODEL._replace(points=17))
+
+
 def test_label_files_that_match_no_photo_are_told_of(data):
     saved(data / "labels" / "val" / "photo2.png.txt", "0 .5 .5 .1 .1")
     assert "match no photo" in from_folder(data, MODEL).warnings[0]
@@ -147,10 +217,10 @@ def test_label_files_that_match_no_photo_are_told_of(data):
 
 @pytest.mark.parametrize("names", [NAMES, []])
 def test_coco_files(data, names):
-    annotations = [{"bbox": [14, 15, 28, 10]}, {"segmentation": [[1, 2, 9, 2, 5, 8]], "iscrowd": 1, "category_id": 90}]
+    annotations = [{"bbox": [14, 15, 28, 10]}, {"segmentation": [POLYGON], "iscrowd": 1, "category_id": 90}]
     path = saved(data / "annotations" / "instances_val.json", coco(annotations), "utf-16")
     truth = from_coco(path, ModelClasses(3, 0, names), None)
-    assert truth.photos[0].objects == [Labelled(1, (14, 15, 28, 10)), Labelled(2, (1, 2, 8, 6), True)]
+    assert truth.photos[0].objects == [Labelled(1, (14, 15, 28, 10)), Labelled(2, (1, 2, 8, 6), True, (POLYGON,))]
     assert truth.category_ids == dict(enumerate(IDS)) and truth.photos[0].path == data / "images/val/photo0.png"
 
 
@@ -160,7 +230,9 @@ def test_coco_files(data, names):
         (coco([{"bbox": [1, 1, 9, 9], "category_id": 3}]), "annotation 0 has the category_id 3"),
         (coco([{"bbox": [0.1, 0.1, 0.5, 0.5]}]), "fractions"),
         (coco([{"bbox": [1, 1, 9]}]), "must be x, y, width and height"),
-        (coco([], [(7, "dog")]), "1 categories and the model 3"),
+        (coco([], [(7, "dog")]), "1 classes and the model 3"),
+        (coco([{"bbox": [30, 20, 50, 35]}, {"bbox": [1, 1, 9, 9]}]), "are corners"),
+        (coco([{"bbox": [5, 5, 15, 10], "area": 50}]), "are corners"),
         ([{"image_id": 1}], "not a COCO file of labels"),
         ('{"images": [', "not valid JSON"),
     ],

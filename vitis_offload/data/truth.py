@@ -1,11 +1,12 @@
-"""Photos with labelled boxes, whatever kind of file they came from."""
+"""Photos with labelled objects, whatever kind of file they came from."""
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vitis_offload.errors import OffloadError
 
@@ -14,6 +15,14 @@ class Labelled(NamedTuple):
     category: int  # the model's class
     box: tuple[float, ...]  # x, y, width and height
     crowd: bool = False
+    outline: Any = None  # polygons of x, y, x, y..., or COCO's run lengths
+    keypoints: tuple[float, ...] = ()  # x, y and whether it is labelled, for each
+    area: float | None = None
+
+
+def box_around(polygons: Sequence[Sequence[float]]) -> tuple[float, ...]:
+    xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+    return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
 
 
 @dataclass
@@ -31,12 +40,14 @@ class Truth:
     category_ids: dict[int, int | str]  # as a results file names each of the model's classes that is scored
     names: dict[int, str] = field(default_factory=dict)  # of the model's classes, as the data has them
     warnings: list[str] = field(default_factory=list)
+    point_spreads: list[float] = field(default_factory=list)  # how far off each keypoint may be, if the data says
 
 
 class ModelClasses(NamedTuple):
     total: int
     background: int
     names: Sequence[str]
+    points: int = 0  # keypoints of each object
 
     @property
     def real(self) -> range:
@@ -53,19 +64,30 @@ class ModelClasses(NamedTuple):
         return [own.index(name) if own.count(name) == 1 else None for name in map(_plain, names)]
 
     def matched(self, names: Sequence[str], source: Path, warnings: list[str]) -> Sequence[int]:
-        """The model's class for each of the data's: by name if it has them all, or else by position."""
+        """The model's class for each of the data's: by name if it has them all, or by position if they are as many."""
         named, placed = self.by_name(names), self.by_position(len(names))
-        if names and None not in named:
-            return [index for index in named if index is not None]
-        for position, (name, index) in enumerate(zip(names, named)):
-            if index not in (None, *placed[position : position + 1]):
+        if None not in named:
+            return [index for index in named if index is not None] or placed
+        unknown = names[named.index(None)]
+        close = difflib.get_close_matches(unknown, self.names, 1)
+        lacks = f"the model has no {unknown!r}" + "".join(f" (did you mean {name!r}?)" for name in close)
+        way_out = "Rename the classes there, or build with --labels."
+        if len(names) != len(placed):
+            raise OffloadError(
+                f"{source} has {len(names)} classes and the model {len(self.real)}, so they can be matched only by "
+                f"name, and {lacks if self.names else 'the model has no names'}. {way_out}"
+            )
+        for name, index, position in zip(names, named, placed):
+            if index not in (None, position):
                 raise OffloadError(
-                    f"The classes of {source} are not the model's. The model has no {names[named.index(None)]!r}, so "
-                    f"they cannot be matched by name, and it has {name!r} at another position. "
-                    "Rename them there, or build with --labels."
+                    f"The classes of {source} are not the model's. They cannot be matched by name, since {lacks}, "
+                    f"and it has {name!r} at another position. {way_out}"
                 )
-        if self.names and names and set(named) == {None}:
-            warnings.append(f"No class of {source} has a name that the model has, so they were matched by position.")
+        if self.names:
+            meant = self.names[placed[named.index(None)]]
+            warnings.append(
+                f"{named.count(None)} classes of {source} were matched by position, such as {unknown!r} with {meant!r}."
+            )
         return placed
 
 

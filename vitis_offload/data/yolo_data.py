@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from vitis_offload.data.class_names import read_yaml, yaml_names
 from vitis_offload.data.truth import ModelClasses, Photo, Truth
 from vitis_offload.data.yolo_labels import read_labels
+from vitis_offload.data.yolo_settings import DataYaml, names_around, yaml_around
 from vitis_offload.errors import OffloadError
-from vitis_offload.files import read_text
 from vitis_offload.media.images import find_images
 
 _NOT_LABELS = ("classes.txt", "labels.txt", "readme.txt")
@@ -42,18 +42,25 @@ def _strays(images: Sequence[Path], used: Iterable[Path]) -> list[Path]:
     return sorted(found - set(used))
 
 
-def _truth(images: list[Path], names: list[str], model: ModelClasses, source: Path, keypoints: bool = False) -> Truth:
+def _truth(images: list[Path], model: ModelClasses, source: Path, settings: DataYaml | None = None) -> Truth:
     truth, files = Truth([], {index: index for index in model.real}), _label_files(images)
     if not files:
         folder = _swapped(images[0].parent, "images", "labels")
         raise OffloadError(f"No photo of {source} has a label file, such as {folder / images[0].stem}.txt.")
-    classes = model.matched(names, source, truth.warnings)
+    first = next(iter(files.items()))
+    settings = settings or yaml_around(*first)
+    names, named_in = (settings.names, settings.path) if settings and settings.names else names_around(*first)
+    classes = model.matched(names, named_in or source, truth.warnings)
     truth.names = dict(zip(classes, names))
+    points = settings.points if settings else 0
+    if points and model.points not in (0, points):
+        raise OffloadError(f"The objects of {source} have {points} keypoints, and the model's have {model.points}.")
+    truth.point_spreads = settings.point_spreads if settings else []
     ids: list[int | str] = [int(image.stem) if image.stem.isdecimal() else image.stem for image in images]
     if len(set(ids)) < len(ids):
         ids = [os.path.relpath(image, os.path.commonpath(images)) for image in images]
     for image, image_id in zip(images, ids):
-        objects = read_labels(files[image], classes, keypoints) if image in files else []
+        objects = read_labels(files[image], classes, points or model.points) if image in files else []
         truth.photos.append(Photo(image, image_id, objects, in_fractions=True))
     if len(files) < len(images) and (strays := _strays(images, files.values())):
         truth.warnings.append(
@@ -63,43 +70,23 @@ def _truth(images: list[Path], names: list[str], model: ModelClasses, source: Pa
     return truth
 
 
-def _located(written: str, roots: Sequence[Path], source: Path) -> Path:
-    """A path from another machine, or from before the folder was moved, is found by as much of its end as exists."""
-    parts = PurePosixPath(written.strip().replace("\\", "/")).parts
-    for start in range(max(1, len(parts) - 1)):  # a last part alone, such as "images", could be another split's
-        for root in roots:
-            if (path := root.joinpath(*parts[start:])).exists():
-                return path
-    raise OffloadError(f"{source} names {written!r}, which is not in {' or '.join(map(str, roots[:2]))}.")
-
-
-def _images(path: Path, roots: Sequence[Path]) -> list[Path]:
-    """A folder, or a text file that lists photos."""
-    if path.is_dir():
-        return find_images(path)
-    return [_located(line, [path.parent, *roots], path) for line in read_text(path).splitlines() if line.strip()]
-
-
 def from_yaml(path: Path, model: ModelClasses) -> Truth:
-    settings = read_yaml(path)
-    written = settings.get("val") or settings.get("validation") or settings.get("valid")
-    entries = written if isinstance(written, list) else [written]
-    if not all(isinstance(entry, str) for entry in entries):
-        raise OffloadError(f"{path} needs a line such as `val: images/val`, which names the photos to score.")
-    root = str(settings.get("path") or ".").replace("\\", "/")
-    roots = list(dict.fromkeys([path.parent / root, path.parent, path.absolute().parent.parent / root, Path(root)]))
-    roots = roots if root != "." else roots[:1]
-    images = [image for entry in entries for image in _images(_located(str(entry), roots, path), roots)]
-    if not images:
-        raise OffloadError(f"There are no photos in {written}, which {path} names.")
-    return _truth(list(dict.fromkeys(images)), yaml_names(settings, path), model, path, "kpt_shape" in settings)
+    settings = DataYaml(path)
+    return _truth(settings.validation_photos(), model, path, settings)
 
 
 def from_folder(folder: Path, model: ModelClasses) -> Truth | None:
     """The data set's folder, or its images or labels, or a split of them. None if there are no labels to be found."""
+    given = os.path.abspath(folder)
     if folder.name.lower() == "labels" or folder.absolute().parent.name.lower() == "labels":
         folder = _swapped(folder, "labels", "images")
     splits = [path for pattern in ("val*", "images/val*") for path in sorted(folder.glob(pattern)) if path.is_dir()]
     folder = splits[0] if len(splits) == 1 else folder
     images = find_images(folder / "images" if (folder / "images").is_dir() else folder)
-    return _truth(images, [], model, folder) if _label_files(images) else None
+    if not (files := _label_files(images)):
+        return None
+    settings = yaml_around(*next(iter(files.items())))
+    if settings and str(settings.path.parent) == given:  # it may choose other photos than the folders' names suggest
+        with contextlib.suppress(OffloadError):
+            images = settings.validation_photos()
+    return _truth(images, model, folder, settings)

@@ -83,7 +83,7 @@ def _average_precisions(
         unit = sizes[photo.path][::-1] * 2 if photo.in_fractions else 1
         labelled += [
             {"image_id": number, "category_id": index, "bbox": np.multiply(box, unit).tolist(), "iscrowd": int(crowd)}
-            for index, box, crowd in photo.objects
+            for index, box, crowd, *_ in photo.objects
         ]
     numbers = {photo.id: number for number, photo in enumerate(photos)}
     classes = {category: index for index, category in truth.category_ids.items()}

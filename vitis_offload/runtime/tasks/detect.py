@@ -9,11 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from vitis_offload.bundle.reports import Evaluated
-from vitis_offload.data import yolo_data
-from vitis_offload.data.class_names import YAML_SUFFIXES
-from vitis_offload.data.coco_data import from_coco
 from vitis_offload.data.datasets import Dataset
-from vitis_offload.data.samples import Sample, check_source
+from vitis_offload.data.objects import read_truth
+from vitis_offload.data.samples import Sample
 from vitis_offload.data.truth import ModelClasses, Photo, Truth
 from vitis_offload.errors import OffloadError
 from vitis_offload.measure import scoring
@@ -61,14 +59,8 @@ class Detect(Task):
 
     def read_truth(self, path: Path, images: Path | None) -> Truth | None:
         assert self.manifest.detection is not None
-        check_source(path)
         model = ModelClasses(self.manifest.detection.classes, self.head.background, self.manifest.classes)
-        path = path / "data.yaml" if (path / "data.yaml").is_file() else path
-        if path.is_dir():
-            return yolo_data.from_folder(path, model)
-        if path.suffix.lower() in YAML_SUFFIXES:
-            return yolo_data.from_yaml(path, model)
-        return from_coco(path, model, images) if path.suffix.lower() == ".json" else None
+        return read_truth(path, model, images)
 
     def open(self, path: Path, images: Path | None) -> Dataset:
         self.truth = self.read_truth(path, images)
