@@ -1,6 +1,6 @@
 #include "board/board.hpp"
 
-#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -11,16 +11,16 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <fstream>
 #include <map>
+#include <regex>
 
 #include "error.hpp"
 
 namespace offload::board {
 namespace {
 
-constexpr unsigned kChildSeconds = 120;
+constexpr unsigned kToolSeconds = 60;
 constexpr char kSurvived = '\4';  // the child's last byte. A program that ignores SIGCHLD gets no exit status.
 
 // A stand-in board keeps its files under OFFLOAD_SYSTEM_ROOT.
@@ -29,32 +29,14 @@ std::string system_path(const std::string& name) {
   return (root ? root : "") + name;
 }
 
-std::string read_all(int descriptor) {
-  std::string text;
-  char chunk[4096];
-  for (ssize_t size; (size = read(descriptor, chunk, sizeof chunk)) != 0;) {
-    if (size > 0) text.append(chunk, size);
-    else if (errno != EINTR) break;
-  }
-  return text;
-}
-
-std::string tool_output(const char* command) {
-  FILE* pipe = popen(command, "re");
-  if (!pipe) return "";
-  std::string text = read_all(fileno(pipe));
-  pclose(pipe);
-  return text;
-}
-
-[[noreturn]] void be_the_child(const std::function<void()>& work, int output) {
+[[noreturn]] void be_the_child(const std::function<void()>& work, int output, unsigned seconds) {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   for (int number : {SIGABRT, SIGALRM, SIGSEGV}) std::signal(number, SIG_DFL);
-  alarm(kChildSeconds);
+  alarm(seconds);
   dup2(output, STDOUT_FILENO);
   dup2(output, STDERR_FILENO);
   try {
@@ -67,18 +49,18 @@ std::string tool_output(const char* command) {
 }  // namespace
 
 std::vector<uint64_t> numbers_after(const std::string& word, const std::string& text) {
+  const std::regex form("\\b" + word + R"(["':=\s]{1,64}0x([0-9a-f]{1,16})\b)", std::regex::icase);
   std::vector<uint64_t> numbers;
-  for (size_t at = 0; (at = text.find(word, at)) != std::string::npos;) {
-    at = std::min(text.find_first_not_of("\":= ", at + word.size()), text.size());
-    uint64_t number = text.compare(at, 2, "0x") == 0 ? std::strtoull(&text[at], nullptr, 16) : 0;
-    if (number) numbers.push_back(number);
+  for (std::sregex_iterator found(text.begin(), text.end(), form), end; found != end; ++found) {
+    if (uint64_t number = std::stoull((*found)[1], nullptr, 16)) numbers.push_back(number);
   }
   return numbers;
 }
 
 std::vector<uint64_t> fingerprints() {
-  for (const char* command : {"show_dpu 2>/dev/null </dev/null", "xdputil query 2>/dev/null </dev/null"}) {
-    if (auto found = numbers_after("fingerprint", tool_output(command)); !found.empty()) return found;
+  for (auto [tool, verb] : {std::pair<const char*, const char*>{"xdputil", "query"}, {"show_dpu", nullptr}}) {
+    auto said = crash_of([tool = tool, verb = verb] { execlp(tool, tool, verb, nullptr); }, kToolSeconds);
+    if (auto found = numbers_after("fingerprint", said.value_or("")); !found.empty()) return found;
   }
   return {};
 }
@@ -112,17 +94,22 @@ std::optional<Memory> memory() {
   return Memory{total, free, std::min(total, free + bytes["Cached:"])};
 }
 
-std::optional<std::string> crash_of(const std::function<void()>& work) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC)) fail(OFFLOAD_FAILED, "Could not make a pipe: ", std::strerror(errno));
+std::string text_of(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+// Into a file, since whatever a hung tool has started would keep a pipe open.
+std::optional<std::string> crash_of(const std::function<void()>& work, unsigned seconds) {
+  int output = memfd_create("output", MFD_CLOEXEC);
   std::fflush(nullptr);
-  pid_t child = fork();
-  if (child == 0) be_the_child(work, ends[1]);
-  close(ends[1]);
-  std::string said = read_all(ends[0]);
-  close(ends[0]);
+  pid_t child = output < 0 ? -1 : fork();
+  if (child == 0) be_the_child(work, output, seconds);
+  while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
+  std::string said = text_of("/proc/self/fd/" + std::to_string(output));
+  close(output);
   if (child < 0) fail(OFFLOAD_FAILED, "Could not start a process in which to try the DPU.");
-  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
   if (!said.empty() && said.back() == kSurvived) return std::nullopt;
   return said;
 }

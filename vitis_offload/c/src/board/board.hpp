@@ -11,7 +11,7 @@
 
 namespace offload::board {
 
-// One for each core; none if neither show_dpu nor xdputil tells. Both wait while any process holds the DPU.
+// One for each core; none if neither xdputil nor show_dpu tells. Both wait while any process holds the DPU.
 std::vector<uint64_t> fingerprints();
 
 // Each hex number that follows the word in the text, but for zeros.
@@ -27,7 +27,10 @@ struct Memory {
 };
 std::optional<Memory> memory();
 
-// Runs the work in a forked child. If that aborts or hangs, gives what it printed.
-std::optional<std::string> crash_of(const std::function<void()>& work);
+// Empty if it cannot be read.
+std::string text_of(const std::string& path);
+
+// Runs the work in a forked child. Unless the work returns within those seconds, gives what it printed.
+std::optional<std::string> crash_of(const std::function<void()>& work, unsigned seconds = 120);
 
 }  // namespace offload::board

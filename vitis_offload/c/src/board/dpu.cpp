@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <regex>
 #include <vart/runner.hpp>
 #include <xir/graph/graph.hpp>
 
@@ -40,8 +41,13 @@ uint64_t needed_memory(const Manifest& manifest) {
 
 [[noreturn]] void explain(const std::string& said, const Manifest& manifest) {
   if (auto board = board::numbers_after("dpu_fingerprint", said); !board.empty()) wrong_fingerprint(manifest, board[0]);
-  if (said.find("alloc") != std::string::npos) out_of_memory(manifest);
-  fail(OFFLOAD_DPU_FAILED, "The DPU failed a first try. Is it loaded, and are you root? VART said:\n",
+  auto says = [&](const char* form) { return std::regex_search(said, std::regex(form, std::regex::icase)); };
+  const char* cause = says("time.?out|timed out|run dpu failed") ? "The DPU timed out."
+                      : says("permission denied|cannot open (/dev/|file: /tmp/DPU)")
+                          ? "VART may not open the DPU. Run as root."
+                          : nullptr;
+  if (!cause && says("alloc|out of memory")) out_of_memory(manifest);
+  fail(OFFLOAD_DPU_FAILED, cause ? cause : "VART failed. Is the DPU loaded, and are you root?", " VART said:\n",
        said.substr(0, std::min<size_t>(said.find("***"), 2000)));
 }
 
@@ -127,8 +133,10 @@ void Dpu::read_graphs() {
 void Dpu::check_the_board() {
   pid_t holder = board::holder();
   if (holder && holder != getpid()) {
-    fail(OFFLOAD_DPU_BUSY, "Another process holds the DPU: process ", holder,
-         ". VART serves one process at a time, for as long as that has a model loaded.");
+    std::string command = board::text_of("/proc/" + std::to_string(holder) + "/cmdline").substr(0, 120);
+    std::replace(command.begin(), command.end(), '\0', ' ');
+    fail(OFFLOAD_DPU_BUSY, "Another process holds the DPU: process ", holder, " (", command,
+         "). VART serves one process at a time, for as long as that has a model loaded.");
   }
   if (!holder) process.fingerprints = board::fingerprints();
   for (uint64_t fingerprint : process.fingerprints) {
