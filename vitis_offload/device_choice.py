@@ -48,6 +48,13 @@ def open_device(bundle: Bundle, name: str, guarded: bool = False) -> Device:
         raise OffloadError(
             "The reference device needs the pip-installed offload and the bundle's host folder. Use --device simulator."
         )
+    return host_device(bundle)
+
+
+def host_device(bundle: Bundle) -> Device:
+    """The quicker of the two that need no DPU, as far as it is here."""
+    if not _has_host_part(bundle):
+        return SimulatorDevice(bundle)
     from vitis_offload.pipeline.host_devices import ReferenceDevice
 
     return ReferenceDevice(bundle)

@@ -21,6 +21,7 @@ class Programs:
         options = [f"-DCMAKE_{language}_FLAGS={flags} -Werror" for language in ("C", "CXX")]
         cmake, path = program("cmake", "cmake"), {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
         source = ["-S", PROJECT / "tests/c", f"-DBUNDLE={os.fspath(bundle)}", "-DCMAKE_BUILD_TYPE=None"]
+        options.append("-DOFFLOAD_VART=ON")
         command([cmake, *source, "-B", folder, *options, *settings], env=path)
         command([cmake, "--build", folder])
 

@@ -1,4 +1,4 @@
-# On a board, or with its SDK's environment:  cmake -S c -B build && cmake --build build
+# On a board, with its SDK's environment, or at a desk:  cmake -S c -B build && cmake --build build
 # In your own project:  add_subdirectory(BUNDLE/c offload)  and  target_link_libraries(yours offload)
 cmake_minimum_required(VERSION 3.16)
 project(offload C CXX)
@@ -32,8 +32,22 @@ target_include_directories(offload PRIVATE src)
 target_include_directories(offload SYSTEM PRIVATE third_party)
 # Fused multiply-adds would round otherwise than Python does.
 target_compile_options(offload PRIVATE -Wall -Wextra -ffp-contract=off)
-target_link_libraries(offload PRIVATE ${OFFLOAD_TVM_RUNTIME} ${OFFLOAD_TVM_FFI} vart-runner xir glog m
-                                      Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(offload PRIVATE ${OFFLOAD_TVM_RUNTIME} ${OFFLOAD_TVM_FFI} m Threads::Threads ${CMAKE_DL_LIBS})
+
+# Whatever is built for a board needs VART, so that a board never simulates.
+execute_process(COMMAND grep -qs xlnx /proc/device-tree/compatible RESULT_VARIABLE not_a_zynq)
+if(CMAKE_CROSSCOMPILING OR not_a_zynq EQUAL 0)
+  set(for_a_board ON)
+endif()
+option(OFFLOAD_VART "Run the subgraphs through VART, and not in Python" ${for_a_board})
+if(OFFLOAD_VART)
+  target_link_libraries(offload PRIVATE vart-runner xir glog)
+else()
+  find_program(OFFLOAD_PYTHON python3)
+  target_compile_definitions(offload PRIVATE "OFFLOAD_DESK=\"${OFFLOAD_PYTHON}\"")
+  message(STATUS "offload: this is no board, so ${OFFLOAD_PYTHON} will answer for the DPU")
+endif()
+
 # Only the bundle's code calls TVM's runtime, so the linker must be told to keep it. A program looks for the two
 # libraries beside itself and where they were at this build, and only then on LD_LIBRARY_PATH, which may hold an old TVM.
 target_link_options(offload INTERFACE "LINKER:--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN")

@@ -56,6 +56,7 @@ typedef struct {
   int timing_only; /* if so it is a trial build, whose outputs mean nothing */
   size_t input_count, output_count;
   const offload_tensor *inputs, *outputs;
+  int hardware; /* 0 at a desk, where the answers are a DPU's and the times are not */
 } offload_description;
 
 /* Checks the format version, every checksum and the fingerprint first. On failure *model is NULL. */

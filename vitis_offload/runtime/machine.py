@@ -27,7 +27,7 @@ def is_arm() -> bool:
 
 
 def is_zynq() -> bool:
-    return "xlnx" in text_of("/proc/device-tree/compatible")
+    return "xlnx" in text_of(system_path("proc/device-tree/compatible"))
 
 
 def has_avx2() -> bool:

@@ -71,7 +71,8 @@ offload_status offload_open(const char* folder, offload_model** model) {
     opened->outputs = described(manifest.outputs);
     opened->description = {manifest.model.c_str(),      manifest.task,         manifest.fingerprint,
                            opened->shared->dpu.cores(), manifest.timing_only,  opened->inputs.size(),
-                           opened->outputs.size(),      opened->inputs.data(), opened->outputs.data()};
+                           opened->outputs.size(),      opened->inputs.data(), opened->outputs.data(),
+                           offload::Dpu::is_hardware()};
     *model = opened.release();
   });
 }

@@ -65,6 +65,8 @@ std::vector<uint64_t> fingerprints() {
   return {};
 }
 
+bool is_zynq() { return text_of(system_path("/proc/device-tree/compatible")).find("xlnx") != std::string::npos; }
+
 // To open and close the lock's file here would drop a lock of our own.
 pid_t holder() {
   struct stat file;

@@ -17,6 +17,8 @@ std::vector<uint64_t> fingerprints();
 // Each hex number that follows the word in the text, but for zeros.
 std::vector<uint64_t> numbers_after(const std::string& word, const std::string& text);
 
+bool is_zynq();
+
 // The process that has VART's lock, or 0.
 pid_t holder();
 

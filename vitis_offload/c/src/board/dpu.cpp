@@ -1,3 +1,5 @@
+// The DPU, through VART. VART aborts the process on most faults, so this looks for them first.
+#ifndef OFFLOAD_DESK
 #include "board/dpu.hpp"
 
 #include <unistd.h>
@@ -58,10 +60,8 @@ const xir::Subgraph* dpu_subgraph(xir::Graph& graph, const Subgraph& spec, uint6
   fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: ", spec.file, " has no subgraph for its fingerprint.");
 }
 
-}  // namespace
-
 // Shows the caller's memory to VART, which copies it to and from the DPU's.
-class DpuRunner::Buffer : public vart::TensorBuffer {
+class Buffer : public vart::TensorBuffer {
  public:
   // `first` is the place of the first of these ports among a run's tensors.
   Buffer(const xir::Tensor* tensor, const std::vector<Port>& ports, size_t first) : TensorBuffer(tensor) {
@@ -91,46 +91,68 @@ class DpuRunner::Buffer : public vart::TensorBuffer {
   int8_t* bytes_ = nullptr;
 };
 
-DpuRunner::DpuRunner(std::unique_ptr<vart::Runner> runner, const Subgraph& subgraph)
-    : runner_(std::move(runner)), subgraph_(subgraph) {
-  if (!runner_) fail(OFFLOAD_DPU_FAILED, "VART made no runner for ", subgraph.name, ".");
-  for (auto tensor : runner_->get_input_tensors())
-    inputs_.push_back(std::make_unique<Buffer>(tensor, subgraph.inputs, 0));
-  for (auto tensor : runner_->get_output_tensors()) {
-    outputs_.push_back(std::make_unique<Buffer>(tensor, subgraph.outputs, subgraph.inputs.size()));
+struct VartRunner {
+  std::unique_ptr<vart::Runner> runner;
+  const Subgraph& subgraph;
+  std::vector<std::unique_ptr<Buffer>> inputs, outputs;  // in VART's order
+
+  VartRunner(std::unique_ptr<vart::Runner> made, const Subgraph& subgraph)
+      : runner(std::move(made)), subgraph(subgraph) {
+    if (!runner) fail(OFFLOAD_DPU_FAILED, "VART made no runner for ", subgraph.name, ".");
+    for (auto tensor : runner->get_input_tensors())
+      inputs.push_back(std::make_unique<Buffer>(tensor, subgraph.inputs, 0));
+    for (auto tensor : runner->get_output_tensors()) {
+      outputs.push_back(std::make_unique<Buffer>(tensor, subgraph.outputs, subgraph.inputs.size()));
+    }
+    if (inputs.size() != subgraph.inputs.size() || outputs.size() != subgraph.outputs.size()) {
+      fail(OFFLOAD_BAD_BUNDLE, "The manifest lists tensors of ", subgraph.name, " that VART does not report.");
+    }
   }
-  if (inputs_.size() != subgraph.inputs.size() || outputs_.size() != subgraph.outputs.size()) {
-    fail(OFFLOAD_BAD_BUNDLE, "The manifest lists tensors of ", subgraph.name, " that VART does not report.");
+
+  void run(const std::vector<int8_t*>& tensors) {
+    std::vector<vart::TensorBuffer*> given, wanted;
+    for (auto& buffer : inputs) given.push_back(buffer->showing(tensors));
+    for (auto& buffer : outputs) wanted.push_back(buffer->showing(tensors));
+    auto [job, status] = runner->execute_async(given, wanted);
+    if (status == 0) status = runner->wait(int(job), -1);
+    if (status != 0)
+      fail(OFFLOAD_DPU_FAILED, "VART returned status ", status, " for ", subgraph.name, ". Reset the DPU.");
   }
-}
+};
 
-DpuRunner::DpuRunner(DpuRunner&&) noexcept = default;
-DpuRunner::~DpuRunner() = default;
+}  // namespace
 
-void DpuRunner::run(const std::vector<int8_t*>& tensors) {
-  std::vector<vart::TensorBuffer*> inputs, outputs;
-  for (auto& buffer : inputs_) inputs.push_back(buffer->showing(tensors));
-  for (auto& buffer : outputs_) outputs.push_back(buffer->showing(tensors));
-  auto [job, status] = runner_->execute_async(inputs, outputs);
-  if (status == 0) status = runner_->wait(int(job), -1);
-  if (status != 0)
-    fail(OFFLOAD_DPU_FAILED, "VART returned status ", status, " for ", subgraph_.name, ". Reset the DPU.");
-}
+struct Dpu::State {
+  void read_graphs();
+  void check_the_board();
+  void try_in_a_child();
+  std::vector<DpuRunner> runners_in_turn();
+  DpuRunner new_runner(size_t index);
+  size_t smallest() const;
 
-Dpu::Dpu(const Bundle& bundle)
-    : bundle_(bundle), manifest_(bundle.manifest()), cores_(manifest_.cores), next_turn_(manifest_.subgraphs.size()) {
+  const Bundle& bundle_;
+  const Manifest& manifest_ = bundle_.manifest();
+  int cores_ = manifest_.cores;
+  std::vector<std::unique_ptr<xir::Graph>> graphs_{};  // a runner points into its graph without owning it
+  std::vector<std::optional<unsigned>> next_turn_ =
+      decltype(next_turn_)(manifest_.subgraphs.size());  // for each subgraph that has a runner
+};
+
+Dpu::Dpu(const Bundle& bundle) : state_(new State{bundle}) {
   std::lock_guard<std::mutex> guard(process.lock);
-  if (!manifest_.subgraphs.empty()) check_the_board();
-  read_graphs();
+  if (!bundle.manifest().subgraphs.empty()) state_->check_the_board();
+  state_->read_graphs();
 }
 
 Dpu::~Dpu() = default;
+int Dpu::cores() const { return state_->cores_; }
+bool Dpu::is_hardware() { return board::is_zynq(); }
 
-void Dpu::read_graphs() {
+void Dpu::State::read_graphs() {
   for (const Subgraph& spec : manifest_.subgraphs) graphs_.push_back(xir::Graph::deserialize(bundle_.file(spec.file)));
 }
 
-void Dpu::check_the_board() {
+void Dpu::State::check_the_board() {
   pid_t holder = board::holder();
   if (holder && holder != getpid()) {
     std::string command = board::text_of("/proc/" + std::to_string(holder) + "/cmdline").substr(0, 120);
@@ -149,7 +171,7 @@ void Dpu::check_the_board() {
 }
 
 // All the runners of one session, for their memory; and one run, at which VART checks the fingerprint.
-void Dpu::try_in_a_child() {
+void Dpu::State::try_in_a_child() {
   auto crash = board::crash_of([&] {
     read_graphs();
     std::vector<DpuRunner> runners = runners_in_turn();
@@ -165,23 +187,23 @@ void Dpu::try_in_a_child() {
   if (process.fingerprints.empty()) process.fingerprints.assign(manifest_.cores, manifest_.fingerprint);
 }
 
-size_t Dpu::smallest() const {
+size_t Dpu::State::smallest() const {
   const auto& all = manifest_.subgraphs;
   return std::min_element(all.begin(), all.end(), [](auto& a, auto& b) { return a.cycles < b.cycles; }) - all.begin();
 }
 
-DpuRunner Dpu::new_runner(size_t index) {
+DpuRunner Dpu::State::new_runner(size_t index) {
   const Subgraph& spec = manifest_.subgraphs[index];
   auto pool = board::memory();
   if (pool && pool->reachable < spec.runner_bytes + (next_turn_[index] ? 0 : spec.shared_bytes))
     out_of_memory(manifest_);
   auto runner = vart::Runner::create_runner(dpu_subgraph(*graphs_[index], spec, manifest_.fingerprint), "run");
   process.runners_made++;
-  return DpuRunner(std::move(runner), spec);
+  return {[own = std::make_shared<VartRunner>(std::move(runner), spec)](auto& tensors) { own->run(tensors); }};
 }
 
 // VART deals runners out to the cores in turn. Make and drop some, until the turn is each subgraph's next.
-std::vector<DpuRunner> Dpu::runners_in_turn() {
+std::vector<DpuRunner> Dpu::State::runners_in_turn() {
   std::vector<DpuRunner> runners;
   for (size_t index = 0; index < manifest_.subgraphs.size(); index++) {
     unsigned turn = next_turn_[index].value_or(process.runners_made);
@@ -194,7 +216,8 @@ std::vector<DpuRunner> Dpu::runners_in_turn() {
 
 std::vector<DpuRunner> Dpu::new_runners() {
   std::lock_guard<std::mutex> guard(process.lock);
-  return runners_in_turn();
+  return state_->runners_in_turn();
 }
 
 }  // namespace offload
+#endif
