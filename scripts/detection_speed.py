@@ -68,7 +68,7 @@ def main() -> None:
     def plain(interpolation: str) -> object:
         pixels = replace(steps, interpolation=interpolation).resized(frame, shape[2:])[:, :, :: 1 if steps.bgr else -1]
         x = (pixels.astype(np.float32) / 255 - np.float32(steps.mean)) / np.float32(steps.std)
-        return model.task.result(model.run_flat([x.transpose(2, 0, 1)[None]]), frame.shape[:2])
+        return model.task.decode(model.run_flat([x.transpose(2, 0, 1)[None]]), frame)
 
     print(f"{len(model.predict(frame))} boxes")
     fast = milliseconds(lambda: model.predict(frame))

@@ -18,6 +18,8 @@ from vitis_offload.dpu import timing, xir, xmodel
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.target import Target
+from vitis_offload.graph.layer import Layer
+from vitis_offload.ops import Conv
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
@@ -41,6 +43,17 @@ MODELS = (
 def floor(multiplications: int, target: Target) -> int:
     """Cycles with every multiplier of the conv engine always busy."""
     return multiplications // (target.rows * target.channels**2)
+
+
+def needed(layer: Layer) -> int:
+    """Its multiplications, less those by padding, which our programs skip."""
+    share = 1.0
+    if isinstance(layer, Conv) and layer.upsample == (1, 1):
+        for axis in range(2):
+            starts = np.arange(layer.shape[axis]) * layer.stride[axis] - layer.pad[axis]
+            taps = starts[:, None] + np.arange(layer.size[axis]) * layer.dilation[axis]
+            share *= np.mean((taps >= 0) & (taps < layer.input_size[axis]))
+    return round(layer.multiplications * share)
 
 
 def cycles(programs: Iterable[Program]) -> np.ndarray:
@@ -80,7 +93,7 @@ def own_models() -> None:
         )
         subgraphs = Analysis(spec, shapes, Options(target, weights), Progress()).partition.subgraphs
         both = cycles(compile_graph(shape_only(subgraph.graph), target).program for subgraph in subgraphs)
-        least = floor(sum(subgraph.graph.multiplications for subgraph in subgraphs), target)
+        least = floor(sum(needed(layer) for subgraph in subgraphs for layer in subgraph.graph.layers), target)
         cells = " | ".join(f"{target.milliseconds(count):.2f}" for count in (*both, least))
         print(f"| {f'{name}, {size}x{size}' if size else Path(name).stem} | {cells} |", flush=True)
 

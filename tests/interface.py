@@ -10,6 +10,7 @@ import contextlib
 import inspect
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
 from torch import nn
 
 import vitis_offload
@@ -24,8 +26,11 @@ from vitis_offload.cli import main
 from vitis_offload.cli.arguments import parser
 from vitis_offload.runtime.session import Session
 
-MODELS = ("classifier", "segmenter")
-_ONLY_FOR_A_BOARD = ("runtime/", "vitis_offload/", "offload", "cpu/aarch64", "report.html")
+MODELS = ("classifier", "segmenter", "detector")
+HEADER = Path(vitis_offload.__file__).parent / "c" / "offload.h"
+_NOT_KEPT = ("runtime/", "vitis_offload/", "offload", "cpu/aarch64", "report.html", "c/")
+_FLAGS = {"detector": ["--input-shape", "1x3x24x24", "--head", "yolox"]}
+_IMAGENET = ["--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225"]
 
 
 def classifier():
@@ -36,6 +41,24 @@ def segmenter():
     """Two subgraphs, each worth its call, with the CPU between and after them."""
     layers = [nn.Conv2d(3, 32, 7, 1, 3), nn.Softmax(1), nn.Conv2d(32, 6, 5, 1, 2), nn.MaxPool2d(4)]
     return nn.Sequential(*layers, nn.Upsample((16, 16), mode="bilinear"))
+
+
+class detector(nn.Conv2d):
+    """A YOLOX with one grid and two classes."""
+
+    def __init__(self):
+        super().__init__(3, 7, 4, 4)
+
+    def forward(self, x):
+        rows = super().forward(x).flatten(2).mT
+        return torch.cat([rows[..., :4], rows[..., 4:].sigmoid()], 2)
+
+
+def header_declarations(text):
+    """Each function's prototype; and each structure's members and each enumeration's names, which may only grow."""
+    text = " ".join(re.sub(r"/\*.*?\*/|#.*?\n", " ", text, flags=re.S).split())
+    types = {name: re.findall(r"[^;, ][^;,]*", body) for body, name in re.findall(r"\{ ([^{}]*) \} (\w+);", text)}
+    return types | {name: [whole] for whole, name in re.findall(r"(\w[\w *]* (offload_\w+)\([^()]*\));", text)}
 
 
 def flags():
@@ -64,6 +87,7 @@ def signatures():
     """Each parameter as [name, kind, default]. A session is public, because `load` returns one."""
     public = {name: getattr(vitis_offload, name) for name in vitis_offload.__all__}
     public |= {"Session.__call__": Session.__call__, "Session.preprocess": Session.preprocess}
+    public["Session.predict"] = Session.predict
     found = {}
     for name, value in public.items():
         described = callable(value) and value is not vitis_offload.OffloadError
@@ -94,13 +118,15 @@ def keys(value, path=""):
 
 
 def write_data(folder):
-    """Two photos, laid out for a classifier and for a segmenter."""
-    for index in range(2):
+    """A few photos, laid out for each of the models."""
+    for index in range(16):
         photo = cv2.resize(np.random.default_rng(index).integers(0, 256, (3, 4, 3), np.uint8), (16, 16))
-        files = {f"classifier/{index}": photo, "segmenter/images": photo, "segmenter/masks": photo[..., 0] % 6}
-        for name, pixels in files.items():
+        files = {f"classifier/{index % 2}": photo, "segmenter/masks": photo[..., 0] % 6}
+        for name, pixels in (files | dict.fromkeys(["segmenter/images", "detector/images"], photo)).items():
             (folder / name).mkdir(parents=True, exist_ok=True)
             cv2.imwrite(str(folder / name / f"{index}.png"), pixels)
+        (folder / "detector/labels").mkdir(exist_ok=True)
+        (folder / f"detector/labels/{index}.txt").write_text("1 0.5 0.5 0.3 0.3")
 
 
 def keys_on_bundle(bundle, data):
@@ -121,13 +147,14 @@ def json_keys(work):
     """Of every command. The bundles that it builds are left in the folder."""
     data, found, results = work / "data", {}, {}
     write_data(data)
+    photos = data / "segmenter/images"
     for name in MODELS:
-        model = [f"{__file__}:{name}", "--input-shape", "1x3x16x16", "--weights", "random"]
-        results[f"build {name}"] = printed("build", *model, "--calib", data / "segmenter/images", "-o", work / name)
+        model = [f"{__file__}:{name}", *_FLAGS.get(name, ["--input-shape", "1x3x16x16"])]
+        results[f"build {name}"] = printed("build", *model, *_IMAGENET, "--calib", photos, "-o", work / name)
         found |= keys_on_bundle(work / name, data)
     xmodel = work / "classifier/vitis_ai_0.xmodel"
     results |= {
-        "inspect MODEL": printed("inspect", *model),
+        "inspect MODEL": printed("inspect", f"{__file__}:segmenter", "--input-shape", "1x3x16x16"),
         "inspect XMODEL": printed("inspect", xmodel),
         "run XMODEL": printed("run", xmodel),
         "compile": printed("compile", xmodel, "--target", "ultra96", "-o", work / "other.xmodel"),
@@ -145,10 +172,17 @@ def answer(bundle, photo, device):
     return session(session.preprocess(photo))
 
 
+def prediction(bundle, photo, device):
+    """Of a wide frame, by the bundle's own defaults, as one array."""
+    found = vitis_offload.load(bundle, device).predict(cv2.resize(cv2.imread(str(photo)), (32, 25)))
+    fields = [getattr(found, name, None) for name in ("classes", "scores", "boxes")]
+    return found if isinstance(found, np.ndarray) else np.column_stack([x for x in fields if x is not None])
+
+
 def _keep(bundle, folder):
     """Without the megabytes that only a board uses."""
     manifest = json.loads((bundle / "manifest.json").read_text())
-    files = {name: digest for name, digest in manifest["files"].items() if not name.startswith(_ONLY_FOR_A_BOARD)}
+    files = {name: digest for name, digest in manifest["files"].items() if not name.startswith(_NOT_KEPT)}
     for name in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(bundle / name, folder / name)
@@ -162,8 +196,10 @@ def record(folder):
         for model in MODELS:
             _keep(work / model, folder / model)
         photo = shutil.copy(work / "data/segmenter/images/0.png", folder / "photo.png")
-    np.savez(folder / "answers.npz", **{model: answer(folder / model, photo, "simulator") for model in MODELS})
-    for name, facts in {"flags": flags(), "signatures": signatures(), "keys": found}.items():
+    for name, ask in {"answers": answer, "predictions": prediction}.items():
+        np.savez(folder / f"{name}.npz", **{model: ask(folder / model, photo, "simulator") for model in MODELS})
+    header = header_declarations(HEADER.read_text())
+    for name, facts in {"flags": flags(), "signatures": signatures(), "keys": found, "header": header}.items():
         lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in facts.items())
         (folder / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
 

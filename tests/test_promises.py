@@ -15,25 +15,26 @@ from support import need
 from vitis_offload.runtime import machine
 
 RELEASES = sorted((Path(__file__).parent / "fixtures").glob("release-*"))
-pytestmark = [
-    pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name),
-    pytest.mark.filterwarnings("ignore:This bundle is for timing only"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:This bundle is for timing only")
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+BUNDLES = [release / model for release in RELEASES for model in interface.MODELS if (release / model).is_dir()]
+each_bundle = pytest.mark.parametrize("bundle", BUNDLES, ids=lambda path: f"{path.parent.name}-{path.name}")
 
 
 def recorded(release, name):
     return json.loads((release / f"{name}.json").read_text())
 
 
-def stored_bundle(release, model):
+def stored(bundle):
     need(platform.machine() == "x86_64" and machine.has_avx2(), "an x86 CPU with AVX2, as the stored bundles do")
-    return release / model
+    return bundle
 
 
 def lost_keys(promised, found):
     return {command: lost for command in found if (lost := set(promised[command]) - found[command])}
 
 
+@each_release
 def test_every_flag_is_still_there(release):
     today = interface.flags()
     for command, promised in recorded(release, "flags").items():
@@ -45,6 +46,7 @@ def test_every_flag_is_still_there(release):
         assert required <= {name for name, flag in promised.items() if flag["required"]}, command
 
 
+@each_release
 def test_every_public_call_still_binds(release):
     today = interface.signatures()
     for name, promised in recorded(release, "signatures").items():
@@ -55,22 +57,37 @@ def test_every_public_call_still_binds(release):
         assert all(default is not None or kind.startswith("VAR_") for _, kind, default in added), name
 
 
-def test_every_json_key_is_still_there(release, tmp_path):
-    promised, found = recorded(release, "keys"), interface.json_keys(tmp_path)
-    assert lost_keys(promised, {command: found[command] for command in promised}) == {}
+@pytest.mark.parametrize(
+    "record", sorted(RELEASES[0].parent.glob("release-*/header.json")), ids=lambda x: x.parent.name
+)
+def test_the_c_header_has_only_grown(record):
+    today, promised = interface.header_declarations(interface.HEADER.read_text()), json.loads(record.read_text())
+    assert {"offload_predict", "offload_box", "offload_status"} <= promised.keys()
+    assert {name: today[name][: len(parts)] for name, parts in promised.items()} == promised
+    # Callers fill these, and index arrays of the others.
+    assert all(today[name] == promised[name] for name in ("offload_frame", "offload_thresholds", "offload_box"))
 
 
-@pytest.mark.parametrize("model", interface.MODELS)
-def test_every_command_takes_its_bundles(release, model, tmp_path):
+def test_every_json_key_is_still_there(tmp_path):
+    found = interface.json_keys(tmp_path)
+    for promised in (recorded(release, "keys") for release in RELEASES):
+        assert lost_keys(promised, {command: found[command] for command in promised}) == {}
+
+
+@each_bundle
+def test_every_command_takes_its_bundles(bundle, tmp_path):
     interface.write_data(tmp_path)
-    found = interface.keys_on_bundle(stored_bundle(release, model), tmp_path)
-    assert lost_keys(recorded(release, "keys"), found) == {}
+    found = interface.keys_on_bundle(stored(bundle), tmp_path)
+    assert lost_keys(recorded(bundle.parent, "keys"), found) == {}
 
 
 @pytest.mark.parametrize("device", ["simulator", "reference"])
-@pytest.mark.parametrize("model", interface.MODELS)
-def test_its_bundles_give_the_same_outputs(release, model, device):
-    expected = np.load(release / "answers.npz")[model]
+@each_bundle
+def test_its_bundles_give_the_same_outputs(bundle, device):
+    expected, photo = np.load(bundle.parent / "answers.npz")[bundle.name], bundle.parent / "photo.png"
     assert np.ptp(expected) > 0
-    actual = interface.answer(stored_bundle(release, model), release / "photo.png", device)
-    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(interface.answer(stored(bundle), photo, device), expected)
+    if (bundle.parent / "predictions.npz").exists():  # the first release had no `predict`
+        expected = np.load(bundle.parent / "predictions.npz")[bundle.name]
+        assert len(expected) > 3 and np.ptp(expected) > 0
+        np.testing.assert_allclose(interface.prediction(bundle, photo, device), expected, atol=1e-4)

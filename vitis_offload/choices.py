@@ -1,4 +1,6 @@
-"""The options that take one of a few words. This imports nothing, so that `--help` can list them at once."""
+"""The options that take one of a few words. This imports nothing slow, so `--help` can list them at once."""
+
+from pathlib import Path
 
 # The first of each is the default.
 EFFORTS = ("full", "fast")
@@ -6,5 +8,5 @@ SCHEDULES = ("fast", "safe")
 COMPILERS = ("native", "vai_c_xir")
 ALLOWED_REWRITES = ("cap-dilation", "silu-to-hardswish", "sigmoid-to-hardsigmoid", "leaky-slope")
 TASKS = ("classify", "segment", "image", "detect", "raw")
-HEADS = ("yolov5", "yolov8", "yolox", "ssd")
+HEADS = tuple(sorted(path.stem for path in Path(__file__).with_name("heads").glob("[a-z]*.py")))
 BY_OPTION = {"effort": EFFORTS, "schedule": SCHEDULES, "compiler": COMPILERS}

@@ -11,6 +11,11 @@ from pathlib import Path
 from vitis_offload.errors import OffloadError
 
 
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("OFFLOAD_CACHE") or Path(base, "vitis-offload"))
+
+
 def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
         with path.open("rb") as file:

@@ -93,7 +93,7 @@ def check_boxes(found, expected, tolerance=1e-5):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_head_gives_pythons_boxes_by_each_route(programs, tmp_path, kind):
     def without_grids(manifest):
-        manifest["detection"] |= {"grids": [], "input_table": []}
+        manifest["detection"]["grids"], manifest["input_table"] = [], []
 
     model, slow = vitis_offload.load(built(kind)), variant(built(kind), tmp_path / "slow", without_grids)
     for frame in (random_frame(108, 192), random_frame(200, 75)):

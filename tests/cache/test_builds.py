@@ -20,7 +20,7 @@ BOTH = ["calibrate", "standalone_xmodel"]
 @pytest.fixture
 def entries(tmp_path, monkeypatch):
     (tmp_path / "cache").mkdir()
-    for wheel in board_runtime.cache_folder().glob("wheel-*"):  # or every test would download them again
+    for wheel in board_runtime.cache_folder().glob("[wv]*-*"):  # or every test would download them again
         (tmp_path / "cache" / wheel.name).symlink_to(wheel)
     monkeypatch.setenv("OFFLOAD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("OFFLOAD_CACHE_MB", "8")

@@ -12,11 +12,11 @@ import torchvision
 from detectors import NAMES, SIZE, Detector
 from support import analyse
 
+from vitis_offload.bundle.detection import Detection
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.loading import load_model
 from vitis_offload.frontend.ssd import SsdNetwork
-from vitis_offload.runtime.detection.ssd import Ssd
-from vitis_offload.runtime.detection.suppression import Selection, select
+from vitis_offload.vision.detecting import Decoder, Selection
 
 
 def exported(kind, path, **metadata):
@@ -30,8 +30,12 @@ def exported(kind, path, **metadata):
 @pytest.mark.parametrize(("kind", "metadata"), [("yolov8", {"task": "detect"}), ("yolov5", {"names": str(NAMES)})])
 def test_metadata_brings_the_head_the_names_and_the_preprocessing(kind, metadata, tmp_path):
     analysis = analyse(exported(kind, tmp_path / "m.onnx", **metadata))
-    assert (analysis.head.name, analysis.classes, analysis.preprocessing.letterbox) == (kind, NAMES, "centre")
-    assert len(analysis.partition.subgraphs) == 1 and analyse(tmp_path / "m.onnx", task="raw").head is None
+    assert (analysis.purpose.head_name, analysis.purpose.classes, analysis.preprocessing.letterbox) == (
+        kind,
+        NAMES,
+        "centre",
+    )
+    assert len(analysis.partition.subgraphs) == 1 and analyse(tmp_path / "m.onnx", task="raw").purpose.head_name is None
 
 
 def test_other_tasks_and_suppression_inside(tmp_path):
@@ -68,8 +72,8 @@ def test_an_ssd_gives_torchvisions_own_boxes():
         ssd.head(list(ssd.backbone(2 * x - 1).values()))  # so that the fresh network's values neither fade nor tie
         (expected,) = ssd.eval()([x[0]])
         outputs = [y.numpy() for y in SsdNetwork(ssd, (320, 320))(2 * x[:1] - 1).values()]
-    candidates = Ssd((320, 320)).candidates(outputs, 0.001)
-    boxes, scores, classes = select(candidates, Selection(0.001, ssd.nms_thresh, 5, every_class=True), 1)
+    decoder, selection = Decoder(Detection("ssd", 5), (320, 320)), Selection(0.001, ssd.nms_thresh, 5, every_class=True)
+    boxes, scores, classes = decoder.detect(outputs, selection, [(320, 320, 0)] * 2).values()
     assert classes.tolist() == expected["labels"][:5].tolist() and np.allclose(
         scores, expected["scores"][:5], atol=1e-4
     )
@@ -80,5 +84,5 @@ def test_an_ssd_gives_torchvisions_own_boxes():
 @pytest.mark.parametrize("name", ["ssdlite320_mobilenet_v3_large", "ssd300_vgg16"])
 def test_the_ssds_by_name(name):
     analysis = analyse(name, weights="random")
-    assert analysis.head.name == "ssd" and analysis.partition.subgraphs
+    assert analysis.purpose.head_name == "ssd" and analysis.partition.subgraphs
     assert not any(node.op.startswith("nn.conv") for node in analysis.partition.cpu_ops)

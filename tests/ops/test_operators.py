@@ -16,7 +16,8 @@ from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import dequantize, sqnr
-from vitis_offload.pipeline.execution import HostModel, compare_with_original
+from vitis_offload.pipeline.checks.import_check import compare_with_original
+from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.quantize.activations import float_outputs, int8_inputs
 from vitis_offload.quantize.quantizer import Quantizer
 

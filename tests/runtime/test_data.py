@@ -56,7 +56,7 @@ def test_a_messy_folder(tmp_path):
         (tmp_path / stray).write_text("not a picture")
     skipped = []
     found = {
-        s.name.rpartition("/")[2]: s.inputs[0]
+        s.name.rpartition("/")[2]: s.tensors[0]
         for s in Samples(tmp_path, [SPEC], Preprocessing((0,), (1,)), skipped.append).read()
     }
     grey, plain = found.pop("grey.png"), found.pop("photo0.png")
@@ -77,7 +77,7 @@ def test_tensor_files(tmp_path, save, change):
     x = noise((3, *SPEC.shape[1:]))
     save(tmp_path / "x", change(x))
     assert np.array_equal(
-        np.concatenate([s.inputs[0] for s in Samples(next(tmp_path.iterdir()), [SPEC], Preprocessing()).read()]), x
+        np.concatenate([s.tensors[0] for s in Samples(next(tmp_path.iterdir()), [SPEC], Preprocessing()).read()]), x
     )
 
 
@@ -182,5 +182,3 @@ def test_the_calibration_scripts(tmp_path):
         [sys.executable, PROJECT / "calibration" / "draw_subset.py", tmp_path / "all", tmp_path / "few", "--count", 3]
     )
     assert sorted(images.read_image(path).shape[0] for path in images.find_images(tmp_path / "few")) == [9, 40, 40]
-    command([sys.executable, PROJECT / "calibration" / "letterbox.py", tmp_path / "few", tmp_path / "few.npy"])
-    assert np.load(tmp_path / "few.npy").shape == (3, 3, 160, 160)

@@ -1,37 +1,51 @@
 """From a frame to boxes."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import cv2
 import numpy as np
+import numpy_heads
 import pytest
 import torch
 import torchvision
 from detectors import ANCHORS, KINDS, NAMES, SIZE, Detector, built, wide_and_tall, yolov8n
-from support import analyse, offload_json, shared
+from support import analyse, command, offload_json, shared
 
 import vitis_offload
+from vitis_offload.bundle.detection import Detection
 from vitis_offload.bundle.manifest import MappedPort, parse, port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import OffloadError
 from vitis_offload.measure.bench import bench
 from vitis_offload.media.preprocess import Preprocessing
-from vitis_offload.runtime.detection.detector import detections
-from vitis_offload.runtime.detection.grids import GridDecoder
-from vitis_offload.runtime.detection.head import Candidates
-from vitis_offload.runtime.detection.suppression import Selection, select
+from vitis_offload.tasks import task_of
+from vitis_offload.tasks.result import Result
+from vitis_offload.vision.detecting import Decoder, Selection
 
 
 def frame(rows, columns, seed=0):
     return cv2.resize(np.random.default_rng(seed).integers(0, 256, (5, 6, 3), np.uint8), (columns, rows))
 
 
-def plainly(model, image, conf):
+def own_outputs(model, image):
     outputs = model(model.preprocess(image[:, :, ::-1]))
-    flat = list(outputs) if isinstance(outputs, tuple) else [outputs]
-    return model.task.result(flat, image.shape[:2], Selection(conf))
+    return list(outputs) if isinstance(outputs, tuple) else [outputs]
+
+
+def plainly(model, image, *selection):
+    found = numpy_heads.detect(model.bundle.manifest, own_outputs(model, image), image.shape[:2], *selection)
+    return Result(**dict(zip(("boxes", "scores", "classes"), found)), names=model.task.names(found[2]))
+
+
+def check_same(found, expected):
+    # Equal softmax scores differ in their last bit between libraries, so their order may.
+    ours, theirs = (np.lexsort((x.classes, *x.boxes.round().T)) for x in (found, expected))
+    assert len(found) > 0 and found.classes[ours].tolist() == expected.classes[theirs].tolist()
+    np.testing.assert_allclose(found.boxes[ours], expected.boxes[theirs], atol=0.01)
+    np.testing.assert_allclose(found.scores[ours], expected.scores[theirs], atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -44,17 +58,18 @@ def test_the_fast_route_gives_the_boxes_of_the_models_own_outputs(kind):
         isinstance(port, MappedPort) for port in model.bundle.manifest.subgraphs[-1].outputs
     )
     assert bool(described.grids) == (kind != "unusual")
-    assert bool(described.input_table) == (kind not in ("unusual", "attending"))
+    assert bool(model.bundle.manifest.input_table) == (kind not in ("unusual", "attending"))
     assert any("decode the model's whole output" in warning for warning in result.report["warnings"]) == (
         kind == "unusual"
     )
     for image, conf in ((frame(108, 192), 0.2), (frame(200, 75, 1), 0.3), (frame(31, 33, 2), 0.0)):
         found, expected = model.predict(image, conf), plainly(model, image, conf)
-        # Equal softmax scores differ in their last bit between libraries, so their order may.
-        ours, theirs = (np.lexsort((x.classes, *x.boxes.round().T)) for x in (found, expected))
-        assert len(found) > 0 and found.classes[ours].tolist() == expected.classes[theirs].tolist()
-        np.testing.assert_allclose(found.boxes[ours], expected.boxes[theirs], atol=0.01)
-        np.testing.assert_allclose(found.scores[ours], expected.scores[theirs], atol=1e-5)
+        check_same(found, expected)
+        check_same(model.task.decode(own_outputs(model, image), image, Selection(conf)), expected)
+        selection = Selection(0.05, 0.65, 1000, every_class=True)
+        answer, outputs = model.answer_and_outputs(image, selection)
+        check_same(answer, plainly(model, image, *selection))
+        assert all(map(np.array_equal, outputs, own_outputs(model, image)))
         assert (np.diff(found.scores) <= 0).all() and found.scores.min() > conf
         assert found.boxes.min() >= 0 and (found.boxes[:, 2:] <= image.shape[1::-1]).all()
         assert set(found.names) <= set(NAMES)
@@ -65,7 +80,7 @@ def test_the_fast_route_gives_the_boxes_of_the_models_own_outputs(kind):
 @pytest.mark.slow
 def test_yolov8n_finds_what_is_in_a_wide_and_a_tall_photo():
     model = vitis_offload.load(yolov8n())
-    assert model.bundle.manifest.detection.input_table and len(model.bundle.manifest.subgraphs) == 1
+    assert model.bundle.manifest.input_table and len(model.bundle.manifest.subgraphs) == 1
     labelled = [("person", (449, 118, 500, 241)), ("refrigerator", (245, 185, 411, 541))]
     for photo, (name, box) in zip(wide_and_tall(), labelled):
         found, expected = model.predict(photo), plainly(model, cv2.imread(str(photo)), 0.25)
@@ -99,21 +114,23 @@ def test_thresholds_honour_each_channels_scale_and_offset(kind):
         assert np.allclose(port_map(ports[-1]), (scale / 32, offset))
     manifest.subgraphs[-1].outputs = ports
     assert parse(manifest.to_json(), "it").subgraphs[-1].outputs == ports
-    decoder = GridDecoder(model.task.head, manifest.detection.grids, ports)
+    decoder, whole = Decoder(manifest.detection, SIZE, ports), [(side, side, 0) for side in SIZE]
     outputs = [generator.integers(-128, 128, port.shape, np.int8) for port in ports]
-    every, passing = decoder.candidates(outputs, 0), decoder.candidates(outputs, 0.5)
-    wanted, got = (select(x, Selection(0.5, 1), model.task.head.background) for x in (every, passing))
-    assert 0 < len(got[0]) <= len(passing.boxes) < len(every.boxes) and all(map(np.array_equal, wanted, got))
+    every, passing = (decoder.detect(outputs, Selection(conf, 1, 5000, True), whole) for conf in (0, 0.5))
+    assert 0 < len(passing["scores"]) < len(every["scores"])
+    assert all(np.array_equal(every[name][every["scores"] > 0.5], passing[name]) for name in every)
 
 
 def test_suppression_is_torchvisions():
     generator = np.random.default_rng(0)
-    boxes, scores = generator.uniform(20, 90, (700, 4)), generator.uniform(0, 1, (700, 3))
+    boxes, scores = generator.uniform(20, 90, (700, 4)) + np.array([50, 50, 0, 0]), generator.uniform(0, 1, (700, 3))
     corners = torchvision.ops.box_convert(torch.tensor(boxes), "cxcywh", "xyxy")
     kept = torchvision.ops.batched_nms(corners, *torch.tensor(scores).max(1), 0.6)
     assert len(kept) > 130
-    assert np.allclose(select(Candidates(boxes, scores), Selection(0, 0.6, 1000), 0)[0], corners[kept])
-    assert np.allclose(select(Candidates(boxes, scores), Selection(0, 0.6, 20), 0)[0], corners[kept[:20]])
+    decoder, output = Decoder(Detection("yolov8", 3), (200, 200)), np.hstack([boxes, scores]).T[None]
+    for most in (1000, 20):
+        found = decoder.detect([output], Selection(0, 0.6, most), [(200, 200, 0)] * 2)
+        assert np.allclose(found["boxes"], corners[kept[:most]], atol=1e-4)
 
 
 @pytest.mark.parametrize("letterbox", ["centre", "top-left", None])
@@ -123,8 +140,8 @@ def test_a_box_returns_to_where_it_was_in_the_frame(letterbox, size):
     image[60:240, 30:270] = 255
     steps = Preprocessing(interpolation="opencv", letterbox=letterbox)
     x, y, width, height = cv2.boundingRect((steps.resized(image, SIZE)[:, :, 0] > 127).astype(np.uint8))
-    seen = Candidates(np.array([[x + width / 2, y + height / 2, width, height]]), np.array([[0, 0.9, 0]]))
-    found = detections(replace(model.bundle.manifest, preprocessing=steps), model.task.head, seen, Selection(), size)
+    seen = np.float32([x + width / 2, y + height / 2, width, height, 0, 0.9, 0]).reshape(1, 7, 1)
+    found = task_of(replace(model.bundle.manifest, preprocessing=steps)).decode([seen], image)
     assert found.names == ["traffic light"] and np.abs(found.boxes - [30, 60, 270, 240]).max() <= 8
     assert (found.draw(image) != image).any() and image.max(2).sum() == 255 * 180 * 240
 
@@ -172,9 +189,11 @@ def test_a_head_that_does_not_fit_is_refused_and_one_that_does_is_suggested():
     assert "With --head yolov8" in analyse(Detector("yolov8"), (1, 3, *SIZE)).report()["warnings"][0]
 
 
-def test_only_bundles_that_need_it_have_the_new_format(classifier):
-    formats = [json.loads((x.path / "manifest.json").read_text())["format"] for x in (classifier, built("yolov8"))]
-    assert formats == [1, 2]
+def test_predicting_imports_no_drawing_data_sets_or_scoring(photos):
+    script = "import sys,vitis_offload as o;o.load(sys.argv[1], 'simulator').predict(sys.argv[2]); print(*sys.modules)"
+    loaded = command([sys.executable, "-c", script, built("yolov8").path, photos / "photo0.png"]).stdout.split()
+    ours = {word for name in loaded if name.startswith("vitis_offload.") for word in name.split(".")}
+    assert "predict" in ours and not ours & {"drawing", "data", "scoring", "score", "show", "measure"}
 
 
 @pytest.mark.parametrize("damage", [{"pixel": 10**6}, {"output": 9}, {"count": 2}, {"channel": -1}])

@@ -10,15 +10,15 @@ from support import Net, offload_json
 from torch import nn
 
 import vitis_offload
+from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import Manifest, TensorSpec, parse
 from vitis_offload.choices import TASKS
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
 from vitis_offload.measure.evaluate import evaluate
+from vitis_offload.pipeline.task_choice import black_and_white, decide
 from vitis_offload.progress import Progress
-from vitis_offload.runtime import tasks
-from vitis_offload.runtime.tasks.image import black_and_white
 
 
 def manifest_for(shape, task=""):
@@ -59,12 +59,12 @@ def test_eval_gives_the_psnr(enlarger, photos):
 
 def test_values_tell_what_shapes_cannot():
     x, noise = np.random.default_rng(0).standard_normal((2, 1, 3, 16, 16))
-    assert tasks.decide(manifest_for(x.shape), x, x + noise / 4) == "image"
-    assert tasks.decide(manifest_for(x.shape), x, noise) == "segment"
-    assert tasks.decide(manifest_for(x.shape), x, np.zeros_like(x)) == "segment"
-    assert tasks.decide(manifest_for((1, 16)), x, noise[0, 0, :1]) == "classify"
-    assert tasks.decide(manifest_for((1, 16)), x, 90 + 20 * noise[0, 0, :1]) == "raw"
-    assert tasks.decide(manifest_for((1, 16, 16)), x, noise[0, :1]) == "raw"
+    assert decide(manifest_for(x.shape), x, x + noise / 4) == "image"
+    assert decide(manifest_for(x.shape), x, noise) == "segment"
+    assert decide(manifest_for(x.shape), x, np.zeros_like(x)) == "segment"
+    assert decide(manifest_for((1, 16)), x, noise[0, 0, :1]) == "classify"
+    assert decide(manifest_for((1, 16)), x, 90 + 20 * noise[0, 0, :1]) == "raw"
+    assert decide(manifest_for((1, 16, 16)), x, noise[0, :1]) == "raw"
 
 
 @pytest.mark.parametrize(

@@ -24,12 +24,23 @@ GOLDEN = "golden.npz"
 _LARGEST_GOLDEN_BYTES, _THINNING_STEP = 1 << 20, 37  # a prime, so that no row or column is passed over
 REPORT, REPORT_PAGE, IR = "report.json", "report.html", "host/module.txt"
 FLOAT_LIBRARY, INSTRUCTION_LAYERS = "host/float.so", "host/instruction_layers.json"
+# Up to format 2 a report's warnings had no codes, and began like this.
+_UNCODED = {
+    "dpu_share": "The DPU has only",
+    "no_code": "The bundle has no DPU",
+    "no_runtime": "The board's TVM runtime",
+}
 _OPTIONAL = (f"{HOST_FOLDER}/", f"{C_FOLDER}/", REPORT, REPORT_PAGE)
 
 
 def thinned(output: np.ndarray) -> np.ndarray:
     """What is kept of a golden output. A large one would be a good part of all that a board has to copy."""
     return output.ravel()[::_THINNING_STEP] if output.nbytes > _LARGEST_GOLDEN_BYTES else output
+
+
+def cut_library(machine: str) -> str:
+    """`main`, cut after its last subgraph: for a task that reads int8, and needs the CPU before it gets there."""
+    return f"cpu/heads-{machine}.so"
 
 
 def float_graph(subgraph: str) -> str:
@@ -106,7 +117,9 @@ class Bundle:
         if self.manifest.kind != "model":
             raise OffloadError(f"{self.folder} is a self-test, not a model. Run: offload selftest {self.folder}")
         with malformed(str(self.folder / REPORT)):
-            return cast(Report, dict(json.loads(self.file(REPORT).read_bytes())))
+            report = cast(Report, dict(json.loads(self.file(REPORT).read_bytes())))
+            uncoded = {code: x for code, start in _UNCODED.items() for x in report["warnings"] if x.startswith(start)}
+            return {"coded_warnings": uncoded, **report}
 
     def program(self, subgraph: SubgraphSpec) -> Program:
         return subgraph.program(self.file(subgraph.file).read_bytes(), self.manifest.target)

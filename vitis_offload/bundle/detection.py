@@ -36,9 +36,8 @@ class Grid:
 
 @dataclass
 class Detection:
-    """The table and the grids are there only if the build saw them give what the model's own CPU part gives."""
+    """The grids are there only if the build saw them give what the model's own CPU part gives."""
 
     head: str
     classes: int
-    input_table: list[list[int]] = field(default_factory=list)  # for each channel, the int8 of each pixel value
     grids: list[Grid] = field(default_factory=list)

@@ -19,7 +19,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, malformed
 from vitis_offload.media.preprocess import Preprocessing, image_size
 
-FORMAT = 2  # the newest. A bundle that needs nothing new is written as format 1, which every release opens.
+FORMAT = 3  # what is written; the earlier ones are read too
 NAME = "manifest.json"
 LARGEST_BYTES = 16 << 20
 _DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
@@ -110,6 +110,7 @@ class Manifest:
     task: str = ""  # one of TASKS; empty in a bundle that leaves it to be guessed
     levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
     detection: Detection | None = None
+    input_table: list[list[int]] = field(default_factory=list)  # for each channel, the int8 of each pixel value
     classes: list[str] = field(default_factory=list)
     timing_only: list[str] = field(default_factory=list)  # the reasons why its outputs mean nothing
     awaiting_compiler: list[str] = field(default_factory=list)  # subgraphs that AMD's compiler has yet to compile
@@ -121,10 +122,7 @@ class Manifest:
     def to_json(self) -> str:
         data = dataclasses.asdict(self)
         data["target"]["fingerprint"] = hex(self.target.fingerprint)
-        ports = [port for subgraph in self.subgraphs for port in subgraph.inputs + subgraph.outputs]
-        newer = self.detection or self.preprocessing.letterbox or self.preprocessing.interpolation == "opencv"
-        version = FORMAT if newer or any(isinstance(port, MappedPort) for port in ports) else 1
-        return json.dumps({"format": version, **data}, indent=1)
+        return json.dumps({"format": FORMAT, **data}, indent=1)
 
     @property
     def preprocessing_notice(self) -> str:
@@ -234,11 +232,17 @@ def _grid(data: Any, ports: list[Port], classes: int) -> Grid:
 
 def _detection(data: Any, manifest: Manifest) -> Detection:
     classes, _ = _number(data["classes"], 1), image_size(manifest.inputs[0].shape)
-    table = [[_number(value, -128, 127) for value in row] for row in data["input_table"]]
-    if [len(row) for row in table] not in ([], [256] * 3) or len(manifest.classes) not in (0, classes):
-        raise ValueError("its input table or its list of classes has the wrong size")
+    if len(manifest.classes) not in (0, classes):
+        raise ValueError("its list of classes has the wrong size")
     grids = [_grid(grid, manifest.subgraphs[-1].outputs, classes) for grid in data["grids"]]
-    return Detection(HEADS[HEADS.index(data["head"])], classes, table, grids)
+    return Detection(HEADS[HEADS.index(data["head"])], classes, grids)
+
+
+def _input_table(data: Any) -> list[list[int]]:
+    rows = data.get("input_table", (data.get("detection") or {}).get("input_table", []))  # format 2 has it there
+    if [len(row) for row in rows] not in ([], [256] * 3):
+        raise ValueError("its input table has the wrong size")
+    return [[_number(value, -128, 127) for value in row] for row in rows]
 
 
 def _preprocessing(data: Any) -> Preprocessing:
@@ -270,6 +274,7 @@ def parse(text: bytes, source: str) -> Manifest:
             preprocessing_guessed=_typed(data.get("preprocessing_guessed", False), bool),
             task=TASKS[TASKS.index(data["task"])] if data.get("task") else "",
             levels=_pair(data["levels"]) if data.get("levels") else None,
+            input_table=_input_table(data),
             classes=_texts(data["classes"]),
             timing_only=_texts(data["timing_only"]),
             awaiting_compiler=[_path(name) for name in _texts(data["awaiting_compiler"])],

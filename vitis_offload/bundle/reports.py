@@ -123,6 +123,7 @@ class Report(TypedDict, total=False):
     flow: list[FlowBox]
     suggestions: list[Suggestion]
     warnings: list[str]
+    coded_warnings: dict[str, str]  # some of them, by code
     compiler: str
     schedule: str
     timing_only: list[str]
@@ -145,7 +146,7 @@ class Measured(TypedDict, total=False):
     latency_ms: dict[str, float]
     cpu_part_ms: dict[str, float]
     split_ms: dict[str, float]
-    frame_to_boxes_ms: Figures
+    frame_to_boxes_ms: Figures  # other tasks have these two keys with a word of their own for `boxes`
     frame_to_boxes_fps: float
     fps: float
     threads: int
@@ -175,3 +176,12 @@ class Evaluated(TypedDict, total=False):
     results_file: str
     int8: Figures
     float: Figures
+
+
+def set_warning(report: Report, code: str, text: str) -> None:
+    """For a warning that a later step may reword or, with no text, take back."""
+    coded = report.setdefault("coded_warnings", {})
+    earlier = coded.pop(code, None)
+    report["warnings"] = [warning for warning in report["warnings"] if warning != earlier]
+    if text:
+        report["warnings"].append(coded.setdefault(code, text))

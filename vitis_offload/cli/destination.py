@@ -9,18 +9,18 @@ from pathlib import Path
 from vitis_offload.errors import OffloadError
 from vitis_offload.media.images import SUFFIXES
 from vitis_offload.media.video import CODECS
-from vitis_offload.runtime.tasks.raw import Task
+from vitis_offload.tasks.raw.show import Show
 
 
 class Destination:
     """Pictures go beside what -o names, or into it, under names that no input and no other picture has."""
 
-    def __init__(self, output: str | None, task: Task, photos: Sequence[Path]) -> None:
+    def __init__(self, output: str | None, show: Show, photos: Sequence[Path]) -> None:
         path, suffix = Path(output or ""), Path(output or "").suffix.lower()
-        self._ending, self._taken = task.picture_ending, {photo.resolve() for photo in photos}
+        self._ending, self._taken = show.picture_ending, {photo.resolve() for photo in photos}
         self._folder, self._named = path.parent, None
         self.arrays = self.json = None
-        if not output or output.endswith("/") or path.is_dir() or (task.name == "detect" and not suffix):
+        if not output or output.endswith("/") or path.is_dir() or (show.bare_name_is_folder and not suffix):
             self._folder = path
             if output and not (photos and self._ending):
                 raise OffloadError(f"{path} is a folder, and this run makes no pictures. Give -o an .npz or a .json.")

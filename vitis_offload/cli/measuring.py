@@ -16,6 +16,7 @@ from vitis_offload.measure import evaluate as evaluating
 from vitis_offload.report import text
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
+from vitis_offload.tasks.raw.score import Files
 
 _DPU_RUNS, _HOST_RUNS = 5, 2
 _MOST_THREADS = 64
@@ -61,7 +62,7 @@ def evaluate(arguments: Namespace, console: Console) -> int:
 
     def work(device: Device) -> tuple[Mapping[str, object], str]:
         exact = None if device.name == "dpu" else float_session(bundle)
-        files = evaluating.BoxFiles(arguments.images, arguments.save_results)
+        files = Files(arguments.images, arguments.save_results)
         result = evaluating.evaluate(Session(bundle, device), exact, data, console, files)
         return result, text.evaluated(result)
 

@@ -10,23 +10,25 @@ from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import Manifest
+from vitis_offload.bundle.tensors import saturation_warnings
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.destination import Destination
 from vitis_offload.cli.inspecting import chosen
 from vitis_offload.cli.on_device import on_device
 from vitis_offload.cli.streaming import run_stream
-from vitis_offload.data.samples import Sample, Samples, saturation_warnings
+from vitis_offload.data.samples import Sample, Samples
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.files import write_file
-from vitis_offload.media.frames import as_frame, encoded
+from vitis_offload.media.frames import encoded
 from vitis_offload.media.video import is_stream
-from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
 
@@ -53,7 +55,7 @@ def _samples(manifest: Manifest, paths: list[str], console: Console) -> tuple[It
     if len(paths) == len(manifest.inputs) > 1 and all(path.endswith(".npy") for path in paths):  # a file for each input
         parts = [Samples(path, [spec], manifest.preprocessing) for path, spec in zip(paths, manifest.inputs)]
         joined = zip(*(part.read() for part in parts))
-        return (Sample(each[0].name, [sample.inputs[0] for sample in each]) for each in joined), []
+        return (Sample(each[0].name, [sample.tensors[0] for sample in each]) for each in joined), []
     parts = [
         Samples(path, manifest.inputs, manifest.preprocessing, console.warn if Path(path).is_dir() else None)
         for path in paths
@@ -62,26 +64,25 @@ def _samples(manifest: Manifest, paths: list[str], console: Console) -> tuple[It
 
 
 def _run_bundle(
-    device: Device, paths: list[str], output: str | None, selection: Selection, console: Console
+    device: Device, paths: list[str], output: str | None, options: Any, console: Console
 ) -> tuple[dict[str, list], str]:
     manifest, session = device.bundle.manifest, Session(device.bundle, device)
-    task, (samples, photos) = session.task, _samples(manifest, paths, console)
-    task.selection, destination = selection, Destination(output, task, photos)
+    show, (samples, photos) = tasks.show_for(session.task), _samples(manifest, paths, console)
+    destination = Destination(output, show, photos)
     if photos and manifest.preprocessing_notice:
         console.warn(manifest.preprocessing_notice)
     results, lines, kept = [], [], []
     for sample in samples:
-        for warning in saturation_warnings(sample.inputs, manifest.inputs):
+        for warning in saturation_warnings(sample.tensors, manifest.inputs):
             console.warn(warning)
-        outputs = session.run_flat(sample.inputs)
+        result, outputs = session.answer_and_outputs(sample.given, options)
         described, text = zip(*(_describe(spec.name, y) for spec, y in zip(manifest.outputs, outputs)))
-        result = task.result(outputs, sample.image_size)
-        shown, more = task.show(result)
+        shown, more = show.facts(result)
         entry = {"input": sample.name, "outputs": described, **shown}
-        lines += [f"{sample.name}:", *(() if session.detector else text), *more]
-        if sample.image_size and (file := destination.picture_for(sample.name)):
-            write_file(file, encoded(task.picture(result, as_frame(sample.name)), file))
-            entry[task.picture_key] = str(file)
+        lines += [f"{sample.name}:", *(more or text)]
+        if sample.frame is not None and (file := destination.picture_for(sample.name)):
+            write_file(file, encoded(show.picture(result, sample.frame), file))
+            entry[show.picture_key] = str(file)
             lines.append(f"  wrote {file}")
         results.append(entry)
         kept += [outputs] if destination.arrays else []
@@ -147,11 +148,12 @@ def _run_xmodel(path: str, inputs: list[str], arguments: Namespace, console: Con
     )
 
 
-def _selection(arguments: Namespace, manifest: Manifest) -> Selection:
+def _options(arguments: Namespace, manifest: Manifest) -> Any:
     given = {name: value for name in ("conf", "iou") if (value := getattr(arguments, name)) is not None}
-    if given and not manifest.detection:
+    task = tasks.task_of(manifest)
+    if given and not task.takes_options:
         raise OffloadError("--conf and --iou are for a detector. Build the model with --head to make this one.")
-    return Selection(**given).checked()
+    return task.options(**given)
 
 
 def run(arguments: Namespace, console: Console) -> int | None:
@@ -167,13 +169,13 @@ def run(arguments: Namespace, console: Console) -> int | None:
         raise OffloadError(
             "Give the bundle an image, a video, an .npy or an .npz to run on. --subgraph is only for xmodels."
         )
-    selection = _selection(arguments, bundle.manifest)
+    options = _options(arguments, bundle.manifest)
     if not any(map(is_stream, rest)):
         if arguments.frames or arguments.threads:
             raise OffloadError("--frames and --threads are for a video or a camera.")
-        work = partial(_run_bundle, paths=rest, output=arguments.output, selection=selection, console=console)
+        work = partial(_run_bundle, paths=rest, output=arguments.output, options=options, console=console)
     elif len(rest) == 1:
-        work = partial(run_stream, name=rest[0], arguments=arguments, selection=selection, console=console)
+        work = partial(run_stream, name=rest[0], arguments=arguments, options=options, console=console)
     else:
         raise OffloadError("Give one video or camera at a time, with no other input.")
     return on_device(bundle, arguments.device, console, work)

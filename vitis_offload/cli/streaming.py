@@ -8,12 +8,12 @@ import json
 import signal
 import threading
 import time
-import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from vitis_offload import tasks
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.process import ending_signals
 from vitis_offload.errors import OffloadError
@@ -21,10 +21,9 @@ from vitis_offload.files import replacing
 from vitis_offload.media import video
 from vitis_offload.media.overlap import overlapped
 from vitis_offload.report.text import counted
-from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
-from vitis_offload.runtime.tasks.raw import Task
+from vitis_offload.tasks.raw.show import Show
 
 _MOST_THREADS = 64
 
@@ -54,13 +53,13 @@ def _json_file(path: Path) -> Iterator[Callable[[object], None]]:
         file.write(closing)
 
 
-def _is_video(output: Path, task: Task) -> bool:
+def _is_video(output: Path, show: Show) -> bool:
     if output.suffix.lower() in (".json", ".jsonl"):
         return False
     if output.suffix.lower() not in video.CODECS:
         raise OffloadError(f"For a video or a camera, -o takes .json, .jsonl or a video: {', '.join(video.CODECS)}.")
-    if not task.picture_key:
-        raise OffloadError(f"This bundle's task, {task.name}, has no picture to put in a video. Give -o a .json.")
+    if not show.picture_key:
+        raise OffloadError(f"This bundle's task, {show.task.name}, has no picture to put in a video. Give -o a .json.")
     return True
 
 
@@ -70,18 +69,18 @@ def _threads(device: Device, given: int | None) -> int:
 
 
 def run_stream(
-    device: Device, name: str, arguments: Namespace, selection: Selection, console: Console
+    device: Device, name: str, arguments: Namespace, options: Any, console: Console
 ) -> tuple[dict[str, Any], str]:
     session, output = Session(device.bundle, device), arguments.output and Path(arguments.output)
-    task, drawing = session.task, bool(output) and _is_video(output, session.task)
+    show = tasks.show_for(session.task)
+    drawing = bool(output) and _is_video(output, show)
     source, threads = video.Source(name), _threads(device, arguments.threads)
     if device.bundle.manifest.preprocessing_notice:
         console.warn(device.bundle.manifest.preprocessing_notice)
-        warnings.filterwarnings("ignore", "This bundle was calibrated on tensors")
 
     def work(frame: video.Frame) -> tuple[Any, video.Frame]:
-        result = session.predict(frame.pixels, selection.conf, selection.iou)
-        return task.show(result), frame._replace(pixels=task.picture(result, frame.pixels)) if drawing else frame
+        result = session.answer(frame.pixels, options)
+        return show.facts(result), frame._replace(pixels=show.picture(result, frame.pixels)) if drawing else frame
 
     unheard = False
     count, start = 0, time.perf_counter()

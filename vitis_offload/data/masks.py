@@ -12,9 +12,9 @@ import numpy as np
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import read_bytes
-from vitis_offload.measure.metrics import IGNORED
 from vitis_offload.media.images import UPRIGHT, as_stored, orientation
 
+IGNORED = 255
 _PNG_COLOUR_TYPE, _PNG_PALETTE = slice(25, 26), b"\x03"
 _WHITE = 255
 # Of Cityscapes' 34 label ids, the 19 that its benchmark scores, in the order in which models are trained on them.

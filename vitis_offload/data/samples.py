@@ -14,43 +14,25 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.bundle.tensors import conformed
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.media.images import find_images, read_image
-from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.media.frames import as_frame
+from vitis_offload.media.images import find_images, opencv
+from vitis_offload.media.preprocess import Preprocessing, image_size
 
 TENSOR_SUFFIXES = (".npy", ".npz")
-_CHECKED_STEP, _SATURATED_SHARE = 7, 0.05
 
 
 class Sample(NamedTuple):
+    """An array for each of the model's inputs, or else a photo."""
+
     name: str
-    inputs: list[np.ndarray]
-    image_size: tuple[int, ...] | None = None
+    tensors: list[np.ndarray]
+    frame: np.ndarray | None = None
 
-
-def conformed(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
-    """The value as the model takes it. A batch axis of 1 may be left out."""
-    if value.shape not in (spec.shape, spec.shape[1:] if spec.shape[:1] == (1,) else None):
-        raise OffloadError(f"Input {spec.name!r} must have shape {spec.shape}, not {value.shape}.")
-    if value.dtype.kind not in ("fiub" if spec.dtype.startswith("float") else "iub"):
-        raise OffloadError(f"Input {spec.name!r} must be {spec.dtype}, not {value.dtype}.")
-    with np.errstate(over="ignore"):
-        value = value.reshape(spec.shape).astype(spec.dtype, copy=False)
-    if not np.isfinite(value).all():
-        raise OffloadError(f"Input {spec.name!r} holds NaN or infinity.")
-    return value
-
-
-def saturation_warnings(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> list[str]:
-    """The int8 range of an input reaches at most twice as far as calibration did."""
-    return [
-        f"Input {spec.name!r} goes far beyond the {spec.limit:.3g} seen in calibration, so it saturates in int8. "
-        "Was it normalised?"
-        for x, spec in zip(inputs, specs)
-        if spec.limit
-        and x.dtype.kind == "f"
-        and np.mean(np.abs(x.ravel()[::_CHECKED_STEP]) > 2 * spec.limit) > _SATURATED_SHARE
-    ]
+    @property
+    def given(self) -> np.ndarray | list[np.ndarray]:
+        return self.tensors if self.frame is None else self.frame
 
 
 class _Array:
@@ -145,6 +127,8 @@ class Samples:
             raise OffloadError(
                 f"The model takes {len(specs)} inputs, so images will not do. Pass an .npz with an array for each."
             )
+        else:
+            image_size(specs[0].shape)
 
     def check(self) -> None:
         """Every tensor must be sound, and at least one image readable."""
@@ -161,12 +145,18 @@ class Samples:
                 for index in indexes:
                     yield Sample(f"{self.file}[{index}]", [array.read(index) for array in arrays])
             return
+        opencv()  # without it, every image would be skipped
         for path in (self.images[index] for index in indexes):
             try:
-                image = read_image(path)
+                frame = as_frame(path)
             except OffloadError as error:
-                if self.skip is None or "needs OpenCV" in str(error):
+                if self.skip is None:
                     raise
                 self.skip(f"{error} It was skipped.")
                 continue
-            yield Sample(str(path), [self.preprocessing.apply(image, self.specs[0].shape)], image.shape[:2])
+            yield Sample(str(path), [], frame)
+
+    def inputs(self, sample: Sample) -> list[np.ndarray]:
+        if sample.frame is None:
+            return sample.tensors
+        return [self.preprocessing.apply(sample.frame[:, :, ::-1], self.specs[0].shape)]

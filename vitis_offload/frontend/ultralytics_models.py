@@ -13,8 +13,8 @@ from typing import Any
 
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend.model import Model
+from vitis_offload.heads import family
 from vitis_offload.media.preprocess import Preprocessing, image_size, takes_images
-from vitis_offload.runtime.detection.heads import HEADS
 
 PREFIX = "ultralytics:"
 _SUPPRESSING = ("NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMSDynamic_TRT")
@@ -46,12 +46,12 @@ def described(model: Model, proto: Any) -> Model:
     if not names or "stride" not in metadata or not takes_images(shape):
         return model
     model.classes = names
-    model.preprocessing = _CLASSIFIERS if task == "classify" else HEADS["yolov8"].preprocessing
+    model.preprocessing = _CLASSIFIERS if task == "classify" else family("yolov8").preprocessing
     if task == "classify":
         return model
     with contextlib.suppress(Exception):  # a model that cannot run is reported by the caller
         shapes = [y.shape for y in model.example_outputs]
-        heads = (HEADS[name](image_size(shape)) for name in ("yolov8", "yolov5") if task == "detect")
+        heads = (family(name)(image_size(shape)) for name in ("yolov8", "yolov5") if task == "detect")
         model.head = next((head.name for head in heads if head.class_count(shapes) == len(names)), "")
     if not model.head:
         advice = " Export it with end2end=False to get boxes." if metadata.get("end2end") == "True" else ""

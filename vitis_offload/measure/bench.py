@@ -7,19 +7,18 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from vitis_offload import tasks
 from vitis_offload.bundle.contents import REPORT, Bundle
 from vitis_offload.bundle.reports import Benched, Measured
 from vitis_offload.dpu import timing
 from vitis_offload.media.frames import as_frame
 from vitis_offload.media.images import opencv
-from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.media.preprocess import Preprocessing, takes_images
 from vitis_offload.runtime import machine
-from vitis_offload.runtime.detection.detector import Detector
-from vitis_offload.runtime.detection.suppression import Selection
 from vitis_offload.runtime.devices import Device, ReplayDevice
 from vitis_offload.runtime.session import Session
 from vitis_offload.runtime.vm import Handler
@@ -62,7 +61,7 @@ class _Stopwatch:
 def _conversion_share(session: Session, inputs: list[np.ndarray]) -> float:
     """Of the CPU's time. A conversion that TVM fused into an operator counts as that operator."""
     subgraphs = {spec.name for spec in session.bundle.manifest.subgraphs}
-    profile = Session(session.bundle, ReplayDevice(session.bundle)).new_vm().profile(inputs, 3)
+    profile = Session(session.bundle, ReplayDevice(session.bundle)).network.new_vm().profile(inputs, 3)
     kernels = {
         name: seconds for name, seconds in profile.items() if name not in subgraphs and not name.startswith("vm.")
     }
@@ -99,14 +98,14 @@ def _camera_frame(steps: Preprocessing, x: np.ndarray) -> np.ndarray:
     return opencv().resize(as_frame(pixels if steps.bgr else pixels[:, :, ::-1]), _CAMERA)
 
 
-def _frame_to_boxes(detector: Detector, frame: np.ndarray, repeat: int) -> dict[str, float]:
-    """The median time of each stage, in milliseconds."""
-    moments = []
-    for _ in range(repeat + 1):
+def _stages(session: Session, frame: np.ndarray, repeat: int) -> dict[str, float]:
+    """The median time of each step from a frame to its answer, in milliseconds."""
+    moments: list[tuple[float, ...]] = []
+    while len(moments) < 2 or (len(moments) <= repeat and moments[-1][-1] - moments[0][0] < _LATENCY_SECONDS):
         start = time.perf_counter()
-        x, prepared = detector.prepare(frame), time.perf_counter()
-        outputs, inferred = detector.infer(x), time.perf_counter()
-        detector.decode(outputs, frame.shape[:2], Selection())
+        x, prepared = session.prepare(frame), time.perf_counter()
+        outputs, inferred = session.infer(x), time.perf_counter()
+        session.task.decode(outputs, frame)
         moments.append((start, prepared, inferred, time.perf_counter()))
     stages = 1000 * np.median(np.diff(moments[1:]), 0)
     return dict(zip(("preprocessing", "network", "decoding", "total"), map(float, (*stages, stages.sum()))))
@@ -138,7 +137,7 @@ def bench(device: Device, number: int = 1, repeat: int | None = None, threads: i
     bundle, on_dpu = device.bundle, device.name == "dpu"
     manifest = bundle.manifest
     session, stopwatch = Session(bundle, device if on_dpu else ReplayDevice(bundle)), _Stopwatch()
-    inputs, vm = bundle.golden("inputs", len(manifest.inputs)), session.new_vm(stopwatch.wrap)
+    inputs, vm = bundle.golden("inputs", len(manifest.inputs)), session.network.new_vm(stopwatch.wrap)
     warm = min(vm.time(inputs, 1, 2))
     repeat = repeat or max(_LEAST_REPEATS, min(_MOST_REPEATS, int(_LATENCY_SECONDS / (warm * number))))
     stopwatch.seconds = 0.0
@@ -149,16 +148,17 @@ def bench(device: Device, number: int = 1, repeat: int | None = None, threads: i
     measured: Measured = {"number": number, "repeat": repeat}
     threads = threads or int(getattr(device, "cores", 1))
     if on_dpu:
-        runs = [vm.run] + [session.new_vm().run for _ in range(threads - 1)]
+        runs = [vm.run] + [session.network.new_vm().run for _ in range(threads - 1)]
         frames = [[np.roll(x, shift, -1) if x.ndim else x for x in inputs] for shift in range(_DISTINCT_INPUTS)]
         fps, count = _throughput(runs, frames)
         measured |= {"latency_ms": latency, "split_ms": {"dpu": inside, **split}}
         measured |= {"fps": fps, "threads": threads, "frames": count}
     else:  # handing the recorded outputs over counts as a conversion
         measured |= {"cpu_part_ms": latency, "split_ms": {**split, "conversions": split["conversions"] + inside}}
-    if session.detector and machine.has_module("cv2"):
-        frame = _camera_frame(manifest.preprocessing, inputs[0])
-        measured["frame_to_boxes_ms"] = _frame_to_boxes(session.detector, frame, repeat)
+    if len(inputs) == 1 and takes_images(inputs[0].shape) and machine.has_module("cv2"):
+        frame, way = _camera_frame(manifest.preprocessing, inputs[0]), f"frame_to_{tasks.show_for(session.task).answer}"
+        whole: dict[str, Any] = {f"{way}_ms": _stages(session, frame, repeat)}
         if on_dpu:
-            measured["frame_to_boxes_fps"] = _throughput([session.predict] * threads, [frame])[0]
+            whole[f"{way}_fps"] = _throughput([session.answer] * threads, [frame])[0]
+        measured |= cast(Measured, whole)
     return {"measured": measured, "estimate": _estimate(bundle)}

@@ -2,91 +2,61 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
-from typing import NamedTuple
 
+from vitis_offload import tasks
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import Evaluated
+from vitis_offload.bundle.tensors import saturation_warnings
 from vitis_offload.data.datasets import Dataset
-from vitis_offload.data.samples import Samples, saturation_warnings
+from vitis_offload.data.samples import Samples
 from vitis_offload.errors import OffloadError
-from vitis_offload.files import write_file
-from vitis_offload.measure.metrics import Fidelity
 from vitis_offload.progress import Progress
-from vitis_offload.runtime import machine, tasks
 from vitis_offload.runtime.session import Session
-from vitis_offload.runtime.tasks.detect import Detect
-from vitis_offload.runtime.tasks.raw import Task
-
-_RESULTS_FROM_A_BOARD = Path("coco_results.json")
+from vitis_offload.scoring.metrics import Fidelity
+from vitis_offload.tasks.raw.score import Answer, Files, Score
 
 
-class BoxFiles(NamedTuple):
-    """What only a detector's evaluation takes."""
-
-    images: Path | None = None
-    save_results: Path | None = None
-
-
-def _opened(manifest: Manifest, path: Path, images: Path | None, progress: Progress) -> tuple[Task, Dataset]:
-    task = tasks.task_of(manifest)
-    data = task.open(path, images)
+def _opened(manifest: Manifest, path: Path, files: Files, progress: Progress) -> tuple[Score, Dataset]:
+    score = tasks.score_for(tasks.task_of(manifest))
+    data = score.open(path, files)
     for warning in data.warnings:
         progress.warn(warning)
-    return task, data
+    return score, data
 
 
-def _run(int8: Session, exact: Session | None, task: Task, data: Dataset, progress: Progress) -> tuple[Fidelity, int]:
+def evaluate(
+    int8: Session, exact: Session | None, path: Path, progress: Progress, files: Files | None = None
+) -> Evaluated:
     manifest = int8.bundle.manifest
+    score, data = _opened(manifest, path, files or Files(), progress)
+    if not (score.scored_as or exact):
+        raise OffloadError(
+            f"{path} has no labels, and comparing with float needs the host and the bundle's host folder."
+        )
     sessions = {"float": exact, "int8": int8} if exact else {"int8": int8}
-    fidelity, done = tasks.fidelity(manifest), 0
+    fidelity, done = Fidelity(manifest.outputs, score.agreement), 0
     samples = Samples(data.source, manifest.inputs, manifest.preprocessing, progress.warn)
     if samples.images and manifest.preprocessing_notice:
         progress.warn(manifest.preprocessing_notice)
     with progress.step(f"Evaluating {samples.count} samples") as advance:
         for done, sample in enumerate(samples.read(), 1):
-            for warning in saturation_warnings(sample.inputs, manifest.inputs):
+            for warning in saturation_warnings(sample.tensors, manifest.inputs):
                 progress.warn(warning)
-            outputs = {name: session.run_flat(sample.inputs) for name, session in sessions.items()}
-            task.add(sample, outputs)
+            answers = {name: Answer(*x.answer_and_outputs(sample.given, score.options)) for name, x in sessions.items()}
+            score.add(sample, answers)
             if exact:
-                fidelity.add(outputs["float"], outputs["int8"])
+                fidelity.add(answers["float"].outputs, answers["int8"].outputs)
             advance(done / samples.count)
-    return fidelity, done
-
-
-def evaluate(
-    int8: Session, exact: Session | None, path: Path, progress: Progress, files: BoxFiles | None = None
-) -> Evaluated:
-    images, saved = files or BoxFiles()
-    task, data = _opened(int8.bundle.manifest, path, images, progress)
-    if (images or saved) and task.scored_as != "detection":
-        raise OffloadError("--images and --save-results are for a detector, and data that has labelled boxes.")
-    if not (task.scored_as or exact):
-        raise OffloadError(
-            f"{path} has no labels, and comparing with float needs the host and the bundle's host folder."
-        )
-    fidelity, done = _run(int8, exact, task, data, progress)
     if not done:
         raise OffloadError(f"None of the images in {path} could be read.")
-    result: Evaluated = {"task": task.scored_as or "unlabelled", "samples": done}
+    result: Evaluated = {"task": score.scored_as or "unlabelled", "samples": done}
     if exact:
         result |= {"outputs": fidelity.result(), "agreement": fidelity.result()[0]["agreement"]}
-    if isinstance(task, Detect) and task.truth:
-        can_score = machine.has_module("pycocotools")
-        if saved or not can_score:
-            result["results_file"] = str(saved or _RESULTS_FROM_A_BOARD)
-            write_file(Path(result["results_file"]), json.dumps(task.results["int8"]).encode())
-        if not can_score:
-            return result
-    return {**result, **task.scores()}
+    return {**result, **score.scores()}
 
 
 def score_results(manifest: Manifest, path: Path, results: Path, images: Path | None, progress: Progress) -> Evaluated:
-    """Boxes that were found elsewhere, such as on a board."""
-    task, _ = _opened(manifest, path, images, progress)
-    if not isinstance(task, Detect):
-        raise OffloadError(f"--results is for a detector, and this bundle's task is {task.name}.")
-    task.load_results(results)
-    return {"task": task.scored_as, "samples": len(task.sizes), **task.scores()}
+    """Answers that were found elsewhere, such as on a board."""
+    score, _ = _opened(manifest, path, Files(images), progress)
+    return {"samples": score.load_results(results), "task": score.scored_as, **score.scores()}

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from vitis_offload.bundle.detection import Detection
-from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.bundle.manifest import Manifest, TensorSpec
 from vitis_offload.bundle.reports import Report, SubgraphFacts, Suggestion
 from vitis_offload.codegen import estimate_on_both
 from vitis_offload.data.samples import Samples
@@ -15,7 +14,7 @@ from vitis_offload.frontend.loading import load_model
 from vitis_offload.graph.source import SourceGraph
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
-from vitis_offload.pipeline.detectors import heads
+from vitis_offload.pipeline.detectors.purpose import purpose_of
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.quantize.rounding import shape_only
@@ -24,7 +23,6 @@ from vitis_offload.rewrite.approximate import APPROXIMATIONS, approximate, parse
 from vitis_offload.rewrite.canonical import canonicalize
 from vitis_offload.xmodels import amd_limits
 
-_CAMERA = (1080, 1920)
 _WORTHWHILE = 0.02  # of the time, for a rewrite that saves no subgraph
 
 
@@ -38,9 +36,8 @@ class Analysis:
             progress.warn(warning)
         if self.model.quantization and (flag := options.requantizing_flag):
             self.model.quantization.obstacle = f"of {flag}"
-        self.head = heads.chosen(self.model, options)  # None unless the bundle is to be a detector
-        self.preprocessing = options.preprocessing_over(heads.preprocessing(self.model, options))
-        self.classes = heads.class_names(self.model, self.head, options)
+        self.purpose = purpose_of(self.model, options)
+        self.preprocessing = self.purpose.preprocessing
         if options.calib is not None:  # bad data should not wait for the import
             specs = [TensorSpec(f"input {i}", x.shape, str(x.dtype)) for i, x in enumerate(self.model.examples)]
             Samples(options.calib, specs, self.preprocessing).check()
@@ -89,17 +86,8 @@ class Analysis:
     def _own_ms(self) -> list[list[float]]:
         return self._planned_ms(self.partition)
 
-    def _box_route(self, partition: Partition, found: Detection | None = None) -> estimates.BoxRoute | None:
-        """Until a build has `found` out, a detector is taken to be a usual one of its family."""
-        if not self.head:
-            return None
-        rows = self.preprocessing.geometry(_CAMERA, self.head.size)[0][0]
-        if found:
-            return estimates.BoxRoute(rows, bool(found.input_table), bool(found.grids))
-        return estimates.BoxRoute(rows, len(partition.subgraphs) == 1, bool(partition.subgraphs))
-
     def _total_ms(self, partition: Partition, planned: list[list[float]]) -> float:
-        return estimates.frame(partition, sum(ms for ms, _ in planned), self._box_route(partition))["total_ms"]
+        return estimates.frame(partition, sum(ms for ms, _ in planned), self.purpose.route(partition, None))["total_ms"]
 
     def suggestions(self) -> list[Suggestion]:
         """The rewrites that are not allowed yet and would help, each alone and then all together."""
@@ -125,18 +113,21 @@ class Analysis:
                 )
         return found
 
-    def facts(self, subgraphs: list[SubgraphFacts], method: str, found: Detection | None = None) -> Report:
+    def facts(self, subgraphs: list[SubgraphFacts], method: str, manifest: Manifest | None = None) -> Report:
         with self.progress.step("Looking for rewrites that would help"):
             suggestions = self.suggestions()
-        names, route = (self.imported.input_names, self.imported.output_names), self._box_route(self.partition, found)
+        names, route = (
+            (self.imported.input_names, self.imported.output_names),
+            self.purpose.route(self.partition, manifest),
+        )
         report: Report = {
             "model": self.model.name,
-            "head": self.head.name if self.head else None,
+            "head": self.purpose.head_name,
             **profile.target_facts(self.options.target),
             "subgraphs": subgraphs,
             **facts.partition_facts(self.partition, *names, 0, method, route),
             "suggestions": suggestions,
-            "warnings": [] if self.head or self.options.task else heads.suggestions(self.model),
+            "warnings": list(self.purpose.advice),
         }
         estimates.update(report)
         return report

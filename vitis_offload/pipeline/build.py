@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import vitis_offload
+from vitis_offload import tasks
 from vitis_offload.bundle import contents
 from vitis_offload.bundle.manifest import Manifest, MappedPort, SubgraphSpec, TensorSpec
 from vitis_offload.bundle.reports import Report, Rewrite, SubgraphFacts
@@ -28,7 +29,6 @@ from vitis_offload.pipeline.calibrate.calibration import Calibration
 from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
 from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.checks.import_check import check_import
-from vitis_offload.pipeline.detectors import fast_route, heads
 from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.pipeline.options import Options
 from vitis_offload.pipeline.stages import Stages
@@ -36,8 +36,7 @@ from vitis_offload.pipeline.writing import board_runtime, finishing
 from vitis_offload.pipeline.writing.folder import seal, staged
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, profile
-from vitis_offload.runtime import machine, tasks
-from vitis_offload.runtime.tasks.image import black_and_white
+from vitis_offload.runtime import machine
 from vitis_offload.xmodels import amd_compiler
 
 _Seen = dict[str, tuple[list[np.ndarray], list[np.ndarray]]]  # each subgraph's inputs and outputs
@@ -84,15 +83,14 @@ class _Build:
             structure=imported.structure,
             preprocessing=analysis.preprocessing,
             preprocessing_guessed=_preprocessing_guessed(analysis),
-            task="detect" if analysis.head else self.options.task or "",
-            detection=heads.described(model, analysis.head) if analysis.head else None,
-            classes=analysis.classes,
+            classes=analysis.purpose.classes,
             timing_only=["its weights are seeded stand-ins"] * model.stand_in_weights
             + ["it is a trial build, calibrated on generated inputs (pass --calib)"] * lacks_data,
             needs_avx2=machine.has_avx2(),
             command=self.options.command,
             version=vitis_offload.__version__,
         )
+        analysis.purpose.describe(self.manifest)
         tasks.task_of(self.manifest)  # a task that does not fit should not wait for the calibration
 
     def float_models(self) -> tuple[HostModel, HostModel, float]:
@@ -167,16 +165,9 @@ class _Build:
             (self.folder / spec.file).write_bytes(data)
         (self.folder / contents.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
-    def fast_route(self, model: HostModel, judges: list[list[np.ndarray]]) -> list[str]:
-        """Returns a warning if there is none."""
-        with self.progress.step("Finding the boxes in the DPU's outputs"):
-            obstacle = fast_route.add(self.manifest, model, self.names, judges[0], self.folder)
-        slower = "`predict` and `run` give the same boxes, but decode the model's whole output in float, which is slow"
-        return [f"{slower} on a board: {obstacle}."] if obstacle else []
-
     def run(self) -> Report:
         manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
-        scaled = self.options.scaled_ports or (bool(manifest.detection) and self.options.compiler == "native")
+        scaled = self.options.scaled_ports or self.analysis.purpose.maps_ports
         if self.given.keeps_integers:
             calibration = self.given.calibrate(exact, manifest.inputs)
         else:
@@ -186,8 +177,7 @@ class _Build:
         with self.progress.step("Comparing int8 with float"):
             first, seen = self.golden(model, judges[0])
             expected, actual = list(map(self.in_float, judges)), [first, *map(model.bound(), judges[1:])]
-            manifest.task = manifest.task or tasks.decide(manifest, judges[0][0], expected[0][0])
-            manifest.levels = black_and_white([y[0] for y in expected]) if manifest.task == "image" else None
+            self.analysis.purpose.settle(manifest, [x[0] for x in judges], [y[0] for y in expected])
             outputs = accuracy.compare(manifest, self.given.own_outputs(judges) or expected, actual)
         subgraphs: list[SubgraphFacts] = [
             {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps}
@@ -200,10 +190,11 @@ class _Build:
             self.native_code(model, seen, subgraphs)
         else:
             manifest.awaiting_compiler = amd_compiler.write_jobs(self.folder, model.graphs, self.options.target)
-        slow_route = self.fast_route(model, judges) if manifest.detection else []
+        with self.progress.step("Looking for shortcuts through the CPU part"):
+            slow_route = self.analysis.purpose.add_shortcuts(manifest, model, judges[0], self.folder)
         report: Report = {
             "kind": "bundle",
-            **self.analysis.facts(subgraphs, profile.YARDSTICK, manifest.detection),
+            **self.analysis.facts(subgraphs, profile.YARDSTICK, manifest),
             "task": manifest.task,
             "compiler": self.options.compiler,
             "schedule": self.options.schedule,
@@ -212,7 +203,7 @@ class _Build:
             "calibration": calibration.facts,
             "accuracy": outputs,
             "allowed": self.rewrite_errors(allowed, judges, expected),
-            "masks": accuracy.mask_pictures(manifest.task, judges[0][0], expected[0][0], actual[0][0]),
+            "masks": accuracy.pictures(manifest, judges[0][0], expected[0], actual[0]),
         }
         report["warnings"] += self.analysis.model.warnings + calibration.warnings + slow_route
         report["warnings"] += self.given.notes(calibration)

@@ -11,7 +11,6 @@ from vitis_offload.cpu import library
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.partitioning.module import cpu_module
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.pipeline.checks.import_check import compare_with_original  # noqa: F401
 from vitis_offload.quantize.activations import float_outputs
 from vitis_offload.runtime import vm
 
@@ -40,7 +39,7 @@ class HostModel:
     def __init__(
         self, partition: Partition, names: list[str], path: Path, quantized: Mapping[str, LayerGraph] | None = None
     ) -> None:
-        self.partition, self.path = partition, path
+        self.partition, self.names, self.path = partition, names, path
         self.graphs = dict(quantized) if quantized is not None else {sub.name: sub.graph for sub in partition.subgraphs}
         self.functions = {
             name: (in_float if quantized is None else in_int8)(graph) for name, graph in self.graphs.items()

@@ -9,7 +9,7 @@ from vitis_offload.graph.store import load_graph
 from vitis_offload.pipeline.execution import handler, in_float, in_int8
 from vitis_offload.runtime import vm
 from vitis_offload.runtime.devices import Device
-from vitis_offload.runtime.session import Session, open_library
+from vitis_offload.runtime.session import Session
 
 
 class ReferenceDevice(Device):
@@ -30,9 +30,7 @@ class FloatSession(Session):
     """The model in float, as it was before any --allow rewrite. Its subgraphs need not be the bundle's."""
 
     def __init__(self, bundle: Bundle) -> None:
-        super().__init__(bundle, ReferenceDevice(bundle))
-        self._library = open_library(bundle, FLOAT_LIBRARY)
-        self.detector = None  # its routes are for int8
+        super().__init__(bundle, ReferenceDevice(bundle), FLOAT_LIBRARY)
 
     def handlers(self) -> dict[str, vm.Handler]:
         names = (f"vitis_ai_{index}" for index in range(len(self.bundle.manifest.files)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from vitis_offload.bundle.reports import Estimate, Report
+from vitis_offload.bundle.reports import Estimate, Report, set_warning
 from vitis_offload.graph.source import Node
 from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition
@@ -16,7 +16,6 @@ _MS_PER_BYTE = 1e-6  # the published 4 ns to stream a float
 _PASSES_OVER_INPUT, _PASSES_OVER_OUTPUTS = 4, 2  # resize, pad, reorder and look up; compare, and find what passed
 _SELECTING_MS = 1.0  # a guess, for some 150 small calls into NumPy
 _NEGLIGIBLE_MS = 2.0
-_WARNING = "The DPU has only"
 
 
 class BoxRoute(NamedTuple):
@@ -80,14 +79,14 @@ def _causes(report: Report) -> list[tuple[float, str]]:
     return causes
 
 
-def _share_warnings(report: Report) -> list[str]:
+def _share_warning(report: Report) -> str:
     dpu, total = report["estimate"]["dpu_ms"], report["estimate"]["total_ms"]
     nothing_to_gain = len(report["subgraphs"]) == 1 and not report["cpu_ops"] and total < _NEGLIGIBLE_MS
     if not dpu or 2 * dpu >= total or nothing_to_gain:
-        return []
+        return ""
     spent, cause = max(_causes(report))
     share = f"{math.floor(100 * dpu / total)}% of a frame's estimated {text.milliseconds(total)}"
-    return [f"{_WARNING} {share}, under half. The largest other part, {text.milliseconds(spent)}, is {cause}"]
+    return f"The DPU has only {share}, under half. The largest other part, {text.milliseconds(spent)}, is {cause}"
 
 
 def update(report: Report) -> None:
@@ -98,4 +97,4 @@ def update(report: Report) -> None:
     estimate["total_ms"] = estimate["dpu_ms"] + estimate["cpu_ms"] + estimate["conversions_ms"]
     for op in report["cpu_ops"]:
         op["estimated_share"] = 0 if op.get("skipped_by_predict") else op["estimated_ms"] / (estimate["total_ms"] or 1)
-    report["warnings"] = [x for x in report["warnings"] if not x.startswith(_WARNING)] + _share_warnings(report)
+    set_warning(report, "dpu_share", _share_warning(report))

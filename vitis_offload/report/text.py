@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 from vitis_offload.bundle import reports
 from vitis_offload.bundle.manifest import timing_only_notice
@@ -261,33 +261,34 @@ def _spread(times: dict[str, float]) -> str:
     )
 
 
-def _frame_to_boxes(measured: reports.Measured) -> list[str]:
-    if "frame_to_boxes_ms" not in measured:
-        return []
-    stages, on_dpu = measured["frame_to_boxes_ms"], "frame_to_boxes_fps" in measured
-    parts = ", ".join(f"{name} {milliseconds(value)}" for name, value in stages.items() if name != "total")
-    rate = f"; {measured['frame_to_boxes_fps']:.1f} FPS" if on_dpu else ""
-    what = "from a 1080p frame to boxes" + ("" if on_dpu else ", without the DPU")
-    return [f"           {what}: {milliseconds(stages['total'])} ({parts}){rate}"]
+def _frame_to_answer(measured: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for way in (key.removesuffix("_ms") for key in measured if key.startswith("frame_to_") and key.endswith("_ms")):
+        stages, fps = measured[f"{way}_ms"], measured.get(f"{way}_fps")
+        parts = ", ".join(f"{name} {milliseconds(value)}" for name, value in stages.items() if name != "total")
+        what = f"from a 1080p {way.replace('_', ' ')}" + ("" if fps else ", without the DPU")
+        lines.append(
+            f"           {what}: {milliseconds(stages['total'])} ({parts})" + (f"; {fps:.1f} FPS" if fps else "")
+        )
+    return lines
 
 
 def benched(result: reports.Benched, stand_in: str) -> str:
     measured, estimate = result["measured"], result["estimate"]
     names = {"dpu": "stand-in" if stand_in else "DPU", "cpu_operators": "CPU operators", "conversions": "conversions"}
     split = ", ".join(f"{names[key]} {milliseconds(value)}" for key, value in measured["split_ms"].items())
-    times: reports.Estimate = {"dpu_ms": estimate["estimated_dpu_ms"], "dpu_method": "the cycle yardstick"}
-    if "cautious_dpu_ms" in estimate:
-        times["cautious_dpu_ms"] = estimate["cautious_dpu_ms"]
+    times: reports.Estimate = {"dpu_ms": estimate["estimated_dpu_ms"], "cautious_dpu_ms": estimate["cautious_dpu_ms"]}
+    times["dpu_method"] = "the cycle yardstick"
     lines = [f"Estimated  DPU {dpu_time(times)} on {rulers(times)} at {estimate['clock_mhz']} MHz"]
     if "latency_ms" not in measured:
         lines.append(f"Measured   CPU part on this host, not on a board: {_spread(measured['cpu_part_ms'])}")
-        return "\n".join([*lines, f"           {split}", *_frame_to_boxes(measured)])
+        return "\n".join([*lines, f"           {split}", *_frame_to_answer(measured)])
     lines += [f"Measured   latency {_spread(measured['latency_ms'])}", f"           {split}"]
     lines.append(
         f"           {measured['fps']:.1f} FPS with {counted(measured['threads'], 'thread')}, "
         f"over {measured['frames']} frames"
     )
-    lines += _frame_to_boxes(measured)
+    lines += _frame_to_answer(measured)
     return "\n".join(lines + ["These times are the stand-in's, and say nothing about a DPU."] * bool(stand_in))
 
 

@@ -1,40 +1,25 @@
-"""A bundle joined to a device: a callable from NumPy arrays to the model's outputs."""
+"""A bundle joined to a device. Every answer, whoever asks for it, comes by three steps: prepare, infer and decode."""
 
 from __future__ import annotations
 
 import os
-import platform
-import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from vitis_offload.bundle.contents import RUNTIME_FOLDER, Bundle
+from vitis_offload import tasks
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import nested
-from vitis_offload.data.samples import conformed, saturation_warnings
+from vitis_offload.bundle.tensors import conformed, saturation_warnings
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.media.frames import as_frame
 from vitis_offload.media.preprocess import image_size
-from vitis_offload.runtime import machine, tasks, vm
-from vitis_offload.runtime.detection.detector import Detector
-from vitis_offload.runtime.detection.suppression import Selection
+from vitis_offload.runtime import vm
 from vitis_offload.runtime.devices import Device
-
-
-def open_library(bundle: Bundle, name: str | None = None) -> Any:
-    if bundle.manifest.kind != "model":
-        raise OffloadError(f"{bundle.folder} is a self-test, not a model. Run: offload selftest")
-    name = name or f"cpu/{platform.machine()}.so"
-    if name not in bundle.manifest.files or (
-        bundle.manifest.needs_avx2 and not machine.is_arm() and not machine.has_avx2()
-    ):
-        raise OffloadError(
-            f"{bundle.folder} was built on another kind of computer, and has no code for this one. Build it here."
-        )
-    vm.start_runtime(bundle.folder / RUNTIME_FOLDER)
-    return vm.load_library(bundle.file(name))
+from vitis_offload.runtime.input_table import InputTable
+from vitis_offload.runtime.network import Network
 
 
 def _as_array(value: Any, name: str) -> np.ndarray:
@@ -45,29 +30,23 @@ def _as_array(value: Any, name: str) -> np.ndarray:
 
 
 class Session:
-    """Call it with the model's inputs, by position or by name. Each thread gets a VM and DPU runners of its own."""
+    """Call it with the model's inputs, by position or by name. Threads may share it."""
 
-    def __init__(self, bundle: Bundle, device: Device) -> None:
-        self.bundle, self.device = bundle, device
-        self.inputs, self.outputs = bundle.manifest.inputs, bundle.manifest.outputs
-        self._library = open_library(bundle)
-        self._local = threading.local()
-        self.task = tasks.task_of(bundle.manifest)
-        self.detector = Detector(self) if bundle.manifest.detection else None
-
-    def library(self, name: str) -> Any:
-        return open_library(self.bundle, name)
+    def __init__(self, bundle: Bundle, device: Device, float_library: str | None = None) -> None:
+        self.bundle, self.device, manifest = bundle, device, bundle.manifest
+        if manifest.kind != "model":
+            raise OffloadError(f"{bundle.folder} is a self-test, not a model. Run: offload selftest")
+        self.inputs, self.outputs, self.task = manifest.inputs, manifest.outputs, tasks.task_of(manifest)
+        self._to_int8 = self.task.reads_int8 and not float_library
+        self.network = Network(bundle, self.handlers, self._to_int8, float_library)
+        table = manifest.input_table if self._to_int8 else None
+        self._table = InputTable(table, manifest.preprocessing, image_size(self.inputs[0].shape)) if table else None
 
     def handlers(self) -> dict[str, vm.Handler]:
         return {spec.name: self.device.open(spec) for spec in self.bundle.manifest.subgraphs}
 
-    def new_vm(self, wrap: Callable[[vm.Handler], vm.Handler] = lambda handler: handler) -> vm.Vm:
-        return vm.Vm(self._library, {name: wrap(handler) for name, handler in self.handlers().items()})
-
     def run_flat(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if not hasattr(self._local, "vm"):
-            self._local.vm = self.new_vm()
-        return self._local.vm.run(inputs)
+        return self.network.run(inputs)
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         names = [spec.name for spec in self.inputs]
@@ -87,21 +66,38 @@ class Session:
         self._warn_of_a_guess()
         return self.bundle.manifest.preprocessing.apply(pixels, self.inputs[0].shape)
 
+    def prepare(self, frame: np.ndarray) -> np.ndarray:
+        """What it returns may be overwritten by the same thread's next frame."""
+        if self._table:
+            return self._table.applied(frame)
+        if len(self.inputs) > 1:
+            raise OffloadError(f"The model takes {len(self.inputs)} inputs, so an image will not do. Call it instead.")
+        steps, spec = self.bundle.manifest.preprocessing, self.inputs[0]
+        return conformed(steps.normalised(steps.resized(frame, image_size(spec.shape))[:, :, ::-1], spec.shape), spec)
+
+    def infer(self, prepared: np.ndarray) -> list[np.ndarray]:
+        """As much of the model as the task needs run."""
+        return self.network.to_int8(prepared) if self._to_int8 else self.run_flat([prepared])
+
+    def answer(self, frame: np.ndarray, options: Any = None) -> Any:
+        return self.task.decode(self.infer(self.prepare(frame)), frame, options)
+
+    def answer_and_outputs(self, given: np.ndarray | list[np.ndarray], options: Any) -> tuple[Any, list[np.ndarray]]:
+        """For a frame, or for the model's own inputs. The outputs are its own too, for a report to tell of."""
+        if isinstance(given, list):
+            outputs = self.run_flat(given)
+            return self.task.decode(outputs, None, options), outputs
+        outputs = self.infer(self.prepare(given))
+        return self.task.decode(outputs, given, options), self.network.from_int8(outputs) if self._to_int8 else outputs
+
     def predict(self, image: str | os.PathLike[str] | np.ndarray, conf: float = 0.25, iou: float = 0.45) -> Any:
         """The result of the bundle's task for an image file, or for an 8-bit BGR frame as OpenCV gives it.
 
         A detector gives `boxes`, `scores`, `classes`, `names` and `draw()`; `conf` and `iou` are for it alone. A
         classifier gives `classes`, `scores` and `names`, a segmenter each pixel's class, and an image model its image.
         """
-        frame, selection = as_frame(image), Selection(conf, iou).checked()
         self._warn_of_a_guess()
-        if self.detector:
-            return self.detector(frame, selection)
-        if len(self.inputs) > 1:
-            raise OffloadError(f"The model takes {len(self.inputs)} inputs, so an image will not do. Call it instead.")
-        steps, spec = self.bundle.manifest.preprocessing, self.inputs[0]
-        x = steps.normalised(steps.resized(frame, image_size(spec.shape))[:, :, ::-1], spec.shape)
-        return self.task.result(self.run_flat([conformed(x, spec)]), frame.shape[:2])
+        return self.answer(as_frame(image), self.task.options(conf=conf, iou=iou))
 
     def _warn_of_a_guess(self) -> None:
         if self.bundle.manifest.preprocessing_notice:

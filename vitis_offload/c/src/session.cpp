@@ -3,11 +3,20 @@
 #include <algorithm>
 #include <cstring>
 
-#include "vision/boxes.hpp"
 #include "error.hpp"
 
 namespace offload {
 namespace {
+
+constexpr int32_t kMostBoxes = 300;
+
+// With a port it is int8, and otherwise float.
+vision::Tensor tensor_of(const Shape& shape, const void* data, const Port* port = nullptr) {
+  vision::Tensor tensor{
+      data, port ? port->step.data() : nullptr, port ? port->offset.data() : nullptr, int32_t(shape.size()), {}};
+  std::copy_n(shape.begin(), std::min<size_t>(shape.size(), 4), tensor.shape);
+  return tensor;
+}
 
 void check_buffers(const std::vector<offload_buffer>& buffers, const std::vector<TensorSpec>& specs, const char* kind) {
   if (buffers.size() != specs.size()) {
@@ -27,7 +36,7 @@ void check_buffer(const offload_buffer& buffer, const TensorSpec& spec) {
 
 Model::Model(const std::string& folder) : bundle(folder), dpu(bundle), whole(load_library(bundle)) {
   const auto& detection = manifest.detection;
-  if (detection && !detection->grids.empty() && detection->input_table.empty())
+  if (detection && !detection->grids.empty() && manifest.input_table.empty())
     to_the_grids = load_library(bundle, "heads-");
 }
 
@@ -70,7 +79,7 @@ void Session::run_into_the_grids(size_t subgraph, std::vector<int8_t*> tensors) 
 
 void Session::run_without_the_cpu_part(const FittedFrame& frame) {
   const std::vector<Port>& inputs = manifest_.subgraphs[0].inputs;
-  const auto& tables = manifest_.detection->input_table;
+  const auto& tables = manifest_.input_table;
   dpu_input_.resize(3 * size_t(frame.rows) * frame.columns);
   if (runners_.size() != 1 || tables.size() != 3 || inputs.size() != 1 ||
       element_count(inputs[0].shape) != dpu_input_.size()) {
@@ -80,10 +89,10 @@ void Session::run_without_the_cpu_part(const FittedFrame& frame) {
   run_into_the_grids(0, {dpu_input_.data()});
 }
 
-std::vector<const void*> Session::run_to_the_grids(const FittedFrame& frame) {
+std::vector<vision::Tensor> Session::run_to_the_grids(const FittedFrame& frame) {
   const std::vector<Port>& ports = manifest_.subgraphs.back().outputs;
   while (grids_.size() < ports.size()) grids_.emplace_back(element_count(ports[grids_.size()].shape));
-  if (!manifest_.detection->input_table.empty()) {
+  if (!manifest_.input_table.empty()) {
     run_without_the_cpu_part(frame);
   } else {
     if (!to_the_grids_) {
@@ -93,8 +102,19 @@ std::vector<const void*> Session::run_to_the_grids(const FittedFrame& frame) {
     frame.write_floats(to_the_grids_->input(0));
     to_the_grids_->run();
   }
-  std::vector<const void*> outputs;
-  for (const auto& output : grids_) outputs.push_back(output.data());
+  std::vector<vision::Tensor> outputs;
+  for (size_t at = 0; at < ports.size(); at++)
+    outputs.push_back(tensor_of(ports[at].shape, grids_[at].data(), &ports[at]));
+  return outputs;
+}
+
+std::vector<vision::Tensor> Session::run_to_the_outputs(const FittedFrame& frame) {
+  frame.write_floats(whole_.input(0));
+  std::vector<vision::Tensor> outputs;
+  for (const void* output : run_whole()) {
+    const TensorSpec& spec = manifest_.outputs[outputs.size()];
+    outputs.push_back(tensor_of(spec.shape, floats_of(spec, output)));
+  }
   return outputs;
 }
 
@@ -103,13 +123,19 @@ void Session::detect(const FittedFrame& frame, offload_thresholds thresholds) {
   if (!(confidence >= 0 && confidence <= 1 && iou >= 0 && iou <= 1)) {
     fail(OFFLOAD_BAD_ARGUMENT, "The confidence and the IoU are from 0 to 1, not ", confidence, " and ", iou, ".");
   }
-  if (manifest_.detection->grids.empty()) {
-    frame.write_floats(whole_.input(0));
-    boxes_ =
-        final_boxes(candidates_in_outputs(manifest_, run_whole(), frame.rows, frame.columns, confidence), iou, frame);
-  } else {
-    boxes_ = final_boxes(candidates_in_grids(manifest_, run_to_the_grids(frame), confidence), iou, frame);
-  }
+  const Detection& detection = *manifest_.detection;
+  std::vector<vision::Tensor> tensors = detection.grids.empty() ? run_to_the_outputs(frame) : run_to_the_grids(frame);
+  vision::Detector detector{detection.head.c_str(), detection.classes,      frame.rows,
+                            frame.columns,          detection.grids.data(), int32_t(detection.grids.size())};
+  vision::Outputs outputs{tensors.data(), int32_t(tensors.size())};
+  vision::Selection selection{confidence, iou, kMostBoxes, false};
+  vision::Placement placements[] = {frame.down, frame.across};
+  boxes_.resize(kMostBoxes);
+  int32_t count = vision_detect(&detector, &outputs, &selection, placements, boxes_.data());
+  if (count == vision::kOutOfMemory) throw std::bad_alloc();
+  if (count < 0)
+    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the outputs do not fit the head ", detection.head, ".");
+  boxes_.resize(count);
 }
 
 offload_prediction Session::predict(const offload_frame& frame, offload_thresholds thresholds) {

@@ -3,7 +3,7 @@
 
 #include "board/dpu.hpp"
 #include "frames/preprocess.hpp"
-#include "vision/tasks.hpp"
+#include "tasks.hpp"
 #include "vm.hpp"
 
 namespace offload {
@@ -27,7 +27,8 @@ class Session {
 
  private:
   std::vector<const void*> run_whole();
-  std::vector<const void*> run_to_the_grids(const FittedFrame& frame);
+  std::vector<vision::Tensor> run_to_the_outputs(const FittedFrame& frame);
+  std::vector<vision::Tensor> run_to_the_grids(const FittedFrame& frame);
   void run_without_the_cpu_part(const FittedFrame& frame);
   void run_into_the_grids(size_t subgraph, std::vector<int8_t*> tensors);
   void detect(const FittedFrame& frame, offload_thresholds thresholds);

@@ -64,7 +64,7 @@ class _Source:
     def read(self, most: int) -> Iterator[list[np.ndarray]]:
         indexes = _spread(self.count, most)
         if self.samples:
-            yield from (sample.inputs for sample in self.samples.read(indexes))
+            yield from map(self.samples.inputs, self.samples.read(indexes))
             return
         for index in indexes:  # the example first: it may be real data, and only it can have sensible integers
             made = example_inputs([x.shape or (1,) for x in self.examples], seed=index)

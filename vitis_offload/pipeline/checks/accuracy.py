@@ -6,12 +6,11 @@ import base64
 
 import numpy as np
 
+from vitis_offload import tasks
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
 from vitis_offload.media import images
-from vitis_offload.media.preprocess import takes_images
-from vitis_offload.runtime import tasks
-from vitis_offload.runtime.tasks.segment import predicted_mask
+from vitis_offload.scoring.metrics import Fidelity
 
 BAD_DECIBELS, BAD_AGREEMENT = 12.0, 70.0
 _BAD_DECIBELS_IF_AGREED, _GOOD_AGREEMENT = 8.0, 80.0  # noise on hopeless classes costs dB and changes no answer
@@ -20,7 +19,7 @@ _PICTURE_SIDE = 360
 
 
 def compare(manifest: Manifest, expected: list[list[np.ndarray]], actual: list[list[np.ndarray]]) -> list[OutputError]:
-    fidelity = tasks.fidelity(manifest)
+    fidelity = Fidelity(manifest.outputs, tasks.score_for(tasks.task_of(manifest)).agreement)
     for wanted, got in zip(expected, actual):
         fidelity.add(wanted, got)
     return fidelity.result()
@@ -49,12 +48,7 @@ def _picture(rgb: np.ndarray) -> str:
     return base64.b64encode(images.png(rgb[::step, ::step])).decode()
 
 
-def mask_pictures(task: str, image: np.ndarray, exact: np.ndarray, int8: np.ndarray) -> dict[str, str]:
-    """For a segmenter: the input, and the float and int8 masks, as PNGs in base 64."""
-    if not (task == "segment" and takes_images(image.shape) and image.shape[1] <= 3):
-        return {}
-    shown = np.broadcast_to(image[0].transpose(1, 2, 0), (*image.shape[2:], 3)).astype(np.float32)
-    pictures = {"input": (255 * (shown - shown.min()) / (np.ptp(shown) or 1)).astype(np.uint8)}
-    for name, output in (("float", exact), ("int8", int8)):
-        pictures[name] = images.coloured(images.stretched(predicted_mask(output), image.shape[2:]))
-    return {name: _picture(rgb) for name, rgb in pictures.items()}
+def pictures(manifest: Manifest, given: np.ndarray, exact: list[np.ndarray], int8: list[np.ndarray]) -> dict[str, str]:
+    """As PNGs in base 64."""
+    compared = tasks.show_for(tasks.task_of(manifest)).comparison(given, exact, int8)
+    return {name: _picture(rgb) for name, rgb in compared.items()}

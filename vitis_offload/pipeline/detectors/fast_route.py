@@ -13,17 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
+from vitis_offload.bundle.contents import cut_library
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.cpu import library
 from vitis_offload.dpu.program import Port
+from vitis_offload.heads import Head
 from vitis_offload.pipeline.detectors.grid_search import find_grids
 from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.runtime import machine
-from vitis_offload.runtime.detection.detector import head_of, heads_library
 
 
 def _answering(ports: list[Port]) -> Function:
-    return lambda _: [np.zeros(port.shape, np.int8) for port in ports]
+    """With new noise each time, so that whatever depends on these ports shows."""
+    generator = np.random.default_rng(0)
+    return lambda _: [generator.integers(-128, 128, port.shape, np.int8) for port in ports]
 
 
 def _input_table(manifest: Manifest, model: HostModel, size: tuple[int, ...]) -> list[list[int]]:
@@ -48,24 +51,24 @@ def _input_table(manifest: Manifest, model: HostModel, size: tuple[int, ...]) ->
     return table.tolist() if np.array_equal(np.take_along_axis(table, levels, 1), received[0]) else []
 
 
-def _write_heads_libraries(model: HostModel, names: list[str], folder: Path) -> None:
+def _write_cut_libraries(model: HostModel, folder: Path) -> None:
     partition = model.partition
     last = partition.subgraphs[-1]
     # A function must return something. The runtime takes the int8 outputs from the subgraph's handler instead.
     smallest = min(last.output_keys, key=lambda layer: math.prod(layer.shape))
     steps = partition.steps[: next(at for at, step in enumerate(partition.steps) if step is last) + 1]
     cut = replace(partition, steps=steps, source=replace(partition.source, outputs=[smallest]))  # type: ignore[list-item]
-    compiled = HostModel(cut, names, folder / heads_library(platform.machine()), model.graphs)
+    compiled = HostModel(cut, model.names, folder / cut_library(platform.machine()), model.graphs)
     if not machine.is_arm():
-        library.write_library(compiled.lowered, library.BOARD, folder / heads_library("aarch64"))
+        library.write_library(compiled.lowered, library.BOARD, folder / cut_library("aarch64"))
 
 
-def add(manifest: Manifest, model: HostModel, names: list[str], inputs: list[np.ndarray], folder: Path) -> str:
+def add(manifest: Manifest, head: Head, model: HostModel, inputs: list[np.ndarray], folder: Path) -> str:
     """Completes `manifest.detection`. Returns what stands in the way, if anything does."""
     assert manifest.detection is not None
     if not manifest.subgraphs:
         return "it has no DPU code of ours to read them from"
-    head, last = head_of(manifest), manifest.subgraphs[-1]
+    last = manifest.subgraphs[-1]
     answer: list[np.ndarray] = []
     functions = {subgraph.name: _answering(subgraph.outputs) for subgraph in manifest.subgraphs}
     run = model.bound({**functions, last.name: lambda _: answer})
@@ -74,10 +77,10 @@ def add(manifest: Manifest, model: HostModel, names: list[str], inputs: list[np.
         answer[:] = outputs
         return run(inputs)
 
-    manifest.detection.grids = find_grids(head, last.outputs, tail)
+    manifest.detection.grids = find_grids(head, manifest.detection, last.outputs, tail)
     if not manifest.detection.grids:
         return f"what the CPU does after {last.name} is not just the usual decoding of the head {head.name}"
-    manifest.detection.input_table = _input_table(manifest, model, head.size)
-    if not manifest.detection.input_table:
-        _write_heads_libraries(model, names, folder)
+    manifest.input_table = _input_table(manifest, model, head.size)
+    if not manifest.input_table:
+        _write_cut_libraries(model, folder)
     return ""

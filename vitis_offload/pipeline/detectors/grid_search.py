@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from vitis_offload.bundle.detection import Field, Grid
+from vitis_offload.bundle.detection import Detection, Field, Grid
 from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
-from vitis_offload.runtime.detection.grids import GridDecoder
-from vitis_offload.runtime.detection.head import Head
+from vitis_offload.heads import Head
+from vitis_offload.vision.detecting import Decoder
 
 # From the last subgraph's int8 outputs to the model's own.
 Tail = Callable[[list[np.ndarray]], list[np.ndarray]]
@@ -24,8 +25,8 @@ _SCORE_TOLERANCE, _PIXEL_TOLERANCE, _SIZE_TOLERANCE = 1e-5, 0.02, 1e-4
 class _Probe:
     """Pixels are numbered through all the ports."""
 
-    def __init__(self, head: Head, ports: Sequence[Port], tail: Tail) -> None:
-        self.head, self.ports, self.tail = head, ports, tail
+    def __init__(self, head: Head, detection: Detection, ports: Sequence[Port], tail: Tail) -> None:
+        self.head, self.detection, self.ports, self.tail = head, detection, ports, tail
         self.starts = np.cumsum([0, *(math.prod(port.shape[:-1]) for port in ports)])
         # Real values near 0 are where a sigmoid or a softmax moves most.
         zeros = [np.clip(np.rint(-offset / step), -100, 100) for step, offset in map(port_map, ports)]
@@ -33,6 +34,11 @@ class _Probe:
         generator = np.random.default_rng(0)
         self._nudges = [generator.integers(1, _LARGEST_NUDGE, port.shape, np.int8) for port in ports]
         self.at_rest = head.columns(tail(self.calm))
+
+    def rows(self, outputs: list[np.ndarray], grids: Sequence[Grid] = ()) -> np.ndarray:
+        """What the vision core makes of these int8 values: through the grids, or else through the CPU part."""
+        decoder = Decoder(replace(self.detection, grids=list(grids)), self.head.size, self.ports)
+        return decoder.rows(outputs if grids else self.tail(outputs), len(self.at_rest.box))
 
     def _changed(self, masks: list[np.ndarray]) -> np.ndarray:
         """For the box, the scores and any objectness: which rows change when the masked values do."""
@@ -61,13 +67,17 @@ class _Probe:
         return found
 
 
+def _rounded(values: np.ndarray) -> tuple[float, ...]:
+    return tuple(float(f"{x:.6g}") for x in values)
+
+
 class _Search:
     def __init__(self, probe: _Probe, pixels: np.ndarray, box_count: int) -> None:
         self.probe, self.head, self.pixels = probe, probe.head, pixels
         self.counts = (box_count, probe.at_rest.scores.shape[1], 1)
         self.channels = probe.channels(self.counts)
         self.outputs = np.searchsorted(probe.starts, pixels, "right") - 1
-        self.boxes = self.head.boxes(probe.at_rest, np.arange(pixels.shape[1])).astype(np.float64)
+        self.boxes = probe.rows(probe.calm)[:, :4].astype(np.float64)
 
     def _field(self, kind: int, row: int) -> Field:
         output = int(self.outputs[kind, row])
@@ -80,23 +90,25 @@ class _Search:
         port = self.probe.ports[box.output]
         whole = math.prod(port.shape[:-1]) == len(rows) and min(port.shape[1:-1]) > 1
         columns = port.shape[-2] if whole else max(1, round(math.sqrt(len(rows) * width / height)))
-        own, (step, offset) = slice(box.channel, box.channel + box.count), port_map(port)
-        raw = (self.probe.calm[box.output].reshape(-1, len(step))[:1] * step + offset)[:, own]
-        cell, seen, one = np.array([divmod(len(rows) - 1, columns)[::-1]]), self.boxes[rows[-1]], np.ones((1, 2))
-        anchor = seen[2:] / self.head.decoded(raw, cell, one, one)[0, 2:]
-        at_zero, at_one = (self.head.decoded(raw, cell, stride * one, anchor[None])[0, :2] for stride in (0, 1))
-        stride = (seen[:2] - at_zero) / (at_one - at_zero)
-        return Grid(
+        unit = Grid(
             rows=len(rows) // columns,
             columns=columns,
-            stride=tuple(float(f"{x:.6g}") for x in stride),
-            anchor=tuple(float(f"{x:.6g}") for x in anchor),
+            stride=(1, 1),
+            anchor=(1, 1),
             first_row=int(rows[0]),
             row_step=int(rows[-1] - rows[0]) // max(1, len(rows) - 1) or 1,
             box=box,
             objectness=self._field(_OBJECTNESS, rows[0]) if len(self.pixels) > _OBJECTNESS else None,
             scores=self._field(_SCORES, rows[0]),
         )
+
+        def last_box(grid: Grid) -> np.ndarray:
+            return self.probe.rows(self.probe.calm, [grid])[rows[-1], :4].astype(np.float64)
+
+        seen = self.boxes[rows[-1]]
+        sized = replace(unit, anchor=_rounded(seen[2:] / last_box(unit)[2:]))
+        at_zero, at_one = (last_box(replace(sized, stride=(stride, stride)))[:2] for stride in (0, 1))
+        return replace(sized, stride=_rounded((seen[:2] - at_zero) / (at_one - at_zero)))
 
     def grids(self) -> list[Grid]:
         """A grid is a run of rows that read the same channels of the same outputs, with boxes of one size at rest."""
@@ -114,27 +126,27 @@ class _Search:
         return sorted(map(self._grid, runs), key=lambda grid: grid.first_row)
 
 
-def _verified(head: Head, grids: list[Grid], ports: Sequence[Port], tail: Tail) -> bool:
+def _verified(probe: _Probe, grids: list[Grid]) -> bool:
     """On noise over the whole of int8, and over its middle, every row must be what the CPU part makes of it."""
-    generator, decoder = np.random.default_rng(1), GridDecoder(head, grids, ports)
+    generator = np.random.default_rng(1)
     for reach in (128, 16):
-        outputs = [generator.integers(-reach, reach, port.shape, np.int8) for port in ports]
-        wanted, got = head.candidates(tail(outputs), -1), decoder.candidates(outputs, -1)
-        if wanted.scores.shape != got.scores.shape or not np.allclose(wanted.scores, got.scores, 0, _SCORE_TOLERANCE):
+        outputs = [generator.integers(-reach, reach, port.shape, np.int8) for port in probe.ports]
+        wanted, got = probe.rows(outputs), probe.rows(outputs, grids)
+        errors, sizes = np.abs(wanted - got), np.abs(wanted[:, 2:4]).max(1, keepdims=True)
+        if not (errors[:, 4:] <= _SCORE_TOLERANCE).all():
             return False
-        sizes = np.abs(wanted.boxes[:, 2:]).max(1, keepdims=True)
-        if not (np.abs(wanted.boxes - got.boxes) <= _PIXEL_TOLERANCE + _SIZE_TOLERANCE * sizes).all():
+        if not (errors[:, :4] <= _PIXEL_TOLERANCE + _SIZE_TOLERANCE * sizes).all():
             return False
     return True
 
 
-def find_grids(head: Head, ports: Sequence[Port], tail: Tail) -> list[Grid]:
+def find_grids(head: Head, detection: Detection, ports: Sequence[Port], tail: Tail) -> list[Grid]:
     """Empty unless the grids give all that `tail` gives."""
     with np.errstate(all="ignore"):  # a wrong guess may divide by zero, and then fails the check
-        probe = _Probe(head, ports, tail)
+        probe = _Probe(head, detection, ports, tail)
         pixels = probe.pixels()
         for box_count in head.box_counts:
             grids = _Search(probe, pixels, box_count).grids()
-            if grids and _verified(head, grids, ports, tail):
+            if grids and _verified(probe, grids):
                 return grids
     return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -14,6 +14,8 @@ from typing import NamedTuple
 import vitis_offload
 from vitis_offload.bundle.contents import RUNTIME_FOLDER
 from vitis_offload.errors import OffloadError
+from vitis_offload.files import cache_folder
+from vitis_offload.vision import library
 
 _LAUNCHER = '''#!/usr/bin/env python3
 """Runs this bundle. Try ./offload bench, or ./offload --help."""
@@ -32,9 +34,10 @@ except (ImportError, SyntaxError) as error:
     sys.exit(2)
 sys.exit(main(home=folder))
 '''
+_PACKAGES = ("bundle", "cli", "data", "dpu", "heads", "measure", "media", "runtime", "scoring", "tasks", "vision")
 _ON_THE_BOARD = (
     "*.py",
-    *(f"{package}/**/*.py" for package in ("bundle", "cli", "data", "dpu", "measure", "media", "runtime")),
+    *(f"{package}/**/*.py" for package in _PACKAGES),
     *(f"selftest/{module}.py" for module in ("__init__", "reading", "runner")),
     "report/__init__.py",
     "report/text.py",
@@ -59,11 +62,6 @@ WHEELS = (
     Wheel("apache-tvm-ffi==0.1.14.post1", "3.12", "3fd2255a2e363a40c51ec1eeedb1110a2c74e443f95ae351ee5a81b5ff6808cf"),
     Wheel("typing-extensions==4.16.0", "3.9", "481caa481374e813c1b176ada14e97f1f67a4539ce9cfeb3f350d78d6370c2e8"),
 )
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("OFFLOAD_CACHE") or Path(base, "vitis-offload"))
 
 
 def _destination(name: str) -> str | None:
@@ -130,6 +128,8 @@ def add_launcher(folder: Path) -> None:
         copy = folder / package.name / file.relative_to(package)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
+    for machine in {"aarch64", platform.machine()}:
+        shutil.copyfile(library.compiled_file(machine), folder / package.name / "vision" / library.file_name(machine))
     (folder / "offload").write_text(_LAUNCHER)
     (folder / "offload").chmod(0o755)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from vitis_offload.bundle import contents, packing
 from vitis_offload.bundle.manifest import Manifest, SubgraphSpec
-from vitis_offload.bundle.reports import Report, SubgraphFacts
+from vitis_offload.bundle.reports import Report, SubgraphFacts, set_warning
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import xir, xmodel
 from vitis_offload.errors import OffloadError
@@ -23,7 +23,7 @@ from vitis_offload.progress import Progress
 from vitis_offload.report import facts, page, profile
 from vitis_offload.xmodels import amd_compiler
 
-_UNFINISHED = "To complete it, run: offload finish"
+_UNFINISHED = ("no_code", "no_runtime")  # the codes of warnings
 
 
 def _adopt(folder: Path, name: str, manifest: Manifest, entry: SubgraphFacts) -> None:
@@ -63,8 +63,9 @@ def complete(
     folder: Path, final: Path, manifest: Manifest, report: Report, command: str | None, progress: Progress
 ) -> None:
     """`folder` will become `final`. What cannot be done now becomes a warning that says how to do it later."""
-    report["warnings"] = [warning for warning in report["warnings"] if _UNFINISHED not in warning]
-    later = f"{_UNFINISHED} {shlex.quote(str(final))}"
+    for code in _UNFINISHED:
+        set_warning(report, code, "")
+    later = f"To complete it, run: offload finish {shlex.quote(str(final))}"
     if manifest.awaiting_compiler:
         _compile_with_amd(folder, manifest, report, command or shutil.which("vai_c_xir"), progress)
     if manifest.awaiting_compiler:
@@ -72,16 +73,14 @@ def complete(
         commands = "\n  ".join(
             shlex.join(["vai_c_xir", *amd_compiler.arguments(name)]) for name in manifest.awaiting_compiler
         )
-        report["warnings"].append(
-            f"The bundle has no DPU code yet. Where vai_c_xir is installed, run `sh {script}`, "
-            f"which does:\n  {commands}\n{later}"
-        )
+        how = f"Where vai_c_xir is installed, run `sh {script}`, which does:\n  {commands}"
+        set_warning(report, "no_code", f"The bundle has no DPU code yet. {how}\n{later}")
     if not (folder / contents.C_FOLDER).is_dir():
         add_c_sources(folder)
     if not (folder / contents.RUNTIME_FOLDER).is_dir():
         with progress.step("Adding the board's runtime"):
             problem = board_runtime.add_runtime(folder)
-        report["warnings"] += [f"{problem} It works on the host. {later}"] if problem else []
+        set_warning(report, "no_runtime", problem and f"{problem} It works on the host. {later}")
     (folder / contents.REPORT).write_text(json.dumps(report), encoding="utf-8")
     (folder / contents.REPORT_PAGE).write_text(page.render(report), encoding="utf-8")
 
@@ -96,7 +95,7 @@ def finish(path: Path, command: str | None, progress: Progress) -> Report:
             shutil.copy(packing.file_to_copy(old, name) if name in manifest.files else path / name, folder / name)
         complete(folder, path, manifest, report, command, progress)
         seal(folder, manifest)
-    unfinished = [warning for warning in report["warnings"] if _UNFINISHED in warning]
+    unfinished = [text for code, text in report["coded_warnings"].items() if code in _UNFINISHED]
     if unfinished:
         raise OffloadError("\n".join(unfinished))
     return report

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import errno
 import fcntl
 import json
 import os
@@ -85,27 +84,14 @@ def _carry_over(old: Path, new: Path) -> None:
                 shutil.copy2(path, new / relative, follow_symlinks=False)
 
 
-def _swap(new: Path, folder: Path) -> None:
-    """Afterwards the old content, if any, is at `new`."""
+def _swapped(new: Path, folder: Path) -> bool:
+    """In one step, which neither a mount point nor NFS can take. Afterwards the old content, if any, is at `new`."""
     if not folder.exists():
         new.rename(folder)
-        return
+        return True
+    _carry_over(folder, new)
     exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-    if exchange and exchange(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(folder), _RENAME_EXCHANGE) == 0:
-        return
-    # This file system cannot exchange. A kill between the two renames leaves the old bundle whole, under this name.
-    aside = Path(tempfile.mkdtemp(prefix=f"{folder.name}.previous-", dir=folder.parent))
-    try:
-        folder.rename(aside)
-    except OSError:
-        aside.rmdir()
-        raise
-    try:
-        new.rename(folder)
-    except BaseException:
-        aside.rename(folder)
-        raise
-    aside.rename(new)
+    return exchange is not None and exchange(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(folder), _RENAME_EXCHANGE) == 0
 
 
 def _move_in(new: Path, folder: Path) -> None:
@@ -140,13 +126,8 @@ def _staging(home: Path) -> Iterator[Path]:
 
 
 def _replace(new: Path, folder: Path) -> None:
-    _carry_over(folder, new)
-    try:
-        _swap(new, folder)
-    except OSError as error:
-        if error.errno not in (errno.EBUSY, errno.EXDEV):  # a mount from the same file system shows no earlier
-            raise
-        with _staging(folder) as inside:
+    if not _swapped(new, folder):
+        with _staging(folder) as inside:  # the folder may be on another mount
             _move_in(shutil.copytree(new, inside, symlinks=True), folder)
 
 

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <set>
 
-#include "error.hpp"
 #include "bundle/json.hpp"
+#include "error.hpp"
 
 namespace offload {
 namespace {
 
-constexpr int64_t kFormat = 2;
+constexpr int64_t kFormat = 3;
 constexpr int64_t kLargestTensor = int64_t(1) << 31;
 
 template <typename Value>
@@ -97,29 +97,22 @@ Preprocessing preprocessing_of(const Json& data) {
   return steps;
 }
 
-Field field_of(const Json& data, size_t cells, const std::vector<Port>& outputs) {
-  size_t output = data["output"].whole(0, int64_t(outputs.size()) - 1);
-  const Shape& shape = outputs[output].shape;
-  int64_t pixels = element_count(shape) / shape.back(), count = data["count"].whole(1, shape.back());
-  return {output, size_t(data["pixel"].whole(0, pixels - int64_t(cells))),
-          size_t(data["channel"].whole(0, shape.back() - count)), size_t(count)};
+int32_t count_of(const Json& data) { return int32_t(data.whole()); }
+
+// The vision core checks a field against the tensor that it lies in.
+vision::Field field_of(const Json& data) {
+  if (!data) return {};
+  return {count_of(data["output"]), count_of(data["pixel"]), count_of(data["channel"]), count_of(data["count"])};
 }
 
-Grid grid_of(const Json& data, const Detection& detection, const std::vector<Port>& outputs) {
-  size_t rows = data["rows"].whole(1), columns = data["columns"].whole(1), cells = rows * columns;
+vision::Grid grid_of(const Json& data) {
   auto stride = spread(data["stride"], 2), anchor = spread(data["anchor"], 2);
-  Grid grid{rows,
-            columns,
-            {stride[0], stride[1]},
-            {anchor[0], anchor[1]},
-            size_t(data["first_row"].whole()),
-            size_t(data["row_step"].whole()),
-            field_of(data["box"], cells, outputs),
-            field_of(data["scores"], cells, outputs),
-            std::nullopt};
-  if (data["objectness"]) grid.objectness = field_of(data["objectness"], cells, outputs);
-  data["box"].require(grid.box.count % 4 == 0, "four groups of values");
-  data["scores"].require(grid.scores.count == detection.classes, "one for each class");
+  vision::Grid grid{};
+  grid.rows = count_of(data["rows"]), grid.columns = count_of(data["columns"]);
+  for (int axis : {0, 1}) grid.stride[axis] = stride[axis], grid.anchor[axis] = anchor[axis];
+  grid.first_row = count_of(data["first_row"]), grid.row_step = count_of(data["row_step"]);
+  grid.box = field_of(data["box"]), grid.objectness = field_of(data["objectness"]);
+  grid.scores = field_of(data["scores"]);
   return grid;
 }
 
@@ -129,18 +122,12 @@ std::vector<int8_t> table_of(const Json& values) {
 }
 
 Detection detection_of(const Json& data, const std::vector<Subgraph>& subgraphs) {
-  Detection detection{one_of(data["head"], {"yolov5", "yolov8", "yolox", "ssd"}),
-                      size_t(data["classes"].whole(1)),
-                      data["input_table"].each(table_of),
-                      {}};
-  for (const Json& grid : data["grids"].items()) {
-    grid.require(!subgraphs.empty(), "empty without a subgraph");
-    detection.grids.push_back(grid_of(grid, detection, subgraphs.back().outputs));
-  }
+  Detection detection{data["head"].text(), count_of(data["classes"]), data["grids"].each(grid_of)};
+  data["grids"].require(detection.grids.empty() || !subgraphs.empty(), "empty without a subgraph");
   return detection;
 }
 
-// A bundle of format 1 may name no task. These are the rules of runtime/tasks.
+// A bundle of format 1 may name no task. These are the rules of the package tasks.
 offload_task guessed_task(const TensorSpec& output) {
   const Shape& shape = output.shape;
   bool scores = output.dtype.rfind("float", 0) == 0;
@@ -173,6 +160,9 @@ Manifest manifest_of(const Json& data) {
   manifest.subgraphs = data["subgraphs"].each(subgraph_of);
   manifest.preprocessing = preprocessing_of(data["preprocessing"]);
   if (manifest.task == OFFLOAD_DETECT) manifest.detection = detection_of(data["detection"], manifest.subgraphs);
+  Json table = data["detection"] && !data["input_table"] ? data["detection"]["input_table"] : data["input_table"];
+  if (table)
+    manifest.input_table = table.each(table_of);  // format 2 has it in the first place, and format 1 in neither
   manifest.classes = data["classes"].each(&Json::text);
   for (const auto& [path, digest] : data["files"].entries()) manifest.files[path] = digest.text();
   return manifest;

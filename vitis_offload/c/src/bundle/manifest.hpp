@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "offload.h"
+#include "vision/core.hpp"
 
 namespace offload {
 
@@ -42,24 +42,10 @@ struct Preprocessing {
   bool bgr;
 };
 
-// Where a grid's cells have some of their values: among the last subgraph's outputs, from a pixel on, in some channels.
-struct Field {
-  size_t output, pixel, channel, count;
-};
-
-struct Grid {
-  size_t rows, columns;
-  float stride[2], anchor[2];
-  size_t first_row, row_step;  // of its cells in the model's own output
-  Field box, scores;
-  std::optional<Field> objectness;
-};
-
 struct Detection {
   std::string head;
-  size_t classes;
-  std::vector<std::vector<int8_t>> input_table;  // for each channel, from a pixel to the DPU's input; or empty
-  std::vector<Grid> grids;                       // empty if only the model's own outputs can be decoded
+  int32_t classes;
+  std::vector<vision::Grid> grids;  // empty if only the model's own outputs can be decoded
 };
 
 struct Manifest {
@@ -72,6 +58,7 @@ struct Manifest {
   std::vector<Subgraph> subgraphs;
   Preprocessing preprocessing;
   std::optional<Detection> detection;
+  std::vector<std::vector<int8_t>> input_table;  // for each channel, from a pixel to the DPU's input; or empty
   std::vector<std::string> classes;
   std::map<std::string, std::string> files;  // path: SHA-256
 };

@@ -5,10 +5,7 @@
 
 namespace offload {
 
-// How a frame lies in the model's input, along one axis: x in the frame is at x * size / before + shift.
-struct Placement {
-  int before, size, shift;
-};
+using vision::Placement;
 
 // A frame at the size of the model's input, still in bytes.
 class FittedFrame {

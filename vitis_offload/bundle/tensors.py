@@ -1,0 +1,37 @@
+"""Checks arrays against what a model takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.errors import OffloadError
+
+_CHECKED_STEP, _SATURATED_SHARE = 7, 0.05
+
+
+def conformed(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """The value as the model takes it. A batch axis of 1 may be left out."""
+    if value.shape not in (spec.shape, spec.shape[1:] if spec.shape[:1] == (1,) else None):
+        raise OffloadError(f"Input {spec.name!r} must have shape {spec.shape}, not {value.shape}.")
+    if value.dtype.kind not in ("fiub" if spec.dtype.startswith("float") else "iub"):
+        raise OffloadError(f"Input {spec.name!r} must be {spec.dtype}, not {value.dtype}.")
+    with np.errstate(over="ignore"):
+        value = value.reshape(spec.shape).astype(spec.dtype, copy=False)
+    if not np.isfinite(value).all():
+        raise OffloadError(f"Input {spec.name!r} holds NaN or infinity.")
+    return value
+
+
+def saturation_warnings(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> list[str]:
+    """The int8 range of an input reaches at most twice as far as calibration did."""
+    return [
+        f"Input {spec.name!r} goes far beyond the {spec.limit:.3g} seen in calibration, so it saturates in int8. "
+        "Was it normalised?"
+        for x, spec in zip(inputs, specs)
+        if spec.limit
+        and x.dtype.kind == "f"
+        and np.mean(np.abs(x.ravel()[::_CHECKED_STEP]) > 2 * spec.limit) > _SATURATED_SHARE
+    ]

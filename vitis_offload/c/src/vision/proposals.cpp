@@ -1,0 +1,174 @@
+#include "vision/proposals.hpp"
+
+#include <cstring>
+
+namespace vision {
+namespace {
+
+constexpr float kSlack = 1e-3f;  // in logits, so that no rounding keeps out a cell whose score passes
+
+const Family* family_named(const char* wanted) {
+#define FAMILY(name) \
+  if (!std::strcmp(wanted, #name)) return &name;
+#include "vision/families.def"
+#undef FAMILY
+  return nullptr;
+}
+
+bool read(const Field& field, int64_t cells, const Outputs& outputs, Values& values) {
+  if (!field.count) return true;
+  if (std::min({field.output, field.pixel, field.channel, field.count}) < 0 || field.output >= outputs.count)
+    return false;
+  const Tensor& port = outputs.tensors[field.output];
+  int64_t pixels = int64_t(port.shape[1]) * port.shape[2], width = port.shape[3];
+  if (!port.step || port.rank != 4 || field.pixel + cells > pixels || field.channel > width - field.count) return false;
+  Values all{port.data, port.step, port.offset, size_t(width), 1, int(width)};
+  values = all.row(field.pixel).part(field.channel, field.count);
+  return true;
+}
+
+Table table_of(const Grid& grid, int classes, const Outputs& outputs) {
+  int64_t cells = int64_t(grid.rows) * grid.columns;
+  Table table{int(cells), {}, {}, {}, &grid};
+  bool fits = std::min(grid.rows, grid.columns) > 0 && grid.box.count >= 4 && grid.scores.count == classes &&
+              read(grid.box, cells, outputs, table.box) && read(grid.objectness, cells, outputs, table.objectness) &&
+              read(grid.scores, cells, outputs, table.scores);
+  return fits ? table : Table{};
+}
+
+int64_t order_of(const Table& table, int row) {
+  return table.grid ? table.grid->first_row + int64_t(row) * table.grid->row_step : row;
+}
+
+// One row's scores, objectness included.
+class Scores {
+ public:
+  Scores(const Table& table, int row, bool softmax)
+      : values_(table.scores.row(row)), logits_(table.grid), softmax_(softmax && table.grid) {
+    if (table.objectness.count)
+      factor_ = logits_ ? sigmoid(table.objectness.row(row)[0]) : table.objectness.row(row)[0];
+    if (!softmax_) return;
+    float total = 0;
+    for (int id = 0; id < values_.count; id++) largest_ = std::max(largest_, values_[id]);
+    for (int id = 0; id < values_.count; id++) total += std::exp(values_[id] - largest_);
+    factor_ /= total;
+  }
+  float operator[](int id) const {
+    return factor_ * (softmax_ ? std::exp(values_[id] - largest_) : logits_ ? sigmoid(values_[id]) : values_[id]);
+  }
+
+ private:
+  Values values_;
+  bool logits_, softmax_;
+  float factor_ = 1, largest_ = -INFINITY;
+};
+
+// Lets through every cell and class of a grid that has a score over sigmoid(logit), and perhaps a few more.
+class Gate {
+ public:
+  Gate(const Table& table, float logit, bool softmax) : table_(table), logit_(logit), softmax_(softmax) {
+    const Values& scores = table.scores;
+    for (int id = 0; table.grid && id < scores.count; id++) {
+      least.add(softmax ? -128 : least_integer(scores, id));
+      finest_ = std::min(finest_, scores.step[id]), coarsest_ = std::max(coarsest_, scores.step[id]);
+      offset_ = std::max(offset_, scores.offset[id]);
+    }
+    if (table.grid && table.objectness.count) least_objectness_ = least_integer(table.objectness, 0);
+  }
+
+  bool passes(int row) const {
+    if (!table_.grid) return true;
+    if (table_.objectness.count && *table_.objectness.row(row).integers() < least_objectness_) return false;
+    Values scores = table_.scores.row(row);
+    const int8_t *integers = scores.integers(), *wanted = least.begin();
+    // Neither loop has a branch, so both are vectorised.
+    if (softmax_) {  // a class must lead the background by at least the logit
+      int8_t highest = -128;
+      for (int id = 1; id < scores.count; id++) highest = std::max(highest, integers[id]);
+      return highest * (highest < 0 ? finest_ : coarsest_) + offset_ - scores[0] >= logit_;
+    }
+    uint8_t any = 0;
+    for (int id = 0; id < scores.count; id++) any |= integers[id] >= wanted[id];
+    return any;
+  }
+  bool passes(int row, int id) const { return !table_.grid || table_.scores.row(row).integers()[id] >= least[id]; }
+
+  List<int8_t> least;
+
+ private:
+  int8_t least_integer(const Values& values, int index) const {
+    float integer = std::ceil((logit_ - values.offset[index]) / values.step[index]);
+    return integer > -128 ? int8_t(std::min(integer, 127.0f)) : -128;
+  }
+
+  const Table& table_;
+  float logit_, finest_ = INFINITY, coarsest_ = 0, offset_ = -INFINITY;
+  bool softmax_;
+  int8_t least_objectness_ = -128;
+};
+
+}  // namespace
+
+Proposals::Proposals(const Detector& detector, const Outputs& outputs)
+    : family(family_named(detector.family)), detector_(detector) {
+  if (!family || outputs.count < 1 || detector.classes < 1) {
+    failure = family ? kDoesNotFit : kUnknownFamily;
+    return;
+  }
+  if (!outputs.tensors[0].step) tables.add(family->table(detector, outputs));
+  for (int at = 0; outputs.tensors[0].step && at < detector.grid_count; at++) {
+    tables.add(table_of(detector.grids[at], detector.classes, outputs));
+  }
+  for (const Table& table : tables) failure = table.rows ? failure : kDoesNotFit;
+  if (tables.failed) failure = kOutOfMemory;
+}
+
+void Proposals::passing(const Selection& selection, List<Candidate>& found) const {
+  float confidence = selection.confidence;
+  float logit = confidence > 0 ? std::log(confidence / std::max(1 - confidence, 1e-6f)) - kSlack : -INFINITY;
+  for (int at = 0; at < int(tables.size()); at++) {
+    const Table& table = tables[at];
+    Gate gate(table, logit, family->background);
+    if ((found.failed |= gate.least.failed)) return;
+    for (int row = 0; row < table.rows; row++) {
+      if (!gate.passes(row)) continue;
+      Scores scores(table, row, family->background);
+      Candidate best{confidence, -1, at, row, order_of(table, row)};
+      for (int id = family->background; id < table.scores.count; id++) {
+        float score = gate.passes(row, id) ? scores[id] : 0;
+        if (selection.every_class && score > confidence) found.add({score, id, at, row, best.order});
+        if (!selection.every_class && score > best.score) best.score = score, best.class_id = id;
+      }
+      if (best.class_id >= 0) found.add(best);
+    }
+  }
+}
+
+Shape Proposals::shape(int index, int row) const {
+  const Table& table = tables[index];
+  if (!table.grid) return family->of_row(detector_, table, row);
+  const Grid& grid = *table.grid;
+  return family->of_cell(
+      {{float(row % grid.columns), float(row / grid.columns)}, grid.stride, grid.anchor, table.box.row(row)});
+}
+
+}  // namespace vision
+
+int32_t vision_rows(const vision::Detector* detector, const vision::Outputs* outputs, float* rows, int32_t room) {
+  vision::Proposals proposals(*detector, *outputs);
+  if (proposals.failure) return proposals.failure;
+  int32_t count = 0;
+  for (size_t at = 0; at < proposals.tables.size(); at++) {
+    const vision::Table& table = proposals.tables[at];
+    for (int row = 0; row < table.rows; row++, count++) {
+      int64_t order = vision::order_of(table, row);
+      if (order < 0 || order >= room) continue;
+      vision::Shape shape = proposals.shape(int(at), row);
+      vision::Scores scores(table, row, proposals.family->background);
+      float* next = rows + order * (4 + detector->classes);
+      for (float value : {shape.centre[0], shape.centre[1], shape.size[0], shape.size[1]}) *next++ = value;
+      for (int id = 0; id < detector->classes; id++) *next++ = scores[id];
+    }
+  }
+  return count;
+}

@@ -1,0 +1,32 @@
+// The boxes that a detector proposes for one frame. A row is decoded only when it is asked for.
+#pragma once
+
+#include "vision/family.hpp"
+#include "vision/list.hpp"
+
+namespace vision {
+
+struct Candidate {
+  float score;
+  int32_t class_id, table, row;
+  int64_t order;  // its row in the model's own output, which breaks ties
+};
+
+class Proposals {
+ public:
+  // Checks all that it will index by.
+  Proposals(const Detector& detector, const Outputs& outputs);
+
+  // Adds those that score enough. In a grid, scores are compared as integers first.
+  void passing(const Selection& selection, List<Candidate>& found) const;
+  Shape shape(int table, int row) const;
+
+  int failure = 0;
+  const Family* family = nullptr;
+  List<Table> tables;
+
+ private:
+  const Detector& detector_;
+};
+
+}  // namespace vision

@@ -1,0 +1,58 @@
+"""What a build does for a detector."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from vitis_offload.bundle.detection import Detection
+from vitis_offload.bundle.manifest import Manifest
+from vitis_offload.frontend.model import Model
+from vitis_offload.heads import Head
+from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.partitioning.partitioner import Partition
+from vitis_offload.pipeline.detectors import choice, fast_route
+from vitis_offload.pipeline.execution import HostModel
+from vitis_offload.pipeline.options import Options
+from vitis_offload.pipeline.purpose import Purpose
+from vitis_offload.report.estimates import BoxRoute
+
+_CAMERA = (1080, 1920)
+
+
+class Detecting(Purpose):
+    def __init__(self, model: Model, options: Options, head: Head) -> None:
+        self.head, self.head_name, self.count = head, head.name, choice.class_count(model, head)
+        self.maps_ports = options.compiler == "native"
+        super().__init__(model, options)
+
+    def own_preprocessing(self) -> Preprocessing:
+        """A model that names its own head knows its own preprocessing too."""
+        return self.model.preprocessing if self.head.name == self.model.head else self.head.preprocessing
+
+    def class_names(self) -> list[str]:
+        if self.options.labels is None:
+            return self.model.classes if len(self.model.classes) == self.count else []
+        names = self.named(self.count - self.head.background, or_else=self.count)
+        return ["background"] * (self.count - len(names)) + names
+
+    def describe(self, manifest: Manifest) -> None:
+        manifest.task, manifest.detection = "detect", Detection(self.head.name, self.count)
+
+    def add_shortcuts(self, manifest: Manifest, model: HostModel, inputs: list[np.ndarray], folder: Path) -> list[str]:
+        obstacle = fast_route.add(manifest, self.head, model, inputs, folder)
+        slower = "`predict` and `run` give the same boxes, but decode the model's whole output in float, which is slow"
+        return [f"{slower} on a board: {obstacle}."] if obstacle else []
+
+    def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute:
+        """Until a build has found out, it is taken to be a usual one of its family."""
+        rows = self.preprocessing.geometry(_CAMERA, self.head.size)[0][0]
+        if manifest and manifest.detection:
+            return BoxRoute(rows, bool(manifest.input_table), bool(manifest.detection.grids))
+        return BoxRoute(rows, len(partition.subgraphs) == 1, bool(partition.subgraphs))
+
+
+def purpose_of(model: Model, options: Options) -> Purpose:
+    head = choice.chosen(model, options)
+    return Detecting(model, options, head) if head else Purpose(model, options, choice.suggestions(model))

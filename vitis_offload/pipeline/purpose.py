@@ -1,0 +1,64 @@
+"""What a build does for its task's sake. A detector adds to this, in the folder detectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vitis_offload.bundle.manifest import Manifest
+from vitis_offload.data.class_names import read_class_names
+from vitis_offload.errors import OffloadError
+from vitis_offload.frontend.model import Model
+from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.partitioning.partitioner import Partition
+from vitis_offload.pipeline import task_choice
+from vitis_offload.pipeline.execution import HostModel
+from vitis_offload.pipeline.options import Options
+from vitis_offload.report.estimates import BoxRoute
+
+
+class Purpose:
+    head_name: str | None = None
+    maps_ports = False  # without being asked to
+
+    def __init__(self, model: Model, options: Options, advice: Sequence[str] = ()) -> None:
+        self.model, self.options, self.advice = model, options, [] if options.task else list(advice)
+        self.preprocessing = options.preprocessing_over(self.own_preprocessing())
+        self.classes = self.class_names()
+
+    def own_preprocessing(self) -> Preprocessing:
+        return self.model.preprocessing
+
+    def class_names(self) -> list[str]:
+        first = self.model.example_outputs[0]
+        count = first.shape[1] if first.ndim > 1 else 0
+        # One channel of a mask stands for two classes, and a map of indices does not tell how many it has.
+        return self.named(count, count > 1 and first.dtype.kind == "f") if self.options.labels else self.model.classes
+
+    def named(self, count: int, exactly: bool = True, or_else: int = -1) -> list[str]:
+        """The names that the user gave."""
+        names = read_class_names(Path(self.options.labels or ""), count)
+        if exactly and len(names) not in (count, or_else):
+            listed = f", from {names[0]!r} to {names[-1]!r}" if names else ""
+            raise OffloadError(
+                f"{self.options.labels} has {len(names)} names{listed}, and the model {count} classes. "
+                "Give one name on each line, with no heading."
+            )
+        return names
+
+    def describe(self, manifest: Manifest) -> None:
+        """What is known before calibration."""
+        manifest.task = self.options.task or ""
+
+    def settle(self, manifest: Manifest, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+        """What only real values tell: of some samples, the first input and the float model's first output."""
+        task_choice.settle(manifest, inputs, outputs)
+
+    def add_shortcuts(self, manifest: Manifest, model: HostModel, inputs: list[np.ndarray], folder: Path) -> list[str]:
+        """Returns warnings."""
+        return []
+
+    def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute | None:
+        return None

@@ -1,1 +1,0 @@
-"""From a frame to boxes, and from boxes to a score."""

@@ -1,0 +1,80 @@
+"""A model's CPU part joined to what answers for its subgraphs, and the shortcuts through it that a build verified."""
+
+from __future__ import annotations
+
+import platform
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.bundle.contents import RUNTIME_FOLDER, Bundle, cut_library
+from vitis_offload.errors import OffloadError
+from vitis_offload.runtime import machine, vm
+
+Handlers = Callable[[], dict[str, vm.Handler]]  # new ones, for one thread
+
+
+def open_library(bundle: Bundle, name: str | None = None) -> Any:
+    name = name or f"cpu/{platform.machine()}.so"
+    if name not in bundle.manifest.files or (
+        bundle.manifest.needs_avx2 and not machine.is_arm() and not machine.has_avx2()
+    ):
+        raise OffloadError(
+            f"{bundle.folder} was built on another kind of computer, and has no code for this one. Build it here."
+        )
+    vm.start_runtime(bundle.folder / RUNTIME_FOLDER)
+    return vm.load_library(bundle.file(name))
+
+
+class Network:
+    """Threads may share it. Each gets VMs and DPU runners of its own."""
+
+    def __init__(self, bundle: Bundle, handlers: Handlers, to_int8: bool, library: str | None = None) -> None:
+        self._manifest, self._new_handlers, self._local = bundle.manifest, handlers, threading.local()
+        self._whole = open_library(bundle, library)
+        needs_cut = to_int8 and not bundle.manifest.input_table
+        self._cut = open_library(bundle, cut_library(platform.machine())) if needs_cut else None
+
+    def _own(self, name: str, make: Callable[[], Any]) -> Any:
+        if not hasattr(self._local, name):
+            setattr(self._local, name, make())
+        return getattr(self._local, name)
+
+    def _handlers(self) -> dict[str, vm.Handler]:
+        return self._own("handlers", self._new_handlers)
+
+    def new_vm(self, wrap: Callable[[vm.Handler], vm.Handler] = lambda handler: handler) -> vm.Vm:
+        return vm.Vm(self._whole, {name: wrap(handler) for name, handler in self._new_handlers().items()})
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From the model's own inputs to its own outputs."""
+        return self._own("whole", lambda: vm.Vm(self._whole, self._handlers())).run(inputs)
+
+    def to_int8(self, x: np.ndarray) -> list[np.ndarray]:
+        """The last subgraph's outputs. Where the bundle has an input table, `x` is that subgraph's input."""
+        last, handlers, local = self._manifest.subgraphs[-1], self._handlers(), self._local
+        local.ports = [np.empty(port.shape, np.int8) for port in last.outputs]
+
+        def keeping(arrays: Sequence[np.ndarray]) -> None:
+            handlers[last.name]([*arrays[: len(last.inputs)], *local.ports])
+
+        if self._cut:
+            self._own("cut", lambda: vm.Vm(self._cut, {**handlers, last.name: keeping})).run([x])
+        else:
+            keeping([x])
+        return local.ports
+
+    def from_int8(self, ports: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The model's own outputs, from what `to_int8` gave. The build saw them depend on nothing else."""
+        *earlier, last = self._manifest.subgraphs
+        local, self._local.given = self._local, ports
+
+        def giving(arrays: list[np.ndarray]) -> None:
+            for array, value in zip(arrays[len(last.inputs) :], local.given):
+                array[...] = value
+
+        handlers: dict[str, vm.Handler] = {**{subgraph.name: lambda _: None for subgraph in earlier}, last.name: giving}
+        blank = [np.zeros(spec.shape, spec.dtype) for spec in self._manifest.inputs]
+        return self._own("tail", lambda: vm.Vm(self._whole, handlers)).run(blank)

@@ -1,0 +1,40 @@
+"""What a model is for. Each task is a folder of three files, which add to those of `raw`.
+
+`predict` has the way from outputs to an answer, `show` what `run` makes of that, and `score` how it is judged. They are
+loaded by name, so that predicting needs no drawing, data sets or scoring.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vitis_offload.bundle.manifest import Manifest
+from vitis_offload.errors import OffloadError
+
+if TYPE_CHECKING:
+    from vitis_offload.tasks.raw.predict import Task
+    from vitis_offload.tasks.raw.score import Score
+    from vitis_offload.tasks.raw.show import Show
+
+
+def _part(task: str, file: str) -> Any:
+    return importlib.import_module(f"{__name__}.{task}.{file}")
+
+
+def task_of(manifest: Manifest) -> Task:
+    """It is about the first output. In a bundle that names none, that output's shape tells."""
+    spec = manifest.outputs[0]
+    names = [manifest.task] if manifest.task else ["classify", "segment", "raw"]
+    for kind in (_part(name, "predict").Task for name in names):
+        if kind.fits(spec):
+            return kind(manifest)
+    raise OffloadError(f"The task {kind.name} needs {kind.needs}, and the first output is {spec.shape}.")
+
+
+def show_for(task: Task) -> Show:
+    return _part(task.name, "show").Show(task)
+
+
+def score_for(task: Task) -> Score:
+    return _part(task.name, "score").Score(task)

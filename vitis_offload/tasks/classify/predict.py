@@ -1,0 +1,26 @@
+"""Every class, best first. The scores are the model's own."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.tasks.raw import predict
+from vitis_offload.tasks.result import Result
+
+
+class Task(predict.Task):
+    name, needs = "classify", "scores of shape (1, classes)"
+
+    @staticmethod
+    def fits(spec: TensorSpec) -> bool:
+        return spec.dtype.startswith("float") and len(spec.shape) > 1 and spec.shape[1] == math.prod(spec.shape) > 1
+
+    def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> Result:
+        """Int8 scores often tie. The lower index wins, as with argmax."""
+        scores = outputs[0].ravel()
+        order = np.argsort(-scores, kind="stable")
+        return Result(classes=order, scores=scores[order], names=self.names(order))

@@ -1,0 +1,1 @@
+"""An image from an image, as in enlarging or denoising."""

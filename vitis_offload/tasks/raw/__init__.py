@@ -1,0 +1,1 @@
+"""Outputs with no known meaning. The other tasks add to this one."""

@@ -1,0 +1,48 @@
+"""The outputs, as the model returned them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.bundle.manifest import Manifest, TensorSpec, nested
+
+Outputs = Sequence[np.ndarray]
+
+
+class Task:
+    name, needs = "raw", ""
+    takes_options = False  # whether `decode` heeds any
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest, self.spec = manifest, manifest.outputs[0]
+
+    @staticmethod
+    def fits(spec: TensorSpec) -> bool:
+        return True
+
+    @property
+    def reads_int8(self) -> bool:
+        """Whether `decode` also takes the last subgraph's outputs, so that the rest of the model need not run."""
+        return False
+
+    def options(self, **given: Any) -> Any:
+        """For `decode`, from what a caller asks for. They are checked here, once for many frames."""
+
+    def decode(self, outputs: Outputs, frame: np.ndarray | None = None, options: Any = None) -> Any:
+        """What `predict` returns. There is no frame if the model was given tensors."""
+        return nested(self.manifest.structure, outputs)
+
+    def without_padding(self, picture: np.ndarray, frame: np.ndarray | None) -> np.ndarray:
+        """The part of a map of rows and columns that lies over the frame, and not over a letterbox's bars."""
+        steps = self.manifest.preprocessing
+        if frame is None or not steps.letterbox:
+            return picture
+        return steps.unpadded(picture, frame.shape[:2], self.manifest.inputs[0].shape)
+
+    def names(self, classes: np.ndarray) -> list[str]:
+        """A class's number, where the bundle has no name for it."""
+        known = self.manifest.classes
+        return [known[index] if index < len(known) else str(index) for index in classes.tolist()]

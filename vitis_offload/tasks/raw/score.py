@@ -1,0 +1,72 @@
+"""Only the closeness to float, which `eval` gives for every task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from vitis_offload.bundle.reports import Evaluated
+from vitis_offload.data.datasets import Dataset, open_dataset
+from vitis_offload.data.samples import Sample
+from vitis_offload.errors import OffloadError
+from vitis_offload.scoring.metrics import Total
+from vitis_offload.tasks.raw.predict import Outputs
+
+
+class Answer(NamedTuple):
+    result: Any
+    outputs: Outputs  # the model's own
+
+
+class Files(NamedTuple):
+    """For labels that lie apart from their photos, and results that are scored elsewhere."""
+
+    images: Path | None = None
+    save_results: Path | None = None
+
+
+class Score:
+    """One evaluation."""
+
+    scored_as = ""  # once `open` has found labels
+    options: Any = None  # to decode with
+
+    def __init__(self, task: Any) -> None:
+        self.task, self.manifest, self.spec = task, task.manifest, task.spec
+        self.totals: dict[str, Total] = {}
+
+    def decisions(self, outputs: Outputs) -> np.ndarray:
+        """What int8 and float should agree on; left as floats if there is no such thing."""
+        return outputs[0]
+
+    def agreement(self, expected: Outputs, actual: Outputs) -> tuple[int, int]:
+        """How many decisions are the same, of how many."""
+        wanted, got = self.decisions(expected), self.decisions(actual)
+        return (0, 0) if wanted.dtype.kind == "f" else (int(np.count_nonzero(wanted == got)), wanted.size)
+
+    def read(self, path: Path) -> Dataset:
+        return open_dataset(path, None, self.manifest.classes)
+
+    def open(self, path: Path, files: Files) -> Dataset:
+        if any(files):
+            raise OffloadError("--images and --save-results are for a detector, and data that has labelled boxes.")
+        data = self.read(path)
+        if (data.masks or data.labels) and not self.scored_as:
+            raise OffloadError(
+                f"The data has {'masks' if data.masks else 'labels'}, which do not score this bundle: its task is "
+                f"{self.task.name}, with an output of shape {self.spec.shape}. `offload build --task` sets another."
+            )
+        return data
+
+    def add(self, sample: Sample, answers: Mapping[str, Answer]) -> None:
+        """`answers` has "int8", and "float" where the float model is at hand."""
+
+    def load_results(self, path: Path) -> int:
+        """In place of running the model: what a board wrote. Returns how many samples that covers."""
+        raise OffloadError(f"--results is for a detector, and this bundle's task is {self.task.name}.")
+
+    def scores(self) -> Evaluated:
+        return cast(Evaluated, {name: total.result() for name, total in self.totals.items()})

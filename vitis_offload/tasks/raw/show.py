@@ -1,0 +1,31 @@
+"""Nothing but the outputs' shapes and ranges, which `run` gives for every task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.tasks.raw.predict import Outputs
+
+
+class Show:
+    answer = "outputs"  # what a frame is turned into, in a word
+    picture_key = picture_ending = ""  # if it has a picture: its key in the JSON, and how its file's name ends
+    bare_name_is_folder = False  # whether `-o NAME` is for its pictures, and not for the outputs' arrays
+
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+    def facts(self, result: Any) -> tuple[Mapping[str, object], Sequence[str]]:
+        """JSON keys, and lines of text."""
+        return {}, []
+
+    def picture(self, result: Any, frame: np.ndarray) -> np.ndarray:
+        """In 8-bit BGR, as the frame is."""
+        raise NotImplementedError
+
+    def comparison(self, given: np.ndarray, exact: Outputs, int8: Outputs) -> dict[str, np.ndarray]:
+        """RGB pictures for a build's report, from one input."""
+        return {}

@@ -1,0 +1,34 @@
+"""The class of each of the frame's pixels. With a crop, only of what the model saw, at the output's size."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.media.images import stretched
+from vitis_offload.tasks.raw import predict
+
+_SMALLEST_MASK, MOST_CLASSES = 8, 255
+
+
+class Task(predict.Task):
+    name, needs = "segment", "a map of shape (1, classes, rows, columns)"
+
+    @staticmethod
+    def fits(spec: TensorSpec) -> bool:
+        shape, ranks = spec.shape, (4,) if spec.dtype.startswith("float") else (3, 4)
+        return len(shape) in ranks and shape[0] == 1 and min(shape[-2:]) >= _SMALLEST_MASK and shape[-3] <= MOST_CLASSES
+
+    def _classes(self, output: np.ndarray) -> np.ndarray:
+        if output.dtype.kind != "f":
+            return output.reshape(output.shape[-2:]).astype(np.int64)
+        if output.shape[1] > 1:
+            return output[0].argmax(0)
+        is_probability = output.min() >= 0 and output.max() <= 1  # or else a logit
+        return (output[0, 0] > (0.5 if is_probability else 0)).astype(np.int64)
+
+    def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> np.ndarray:
+        mask = self.without_padding(self._classes(outputs[0]), frame)
+        return mask if frame is None or self.manifest.preprocessing.crop else stretched(mask, frame.shape[:2])

@@ -1,0 +1,1 @@
+"""The vision core, c/src/vision, for Python."""
