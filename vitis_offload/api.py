@@ -47,13 +47,15 @@ def build(
     scaled_ports: bool = False,
     requantize: bool = False,
     cache: bool = True,
+    trust_code: bool = False,
+    transform_input: bool | None = None,
 ) -> BuildResult:
     """Build a bundle, as `offload build` does.
 
     `model` is a torch.nn.Module, or anything that the command takes. `example_inputs` are tensors, arrays or shapes.
     `calib` is a path, or an array or tensor of samples (a tuple of them for several inputs). `preprocessing` may set
     mean, std, crop, letterbox, interpolation and bgr. `task` overrules what the model is taken to be for, `head` names
-    a detector's family, and `labels` is a file of class names.
+    a detector's family, and `labels` is a file of class names. `trust_code` lets a model's file run code as it loads.
     """
     from vitis_offload.dpu.boards import resolve_target
     from vitis_offload.pipeline.options import Options, calibration_file, default_output
@@ -79,6 +81,8 @@ def build(
             scaled_ports,
             requantize=requantize,
             cache=cache,
+            trust_code=trust_code,
+            transform_input=transform_input,
         )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress
@@ -94,6 +98,7 @@ def partition(
     weights: str | os.PathLike[str] | None = None,
     allow: Sequence[str] = (),
     keep_on_cpu: Sequence[str] = (),
+    trust_code: bool = False,
 ) -> Any:
     """The model as a tvm.IRModule, in float: mod["main"], and mod["vitis_ai_N"] for each DPU subgraph."""
     from vitis_offload.dpu.boards import resolve_target
@@ -102,7 +107,7 @@ def partition(
     from vitis_offload.progress import Progress
 
     with checked(locals()):
-        options = Options(resolve_target(target), weights, allow=allow, keep_on_cpu=keep_on_cpu)
+        options = Options(resolve_target(target), weights, allow=allow, keep_on_cpu=keep_on_cpu, trust_code=trust_code)
         return Analysis(model, example_inputs, options, Progress()).module()
 
 

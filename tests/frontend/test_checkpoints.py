@@ -16,7 +16,9 @@ import torchvision
 from torch import nn
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.frontend.loading import load_model
+from vitis_offload.frontend import zoo
+from vitis_offload.frontend.loading import Declared, load_model
+from vitis_offload.frontend.ssd import SsdNetwork
 from vitis_offload.frontend.weights import load_checkpoint
 
 SHAPE = (1, 3, 6, 6)
@@ -100,12 +102,35 @@ def test_only_what_the_model_does_not_use_may_be_missing(tmp_path):
         load_model(TwoHeads(), SHAPE, path)
 
 
-def test_googlenet_is_made_as_its_pretrained_weights_are(tmp_path):
-    trained = torchvision.models.googlenet(transform_input=True, init_weights=False, aux_logits=False).eval()
-    torch.save(trained.state_dict(), tmp_path / "weights.pt")
-    model = load_model("googlenet", (1, 3, 32, 32), tmp_path / "weights.pt")
+@pytest.mark.parametrize("transformed", [True, False])
+def test_googlenet_needs_its_input_transform_declared(tmp_path, transformed):
+    trained = torchvision.models.googlenet(transform_input=transformed, init_weights=False, aux_logits=False).eval()
+    torch.save(trained.state_dict(), path := tmp_path / "weights.pt")
+    with pytest.raises(OffloadError, match=r"--transform-input if .* --no-transform-input if"):
+        load_model("googlenet", (1, 3, 32, 32), path, need_real_weights=True)
+    model = load_model("googlenet", (1, 3, 32, 32), path, True, declared=Declared(transform_input=transformed))
     np.testing.assert_array_equal(model.example_outputs[0], trained(torch.tensor(model.examples[0])).detach())
-    assert "transform_input=True" in model.warnings[0] and "transform_input=False" in model.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["squeezenet1_1", "lraspp_mobilenet_v3_large", "timm:mobilenetv3_small_050"])
+def test_a_checkpoint_that_was_fine_tuned_to_other_classes(tmp_path, name):
+    trained = zoo.find(name).create(False, num_classes=5).eval()
+    torch.save({f"module.{key}": value for key, value in trained.state_dict().items()}, tmp_path / "weights.pt")
+    model = load_model(name, (1, 3, 64, 64), tmp_path / "weights.pt")
+    wanted = trained(torch.tensor(model.examples[0]))
+    np.testing.assert_array_equal(model.example_outputs[0], (wanted["out"] if "lraspp" in name else wanted).detach())
+    assert model.example_outputs[0].shape[1] == 5 and not model.classes
+
+
+@pytest.mark.parametrize("backbone", [None, "DEFAULT"])
+def test_an_ssd_that_was_fine_tuned(tmp_path, monkeypatch, backbone):
+    monkeypatch.setattr(torchvision.models.MobileNet_V3_Large_Weights, "get_state_dict", lambda *_, **__: plain)
+    plain = torchvision.models.mobilenet_v3_large().state_dict()
+    trained = torchvision.models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=backbone, num_classes=4)
+    torch.save(trained.state_dict(), tmp_path / "weights.pt")
+    model = load_model("ssdlite320_mobilenet_v3_large", (1, 3, 64, 64), tmp_path / "weights.pt")
+    wanted = SsdNetwork(trained, (64, 64))(torch.tensor(model.examples[0]))["scores"].detach()
+    assert wanted.shape[2] == 4 and np.array_equal(model.example_outputs[1], wanted)
 
 
 @pytest.mark.parametrize("uses", [1, 2])

@@ -1,8 +1,6 @@
 """Detectors that say what they are: Ultralytics' exports and checkpoints, and torchvision's SSDs."""
 
-import shutil
 import sys
-import types
 
 import numpy as np
 import onnx
@@ -48,19 +46,11 @@ def test_other_tasks_and_suppression_inside(tmp_path):
         load_model(tmp_path / "m.onnx")
 
 
-def test_a_checkpoint_goes_through_its_own_package(tmp_path, monkeypatch):
-    """A stand-in for the package, whose checkpoint is the export itself."""
-
-    def yolo(path):
-        return types.SimpleNamespace(model=None, export=lambda **_: shutil.copy(path, path.replace(".pt", ".onnx")))
-
-    name = f"ultralytics:{exported('yolov8', tmp_path / 'm.onnx').rename(tmp_path / 'best.pt')}"
+def test_a_checkpoint_needs_its_own_package(tmp_path, monkeypatch):
+    (tmp_path / "best.pt").touch()
     monkeypatch.setitem(sys.modules, "ultralytics", None)
     with pytest.raises(OffloadError, match="pip install ultralytics"):
-        load_model(name)
-    monkeypatch.setitem(sys.modules, "ultralytics", types.SimpleNamespace(YOLO=yolo))
-    model = load_model(name)
-    assert (model.name, model.head) == ("best", "yolov8") and len(list(tmp_path.iterdir())) == 1
+        load_model(f"ultralytics:{tmp_path / 'best.pt'}")
 
 
 def test_an_ssd_gives_torchvisions_own_boxes():

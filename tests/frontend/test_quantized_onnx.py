@@ -106,14 +106,14 @@ def test_an_activation_with_no_sign_loses_a_bit_and_says_so(tmp_path):
     assert np.abs(np.subtract(*both(path, built))).max() <= 2**-5
 
 
-def by_onnxruntime(folder, **options):
+def by_onnxruntime(folder, model=None, **options):
     class Samples(quantization.CalibrationDataReader):
         left = iter({"x": noise(SHAPE, seed)} for seed in range(8))
 
         def get_next(self):
             return next(self.left, None)
 
-    model = nn.Sequential(
+    model = model or nn.Sequential(
         nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU6(), nn.Flatten(), nn.Linear(512, 9)
     )
     quantization.quantize_static(exported(model, folder), folder / "int8.onnx", Samples(), **options)
@@ -126,6 +126,34 @@ def test_other_scales_are_quantized_again(per_channel, tmp_path):
     built = build_on_noise(path, [SHAPE], tmp_path / "out", effort="fast")
     assert "dequantized weights were quantized again" in said(built) and "not a power of two" in said(built)
     assert not built.report["cpu_ops"] and sqnr(*both(path, built)) > 25
+
+
+CLAMPING = {
+    "from 0": lambda a, b, x: b(a(x).clamp(0, 0.3)),
+    "around 0": lambda a, b, x: b(a(x).clamp(-0.1, 0.25)),
+    "from below": lambda a, b, x: b(a(x).clamp(min=-0.2)),
+    "the input": lambda a, b, x: b(a(x.clamp(0, 1))),
+    "a sum": lambda a, b, x: b(((y := a(x)) + y.relu()).clamp(0, 0.5)),
+    "the output": lambda a, b, x: b(a(x)).clamp(0, 0.1),
+    "a negative pad": lambda a, b, x: b(F.pad(a(x).relu(), (1, 1, 1, 1), value=-1.0).relu()),
+}
+
+
+@pytest.mark.parametrize("case", CLAMPING)
+def test_saturation_is_part_of_the_function(case, tmp_path):
+    path = by_onnxruntime(tmp_path, Net(CLAMPING[case], nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3, padding=1)))
+    built = build_on_noise(path, [SHAPE], tmp_path / "out", effort="fast")
+    assert ("pad" in case or not built.report["cpu_ops"]) and sqnr(*both(path, built)) > 24
+
+
+@pytest.mark.parametrize("options", [{}, {"requantize": True}])
+def test_saturation_that_training_leaned_on(options, tmp_path):
+    def forward(a, b, x):
+        return rounded(b(torch.fake_quantize_per_tensor_affine(a(rounded(x, 7)), 2.0**-8, 100, -128, 127)), 7)
+
+    path = exported(Net(forward, RoundedConv(3, 8, 3), RoundedConv(8, 8, 3)), tmp_path)
+    built = build_on_noise(path, [SHAPE], tmp_path / "out", effort="fast", **options)
+    assert ("were kept" in said(built)) != bool(options) and sqnr(*both(path, built)) > 24
 
 
 def test_operators_on_integers_are_refused(tmp_path):

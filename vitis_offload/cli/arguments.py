@@ -22,9 +22,7 @@ _EXAMPLES = """examples:
   offload pack out -o out.tar
   ssh root@board 'tar -xmf - && cd out && ./offload bench' < out.tar
 """
-_MODEL = (
-    "a torchvision name, timm:NAME, ultralytics:FILE.pt (which is unpickled), FILE.py:CALLABLE, FILE.pt2 or FILE.onnx"
-)
+_MODEL = "a torchvision name, timm:NAME, ultralytics:FILE.pt, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx"
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -63,6 +61,9 @@ def _model_flags(command: Any) -> None:
     add = command.add_argument
     add("--input-shape", type=_shape, action="append", default=[], metavar="1x3x224x224", help="once for each input")
     add("--weights", metavar="FILE|random", help="a checkpoint, or seeded stand-ins")
+    add("--trust-code", action="store_true", help="load a .pt2 or an Ultralytics checkpoint even if it could run code")
+    transformed = "whether a googlenet or inception_v3 was trained with torchvision's transform_input"
+    add("--transform-input", action=argparse.BooleanOptionalAction, help=transformed)
     rewrites = f"a rewrite that changes the function: {', '.join(ALLOWED_REWRITES)}"
     add("--allow", action="append", default=[], metavar="REWRITE", help=rewrites)
     kept = "modules to keep in float; may hold * and ?"

@@ -33,6 +33,8 @@ _MODEL_OPTIONS = (
     "labels",
     "scaled_ports",
     "requantize",
+    "trust_code",
+    "transform_input",
 )
 _REPEATED_IN_COMMAND = ("input_shape", *_MODEL_OPTIONS, *_PREPROCESSING, "output")
 _DEFAULTS = {name: words[0] for name, words in BY_OPTION.items()}
@@ -52,7 +54,7 @@ def _command(arguments: Namespace) -> list[str]:
                 ("x" if name == "input_shape" else ",").join(map(str, item)) if isinstance(item, tuple) else str(item)
             )
             words += [flag] if item is True else [f"{flag}={shown}"] if shown.startswith("-") else [flag, shown]
-    return words
+    return words + ["--no-transform-input"] * (arguments.transform_input is False)
 
 
 def model_options(arguments: Namespace) -> Options:

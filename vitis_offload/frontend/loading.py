@@ -8,21 +8,29 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.frontend import ssd, torch_import, ultralytics_models, weights, zoo
+from vitis_offload.frontend import ssd, torch_import, ultralytics_checkpoints, weights, zoo
 from vitis_offload.frontend.examples import check_shape, example_inputs
+from vitis_offload.frontend.exported_programs import load_program
 from vitis_offload.frontend.model import Model
 
 RANDOM = "random"
 _ULTRALYTICS = " For a YOLO checkpoint, put ultralytics: before its name."
 _DEFAULT_SHAPE = (1, 3, 224, 224)
 Weights = str | os.PathLike[str] | None
+
+
+class Declared(NamedTuple):
+    """What only the user can know of a model's file."""
+
+    trust_code: bool = False
+    transform_input: bool | None = None
 
 
 def _as_arrays(examples: Any) -> list[np.ndarray]:
@@ -78,11 +86,8 @@ def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any]:
     return module, examples
 
 
-def _from_pt2(path: Path, examples: list[np.ndarray] | None) -> Model:
-    try:
-        program = torch.export.load(path)
-    except Exception as error:
-        raise OffloadError(f"{path} is not a usable torch.export file ({first_line(error)}).") from error
+def _from_pt2(path: Path, examples: list[np.ndarray] | None, trust_code: bool) -> Model:
+    program = load_program(path, trust_code)
     module = program.module()
     if examples is None and not program.example_inputs:
         raise OffloadError(f"{path} holds no example inputs. Give --input-shape.")
@@ -118,7 +123,9 @@ def _from_module(name: str, module: nn.Module, examples: list[np.ndarray], sourc
     return model
 
 
-def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool) -> Model:
+def _from_name(
+    name: str, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool, declared: Declared
+) -> Model:
     named = ssd.named(name, examples[0].shape if examples else None) if name in ssd.SSDS else zoo.find(name)
     module, warnings = None, []
     if source is None:
@@ -132,8 +139,11 @@ def _from_name(name: str, examples: list[np.ndarray] | None, source: Weights, ne
                 ) from error
             source, warnings = RANDOM, [f"{problem} Going on with seeded stand-ins."]
     module = _seeded(lambda: named.create(False)) if module is None else module
-    if source not in (None, RANDOM):
-        warnings += zoo.as_if_pretrained(name, module)
+    if source and source != RANDOM:
+        if options := named.options_for(module, weights.shapes_in(source, module)):
+            module = _seeded(lambda: named.create(False, **options))
+        if name.lower() in zoo.WITH_INPUT_TRANSFORM:
+            zoo.set_input_transform(name, module, declared.transform_input, need_real_weights)
     fixed = getattr(module, "image_size", None)  # a ViT takes one size, which depends on how it was created
     shape = (1, 3, fixed, fixed) if isinstance(fixed, int) else named.shape
     model = _from_module(name, module, examples or example_inputs([shape]), source)
@@ -153,7 +163,12 @@ def _tried(run: Callable[[], Any], examples: list[np.ndarray]) -> Any:
 
 
 def _find(
-    spec: Any, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool, download: bool
+    spec: Any,
+    examples: list[np.ndarray] | None,
+    source: Weights,
+    need_real_weights: bool,
+    download: bool,
+    declared: Declared,
 ) -> Model:
     if isinstance(spec, nn.Module):
         if examples is None:
@@ -162,9 +177,11 @@ def _find(
     if not isinstance(spec, (str, os.PathLike)):
         raise OffloadError(f"A model is a torch.nn.Module, a name or a path, not a {type(spec).__name__}.")
     text = os.fspath(spec)
-    if text.startswith(ultralytics_models.PREFIX):
-        with ultralytics_models.exported(text, examples[0].shape if examples else None) as export:
-            return _find(export, examples, source, need_real_weights, download)
+    if text.startswith(ultralytics_checkpoints.PREFIX):
+        with ultralytics_checkpoints.exported(
+            text, examples[0].shape if examples else None, declared.trust_code
+        ) as export:
+            return _find(export, examples, source, need_real_weights, download, declared)
     file, colon, attribute = text.rpartition(":")
     if text.endswith(".py") or (colon and file.endswith(".py")):
         module, own = _from_file(*((Path(text), "") if text.endswith(".py") else (Path(file), attribute)))
@@ -175,13 +192,13 @@ def _find(
             f"{path} holds weights, not a model. Name the model, and pass --weights {path}.{_ULTRALYTICS}"
         )
     if path.suffix.lower() not in (".pt2", ".onnx"):
-        return _from_name(text, examples, source or (None if download else RANDOM), need_real_weights)
+        return _from_name(text, examples, source or (None if download else RANDOM), need_real_weights, declared)
     if not path.is_file():
         raise OffloadError(f"There is no file {path}.")
     if source:
         raise OffloadError(f"{path} carries its own weights, so --weights does not apply.")
     if path.suffix.lower() == ".pt2":
-        return _from_pt2(path, examples)
+        return _from_pt2(path, examples, declared.trust_code)
     from vitis_offload.frontend.onnx_import import load_onnx  # only ONNX users wait for its import
 
     return load_onnx(path, examples or [])
@@ -193,10 +210,14 @@ def load_model(
     source: Weights = None,
     need_real_weights: bool = False,
     download: bool = True,
+    declared: Declared = Declared(),  # noqa: B008
 ) -> Model:
     """`source` is a checkpoint, "random", or None for the model's own weights, which a named model must download."""
+    is_transformable = isinstance(spec, str) and spec.lower() in zoo.WITH_INPUT_TRANSFORM
+    if declared.transform_input is not None and not (is_transformable and source):
+        raise OffloadError("--[no-]transform-input is for googlenet or inception_v3 with --weights.")
     given = examples is not None and (not isinstance(examples, (list, tuple)) or len(examples) > 0)
-    model = _find(spec, _as_arrays(examples) if given else None, source, need_real_weights, download)
+    model = _find(spec, _as_arrays(examples) if given else None, source, need_real_weights, download, declared)
     outputs = _tried(lambda: model.example_outputs, model.examples)
     if any(np.isnan(output).any() for output in outputs):
         raise OffloadError(

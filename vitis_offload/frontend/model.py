@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -28,6 +28,17 @@ class Quantization:
     run: Callable[..., list[np.ndarray]]  # with its own rounding
     obstacle: str  # to keeping its integers
     off_centre: int  # how many of its activations have a zero point, or no sign
+    on_data: Callable[[Iterable[list[np.ndarray]]], Model]  # with clamps where its saturation matters on these inputs
+
+
+class Suppression(TypedDict, total=False):
+    """The settings of one that was cut off the model."""
+
+    conf: float
+    iou: float
+    max_det: int
+    agnostic: bool
+    corners: bool  # whether the boxes that went into it are corners, unless they are rotated
 
 
 @dataclass
@@ -42,6 +53,7 @@ class Model:
     warnings: list[str] = field(default_factory=list)
     head: str = ""  # how to read a detector's outputs, where the model says so itself
     quantization: Quantization | None = None
+    suppression: Suppression | None = None
 
     @cached_property
     def example_outputs(self) -> list[np.ndarray]:

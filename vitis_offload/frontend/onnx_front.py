@@ -26,6 +26,16 @@ def _graphs(graph: Any) -> Iterator[Any]:
         yield from _graphs(attribute.g)
 
 
+def in_order(proto: Any) -> Any:
+    """With each node after its inputs. ONNX Runtime's own tools leave them otherwise, as in a half-precision export."""
+    made = {name: at for at, node in enumerate(proto.graph.node) for name in node.output if name}
+    if all(made.get(name, -1) < at for at, node in enumerate(proto.graph.node) for name in node.input):
+        return proto
+    model = onnxscript.ir.from_proto(proto)
+    model.graph.sort()
+    return onnxscript.ir.to_proto(model)
+
+
 def widen_half_precision(proto: Any) -> bool:
     """Makes a model with float16 weights float32 throughout, since only that is quantized. Returns whether it did."""
     graphs = list(_graphs(proto.graph))

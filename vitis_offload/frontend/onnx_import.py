@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from vitis_offload.frontend.expressions import Refused, cast, constant, dtype, e
 from vitis_offload.frontend.model import Imported, Model, Quantization
 from vitis_offload.frontend.onnx_node import CONVERTERS, Call, evaluate, session
 from vitis_offload.frontend.onnx_quantized import Grid, dequantized, refuse_other_formats
+from vitis_offload.frontend.onnx_saturation import saturating, within_range
+from vitis_offload.frontend.onnx_suppression import cut_suppression
 from vitis_offload.frontend.relax_reader import read_relax
 from vitis_offload.frontend.resizing import Coordinates
 
@@ -182,20 +185,19 @@ def _examples(declared: Sequence[Any], given: Sequence[np.ndarray], path: Path) 
     return [x.reshape(shape) for x, shape in zip(example_inputs([shape or (1,) for shape in shapes]), shapes)]
 
 
-def _quantization(run: Any, grids: Mapping[str, Grid]) -> Quantization:
+def _obstacle(grids: Mapping[str, Grid]) -> str:
     obstacles = [f"{name!r} {grid.obstacle}" for name, grid in grids.items() if grid.obstacle]
-    obstacle = next(iter(obstacles), "" if grids else "only its weights are quantized")
-    return Quantization(run, obstacle, sum(grid.is_off_centre for grid in grids.values()))
+    return next(iter(obstacles), "" if grids else "only its weights are quantized")
 
 
 def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
     try:
-        proto = onnx.load(path, format="protobuf")
-        ultralytics_models.refuse_suppression(proto, path)
+        proto = onnx_front.in_order(onnx.load(path, format="protobuf"))
+        suppression = cut_suppression(proto, path)
         refuse_other_formats(proto, path)
         widened = onnx_front.widen_half_precision(proto)
         in_float = dequantized(proto)
-        as_quantized = in_float and session(proto)
+        quantized, as_quantized = proto, in_float and session(proto)
         proto, grids = in_float or (proto, {})
         original = session(onnx_front.with_exact_sigmoids(proto))
     except OffloadError:
@@ -209,22 +211,39 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
     ports = [value for value in proto.graph.input if value.name in names] + list(proto.graph.output)
     kinds = {value.name: _element_type(value, path) for value in ports}
     examples = [x.astype(kinds[name]) for name, x in zip(names, _examples(declared, given, path))]
-    unsigned = {node.input[0] for node in proto.graph.node for y in node.output if y in grids and grids[y].low == 0}
-    examples = [np.abs(x) if name in unsigned else x for name, x in zip(names, examples)]
+    ranges = {grid.source: grid for grid in grids.values()}
+    examples = [within_range(x, ranges[name]) if name in ranges else x for name, x in zip(names, examples)]
 
     def runner(runtime: Any) -> Any:
         return lambda *x: runtime.run(None, dict(zip(names, x)))
 
-    def import_graph() -> Imported:
-        keeps = model.quantization and not model.quantization.obstacle
-        return _import(proto, dict(zip(names, examples)), {name: x.fix for name, x in grids.items()} if keeps else {})
+    def importer(source: Any) -> Callable[[], Imported]:
+        def import_graph() -> Imported:
+            keeps = model.quantization and not model.quantization.obstacle
+            fixes = {name: grid.fix for name, grid in grids.items()} if keeps else {}
+            return _import(source, dict(zip(names, examples)), fixes)
 
+        return import_graph
+
+    def on_data(samples: Iterable[list[np.ndarray]]) -> Model:
+        keeps = model.quantization and not model.quantization.obstacle
+        asked = {name: grid for name, grid in grids.items() if not (keeps and grid.is_the_dpus_own)}
+        clamped = saturating(quantized, asked, (dict(zip(names, sample)) for sample in samples))
+        if not (found := clamped and dequantized(quantized, clamped)):
+            return model
+        run = runner(session(onnx_front.with_exact_sigmoids(found[0])))
+        return replace(model, run=run, import_graph=importer(found[0]))
+
+    off_centre = sum(grid.is_off_centre for grid in grids.values())
     model = Model(
         path.stem,
         examples,
         runner(original),
-        import_graph,
-        quantization=_quantization(runner(as_quantized), grids) if as_quantized else None,
+        importer(proto),
+        quantization=Quantization(runner(as_quantized), _obstacle(grids), off_centre, on_data)
+        if as_quantized
+        else None,
+        suppression=suppression,
         warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened,
     )
     return ultralytics_models.described(model, proto)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,9 @@ _KEEP_THE_SIGN = (
     *("DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "SpaceToDepth"),
     *("Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
+_FILLS = {"Pad": ("value",), "Resize": ("extrapolation_value",)}
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
+_SQUASHING = ("Sigmoid", "Softmax", "Exp", "Tanh")  # which the CPU does, at the end of a model
 _EIGHT_BITS = range(253, 256)  # steps from end to end; some tools leave out an end, for symmetry
 
 
@@ -43,6 +46,22 @@ class Grid:
     high: float = math.inf
     steps: int = 0
     scale: float = 0.0
+    source: str = ""  # the tensor that is rounded
+    maker: str = ""  # the operator that makes it; none for the model's input
+
+    @property
+    def is_narrow(self) -> bool:
+        return 0 < self.steps < _EIGHT_BITS.start
+
+    @property
+    def is_rectified(self) -> bool:
+        """Whether a ReLU comes before it in the float model in any case, as it costs the DPU nothing."""
+        return self.low == 0 and bool(self.maker)
+
+    @property
+    def is_the_dpus_own(self) -> bool:
+        """Whether, with its fix point kept, the DPU saturates where it does."""
+        return (self.is_rectified or not self.is_off_centre) and self.maker not in _SQUASHING
 
     @property
     def obstacle(self) -> str:
@@ -90,8 +109,8 @@ def _reads(node: Any) -> list[str]:
 
 
 class _Dequantizer:
-    def __init__(self, proto: Any) -> None:
-        self.proto, graph = proto, proto.graph
+    def __init__(self, proto: Any, clamped: Collection[str]) -> None:
+        self.proto, self.clamped, graph = proto, clamped, proto.graph
         self.stored = {tensor.name: tensor for tensor in graph.initializer}
         self.makers = {name: node for node in graph.node for name in node.output}
         self.constant = set(self.stored)
@@ -156,32 +175,43 @@ class _Dequantizer:
         self.makers.pop(name, None)
         return name
 
-    def _stand_in(self, x: str, y: str, grid: Grid, is_signed: bool) -> list[Any]:
+    def _stand_in(self, y: str, grid: Grid, is_signed: bool) -> list[Any]:
         """Quantizers drop a ReLU or ReLU6 that saturation does for them. Under 8 bits, training relies on it too."""
-        kind = self.values[self.makers[y].input[1]].dtype
+        x, kind = grid.source, self.values[self.makers[y].input[1]].dtype
 
-        def number(what: str, value: float) -> str:
-            return self._store(f"{y} ({what})", np.array(value, kind))
+        def chain(*steps: tuple[Any, ...]) -> list[Any]:
+            """Each step is an operator and its constants."""
+            names = [x, *(f"{y} (step {at})" for at in range(1, len(steps))), y]
+            nodes = []
+            for (op, *numbers), source, result in zip(steps, names, names[1:]):
+                stored = [self._store(f"{result} ({at})", np.array(value, kind)) for at, value in enumerate(numbers)]
+                nodes.append(helper.make_node(op, [source, *stored], [result]))
+            return nodes
 
-        def clip(source: str, result: str, low: float, high: float) -> Any:
-            return helper.make_node("Clip", [source, number("low", low), number("high", high)], [result])
-
-        is_narrow, rectifies = 0 < grid.steps < _EIGHT_BITS.start, grid.low == 0
-        if is_narrow and rectifies:  # as a ReLU6, whose scales fold into its neighbours
-            return [
-                helper.make_node("Mul", [x, number("to 6", 6 / grid.high)], [f"{y} (scaled)"]),
-                clip(f"{y} (scaled)", f"{y} (clamped)", 0, 6),
-                helper.make_node("Mul", [f"{y} (clamped)", number("from 6", grid.high / 6)], [y]),
-            ]
-        if is_narrow:
-            return [clip(x, y, grid.low, grid.high)]
-        if rectifies and is_signed and math.isclose(grid.high, 6, rel_tol=1e-3):
-            return [clip(x, y, 0, 6)]
-        return [helper.make_node("Relu" if rectifies and is_signed else "Identity", [x], [y])]
+        clamps, rectifies = grid.is_narrow or y in self.clamped, grid.low == 0
+        is_relu6 = rectifies and is_signed and math.isclose(grid.high, 6, rel_tol=1e-3)
+        if is_relu6 and not grid.is_narrow:
+            return chain(("Clip", 0, 6))
+        is_output = any(output.name == y for output in self.proto.graph.output)
+        if clamps and ((rectifies and grid.is_narrow) or ((rectifies or is_output) and grid.maker in _WEIGHTED)):
+            span, shift = grid.high - grid.low, [] if rectifies else [grid.low]
+            # As a ReLU6, whose scales fold into its neighbours.
+            steps = [*(("Add", -low) for low in shift), ("Mul", 6 / span), ("Clip", 0, 6), ("Mul", span / 6)]
+            return chain(*steps, *(("Add", low) for low in shift))
+        if clamps:
+            return chain(("Clip", grid.low, grid.high))
+        return chain(("Relu" if rectifies and is_signed else "Identity",))
 
     def _is_unsigned(self, node: Any, unsigned: set[str]) -> bool:
         if node.op_type == "Clip":
             return any(node.input[1:2]) and bool(np.all(self.values.get(node.input[1], -1) >= 0))
+        settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if node.op_type == "Pad" and any(node.input[2:3]):
+            settings["value"] = self.values.get(node.input[2], -1)
+        if settings.get("mode") == b"cubic" or any(
+            np.min(settings.get(key, 0)) < 0 for key in _FILLS.get(node.op_type, ())
+        ):
+            return False
         operands = node.input if node.op_type in _KEEP_THE_SIGN_OF_ALL else node.input[:1]
         keeps = node.op_type in (*_KEEP_THE_SIGN_OF_ALL, *_KEEP_THE_SIGN)
         return node.op_type in _NEVER_NEGATIVE or (keeps and unsigned.issuperset(operands))
@@ -194,7 +224,8 @@ class _Dequantizer:
         pairs = {name: chain for name, last in lasts.items() if name not in weights and (chain := self._pair(last))}
         if not weights and not pairs:
             return False
-        bounded = [node for node in graph.node if node.op_type == "Clip"] + [x for xs in pairs.values() for x in xs]
+        bounded = [node for node in graph.node if node.op_type in ("Clip", "Pad")]
+        bounded += [node for chain in pairs.values() for node in chain]
         self.values = self._evaluated([*weights, *(name for node in bounded for name in node.input[1:])])
         unsigned: set[str] = set()
         for name in self.order:
@@ -203,13 +234,13 @@ class _Dequantizer:
                 self._store(name, self.values[name])
             elif name in pairs and (grid := self._grid(pairs[name], self.values)):
                 x = pairs[name][0].input[0]
-                maker = self.makers.get(x)  # the model's input has none, and is taken to lie in its range
-                self.grids[name], is_signed = grid, maker is not None and x not in unsigned
-                for new in self._stand_in(x, name, grid, is_signed):
+                maker = self.makers.get(x)  # the model's input has none
+                self.grids[name] = grid = replace(grid, source=x, maker=maker.op_type if maker else "")
+                for new in self._stand_in(name, grid, is_signed=maker is not None and x not in unsigned):
                     if maker and maker.name:  # which keeps the module's path. No two nodes may have one name
                         new.name = f"{maker.name} (rounding {next(self._count)})"
                     self.makers[new.output[0]] = new
-                if grid.low >= 0 and not maker:
+                if grid.low >= 0 and not maker and name not in self.clamped:
                     unsigned.add(x)
                 if grid.low >= 0 or x in unsigned:
                     unsigned.add(name)
@@ -224,11 +255,14 @@ class _Dequantizer:
         return True
 
 
-def dequantized(original: Any) -> tuple[Any, dict[str, Grid]] | None:
-    """The model in float with its dequantized weights, and each activation's grid by name. None if it has neither."""
+def dequantized(original: Any, clamped: Collection[str] = ()) -> tuple[Any, dict[str, Grid]] | None:
+    """The model in float with its dequantized weights, and each activation's grid by name. None if it has neither.
+
+    The activations that `clamped` names keep their saturation.
+    """
     if not any(_is(node, "DequantizeLinear") for node in original.graph.node):
         return None
     proto = onnx.ModelProto()
     proto.CopyFrom(original)
-    dequantizer = _Dequantizer(proto)
+    dequantizer = _Dequantizer(proto, clamped)
     return (proto, dequantizer.grids) if dequantizer.run() else None

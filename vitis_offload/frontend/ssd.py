@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 import torchvision
 from torch import nn
+from torchvision.models.detection import ssdlite
 from torchvision.models.detection.image_list import ImageList
 
 from vitis_offload.errors import OffloadError
@@ -20,6 +23,7 @@ SSDS = {
     "ssd300_vgg16": (300, 268, Preprocessing((0.48235, 0.45882, 0.40784), (1 / 255,), interpolation="opencv")),
 }
 _LARGEST_GROWTH = math.log(1000 / 16)
+_TAIL_READER, _FULL_TAIL_CHANNELS = "head.regression_head.module_list.1.0.0.weight", 960
 
 
 class SsdNetwork(nn.Module):
@@ -43,16 +47,30 @@ class SsdNetwork(nn.Module):
         return {"boxes": torch.cat([centres - halves, centres + halves], -1), "scores": raw["cls_logits"].softmax(-1)}
 
 
+def _with_full_tail(ssd: Any, classes: int) -> Any:
+    """SSDlite as torchvision makes it from ImageNet's backbone, which it would download only for us to replace."""
+    norm = partial(nn.BatchNorm2d, eps=0.001)
+    ssd.backbone = ssdlite._mobilenet_extractor(torchvision.models.mobilenet_v3_large(norm_layer=norm), 6, norm)
+    channels = [part[0][0].in_channels for part in ssd.head.regression_head.module_list]
+    channels[1] = _FULL_TAIL_CHANNELS
+    ssd.head = ssdlite.SSDLiteHead(channels, ssd.anchor_generator.num_anchors_per_location(), classes, norm)
+    return ssd
+
+
 def named(name: str, shape: tuple[int, ...] | None) -> zoo.Named:
     """The anchors depend on the input's shape."""
     (side, smallest, preprocessing), weights = SSDS[name], torchvision.models.get_model_weights(name).DEFAULT
-    shape = shape or (1, 3, side, side)
+    shape, classes = shape or (1, 3, side, side), list(weights.meta["categories"])
 
-    def create(pretrained: bool) -> nn.Module:
+    def create(pretrained: bool, full_tail: bool = False, **options: Any) -> nn.Module:
+        ssd = zoo.torchvision_model(name, weights if pretrained else None, weights_backbone=None, **options)
         return SsdNetwork(
-            zoo.torchvision_model(name, weights if pretrained else None, weights_backbone=None), shape[2:]
+            _with_full_tail(ssd, options.get("num_classes", len(classes))) if full_tail else ssd, shape[2:]
         )
+
+    def tail(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+        return {"full_tail": True} if shapes.get(_TAIL_READER, ())[:1] == (_FULL_TAIL_CHANNELS,) else {}
 
     if len(shape) != 4 or shape[1] != 3 or min(shape[2:]) < smallest:
         raise OffloadError(f"{name} takes RGB images of at least {smallest} pixels, as in 1x3x{side}x{side}.")
-    return zoo.Named(create, shape, preprocessing, list(weights.meta["categories"]), head="ssd")
+    return zoo.Named(create, shape, preprocessing, classes, head="ssd", other_options=tail)

@@ -17,6 +17,8 @@ from typing import Any
 
 import torch
 
+from vitis_offload.errors import OffloadError
+
 _DATA_PACKAGES = ("numpy", "torch", "copyreg", "copy_reg", "_codecs", "datetime", "collections", "random")
 _DATA_BUILTINS = (
     "set",
@@ -37,6 +39,12 @@ class HoldsCode(Exception):
     """The file is a program, or asks for a function to be called."""
 
 
+def refusal(path: Path, found: HoldsCode) -> OffloadError:
+    return OffloadError(
+        f"{path} holds {found}, so loading it could run any code. If you trust whoever made it, pass --trust-code."
+    )
+
+
 class StandIn(dict):
     """Takes whatever a pickle gives an object. It keeps only items, as weights may sit in a subclass of dict."""
 
@@ -52,11 +60,11 @@ class StandIn(dict):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
-def _refuse(*_: Any) -> None:
-    raise HoldsCode
+def _refuse(name: str) -> None:
+    raise HoldsCode(f"a call of {name[:80]!r}")
 
 
-class _Unpickler(pickle.Unpickler):
+class Inert(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         """Functions are handed out inside fresh lambdas, so that the file cannot alter the real ones."""
         if (module, name) == ("collections", "OrderedDict"):
@@ -71,19 +79,19 @@ class _Unpickler(pickle.Unpickler):
         is_builtin = module in ("builtins", "__builtin__") and name in _DATA_BUILTINS
         if is_class or is_builtin or module.partition(".")[0] in _DATA_PACKAGES:
             return StandIn
-        return lambda *_: _refuse()  # naming a function, as a setting may, is harmless
+        return lambda *_: _refuse(f"{module}.{name}")  # naming a function, as a setting may, is harmless
 
 
-def load_tensors(path: Path) -> Any:
+def load_tensors(path: Path, unpickler: type[Inert] = Inert) -> Any:
     """TorchScript and PyTorch's first tar format would be loaded by other means than our unpickler."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("constants.pkl") for name in archive.namelist()):
-                raise HoldsCode
+                raise HoldsCode("TorchScript")
     elif tarfile.is_tarfile(path):
-        raise HoldsCode
+        raise HoldsCode("a tar archive of pickles")
     inert = SimpleNamespace(
-        __name__=__name__, Unpickler=_Unpickler, load=lambda file, **options: _Unpickler(file, **options).load()
+        __name__=__name__, Unpickler=unpickler, load=lambda file, **options: unpickler(file, **options).load()
     )
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the source code of those classes

@@ -81,6 +81,11 @@ def _some(items: list[str]) -> str:
     return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED} more" if len(items) > _LISTED else "")
 
 
+def shapes_in(path: str | os.PathLike[str], module: nn.Module) -> dict[str, tuple[int, ...]]:
+    """By the module's own names."""
+    return {key: tuple(x.shape) for key, x in _without_prefix(_read(Path(path)), module.state_dict()).items()}
+
+
 def load_checkpoint(
     module: nn.Module, path: str | os.PathLike[str], used: Callable[[], Collection[str]] | None = None
 ) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +14,30 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.media.preprocess import Preprocessing
 
 ALIASES = {"deeplabv3": "deeplabv3_resnet101"}
+WITH_INPUT_TRANSFORM = ("googlenet", "inception_v3")
 _SEGMENTER_SIZE = 224
 _DOWNLOAD_TIMEOUT_SECONDS = 20
 
 
 @dataclass
 class Named:
-    create: Callable[[bool], Any]  # with its pretrained weights, or freshly initialised
+    create: Callable[..., Any]  # (pretrained, **options): with its pretrained weights, or freshly initialised
     shape: tuple[int, ...]
     preprocessing: Preprocessing
     classes: list[str]
     head: str = ""
+    class_count: int = 0  # where it has no names for them
+    other_options: Callable[[Mapping[str, tuple[int, ...]]], dict[str, Any]] = lambda shapes: {}
+
+    def options_for(self, module: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+        """What makes it fit a checkpoint of those shapes, which may have been fine-tuned to other classes."""
+        usual, options = self.class_count or len(self.classes), self.other_options(shapes)
+        for key, bias in module.state_dict().items():
+            ours, theirs = tuple(bias.shape), shapes.get(key, ())
+            if usual and key.endswith("bias") and len(ours) == len(theirs) == 1 and ours != theirs:
+                count, rest = divmod(theirs[0] * usual, ours[0])  # a detector has one for each class and anchor
+                options |= {} if rest or ours[0] % usual else {"num_classes": count}
+        return options
 
 
 def classifiers() -> list[str]:
@@ -48,10 +61,10 @@ def _torchvision(name: str) -> Named:
     weights = torchvision.models.get_model_weights(name).DEFAULT
     transforms, segments = weights.transforms(), name in segmenters()
 
-    def create(pretrained: bool) -> Any:
-        options: dict[str, Any] = {"weights_backbone": None} if segments else {}
-        if name in ("googlenet", "inception_v3") and not pretrained:
-            options = {"aux_logits": False, "init_weights": False}
+    def create(pretrained: bool, **options: Any) -> Any:
+        options |= {"weights_backbone": None} if segments else {}
+        if name in WITH_INPUT_TRANSFORM and not pretrained:
+            options |= {"aux_logits": False, "init_weights": False}
         module = torchvision_model(name, weights if pretrained else None, **options)
         if getattr(module, "aux_classifier", None):
             module.aux_classifier = None
@@ -63,16 +76,15 @@ def _torchvision(name: str) -> Named:
     return Named(create, (1, 3, size, size), preprocessing, list(weights.meta["categories"]))
 
 
-def as_if_pretrained(name: str, module: Any) -> list[str]:
-    """Sets what torchvision sets along with its pretrained weights, which no checkpoint records, and says so."""
-    if not isinstance(module, (torchvision.models.GoogLeNet, torchvision.models.Inception3)):
-        return []
-    module.transform_input = True
-    return [
-        f"{name} was made with transform_input=True, as torchvision makes it for its pretrained weights and so for "
-        "anything fine-tuned from them; the weights file cannot tell. If yours was trained without it, build "
-        f"FILE.py:CALLABLE, where the callable returns torchvision.models.{name.lower()}(transform_input=False)."
-    ]
+def set_input_transform(name: str, module: Any, transform_input: bool | None, must_be_right: bool) -> None:
+    """For a user's weights. torchvision sets it along with its pretrained ones, and no checkpoint records it."""
+    if transform_input is None and must_be_right:
+        raise OffloadError(
+            f"A weights file cannot tell whether this {name} was trained with transform_input, and its answers depend "
+            "on that. Pass --transform-input if it was fine-tuned from torchvision's pretrained weights, and "
+            "--no-transform-input if it was made without them."
+        )
+    module.transform_input = transform_input is not False
 
 
 def _timm(name: str) -> Named:
@@ -91,10 +103,11 @@ def _timm(name: str) -> Named:
     preprocessing = Preprocessing(tuple(config.mean), tuple(config.std), crop, config.interpolation)
     classes = _torchvision("resnet18").classes if config.num_classes == 1000 else []  # ImageNet's
     return Named(
-        lambda pretrained: timm.create_model(name, pretrained=pretrained),
+        lambda pretrained, **options: timm.create_model(name, pretrained=pretrained, **options),
         (1, *config.input_size),
         preprocessing,
         classes,
+        class_count=config.num_classes,
     )
 
 

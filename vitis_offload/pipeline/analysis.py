@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from vitis_offload.bundle.manifest import Manifest, TensorSpec
 from vitis_offload.bundle.reports import Report, SubgraphFacts, Suggestion
 from vitis_offload.codegen import estimate_on_both
 from vitis_offload.data.samples import Samples
-from vitis_offload.frontend.loading import load_model
+from vitis_offload.frontend.loading import Declared, load_model
 from vitis_offload.graph.source import SourceGraph
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
@@ -25,22 +27,30 @@ from vitis_offload.xmodels import amd_limits
 
 _WORTHWHILE = 0.02  # of the time, for a rewrite that saves no subgraph
 
+_SAMPLES_TRIED = 16  # for where a quantized model saturates
+
 
 class Analysis:
     def __init__(self, spec: Any, examples: Any, options: Options, progress: Progress, download: bool = True) -> None:
         self.options, self.progress = options, progress
         self.allowed = parse_allowed(options.allow)
         with progress.step("Loading the model"):
-            self.model = load_model(spec, examples, options.weights, options.calib is not None, download)
+            declared = Declared(options.trust_code, options.transform_input)
+            self.model = load_model(spec, examples, options.weights, options.calib is not None, download, declared)
         for warning in self.model.warnings:
             progress.warn(warning)
         if self.model.quantization and (flag := options.requantizing_flag):
             self.model.quantization.obstacle = f"of {flag}"
         self.purpose = purpose_of(self.model, options)
         self.preprocessing = self.purpose.preprocessing
+        inputs: Iterable[list[np.ndarray]] = [self.model.examples]
         if options.calib is not None:  # bad data should not wait for the import
             specs = [TensorSpec(f"input {i}", x.shape, str(x.dtype)) for i, x in enumerate(self.model.examples)]
-            Samples(options.calib, specs, self.preprocessing).check()
+            samples = Samples(options.calib, specs, self.preprocessing, lambda _: None)
+            samples.check()
+            inputs = map(samples.inputs, samples.read(range(0, samples.count, -(-samples.count // _SAMPLES_TRIED))))
+        if self.model.quantization:
+            self.model = self.model.quantization.on_data(inputs)
         with progress.step("Importing it into TVM"):
             self.imported = self.model.import_graph()
             self.source = canonicalize(self.imported.graph)

@@ -71,6 +71,8 @@ class Options:
     command: list[str] = field(default_factory=list)
     requantize: bool = False
     cache: bool = True
+    trust_code: bool = False
+    transform_input: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in {**BY_OPTION, **_OPTIONAL}.items():
