@@ -12,16 +12,15 @@ import vitis_offload
 from vitis_offload.data.class_names import read_class_names
 from vitis_offload.data.coco_data import from_coco
 from vitis_offload.data.objects import read_truth
-from vitis_offload.data.truth import Labelled, ModelClasses, Photo, Truth
+from vitis_offload.data.truth import Labelled, ModelClasses
 from vitis_offload.data.yolo_data import from_folder, from_yaml
 from vitis_offload.data.yolo_labels import read_labels
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
-from vitis_offload.measure import scoring
-from vitis_offload.measure.evaluate import BoxFiles, evaluate, score_results
+from vitis_offload.measure.evaluate import evaluate, score_results
 from vitis_offload.progress import Progress
 from vitis_offload.report import text
-from vitis_offload.runtime import machine
+from vitis_offload.tasks.raw.score import Files
 
 MODEL = ModelClasses(3, 0, NAMES)
 BOX = Labelled(1, (0.25, 0.375, 0.5, 0.25))
@@ -66,7 +65,7 @@ def coco(annotations, categories=None):
     ],
 )
 def test_label_files(content, encoding, tmp_path):
-    assert [x[:2] for x in read_labels(saved(tmp_path / "a.txt", content, encoding), range(3))] == [BOX[:2]]
+    assert [x[:2] for x in read_labels(saved(tmp_path / "a.txt", content, encoding), 3)] == [BOX[:2]]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +83,7 @@ def test_label_files(content, encoding, tmp_path):
 )
 def test_bad_label_files(line, message, tmp_path):
     with pytest.raises(OffloadError, match=rf"a\.txt, line 2, .*{message}"):
-        read_labels(saved(tmp_path / "a.txt", f"0 .5 .5 .1 .1\n{line}"), range(3))
+        read_labels(saved(tmp_path / "a.txt", f"0 .5 .5 .1 .1\n{line}"), 3)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +126,11 @@ def test_classes_are_matched_by_name_and_past_a_background(data):
     path = saved(data / "data.yaml", "val: images/val\nnames: [no, cat]")
     assert from_yaml(path, MODEL).photos[0].objects[0].category == 0
     assert from_yaml(path, ModelClasses(3, 1, [])).photos[0].objects[0].category == 2
+
+
+def test_a_name_that_no_label_uses_needs_no_class(data):
+    path = saved(data / "data.yaml", "val: images/val\nnames: [unused, cat, hat, shoe]")
+    assert from_yaml(path, MODEL).photos[0].objects[0].category == 0
 
 
 def test_positions_skip_the_unused_classes_that_torchvision_keeps(data):
@@ -264,16 +268,6 @@ def test_class_names(name, content, tmp_path):
     assert read_class_names(saved(tmp_path / name, content, "utf-8-sig"), 3) == NAMES
 
 
-def test_average_precision_by_hand(tmp_path):
-    """A miss outranks the one hit, which overlaps by 0.72; a box inside a crowd counts for nothing."""
-    photo = Photo(tmp_path, "a", [Labelled(0, (0, 0, 10, 10)), Labelled(0, (50, 50, 40, 40), True)])
-    boxes = {0.9: [55, 55, 9, 9], 0.8: [20, 20, 10, 10], 0.7: [0, 0, 10, 7.2]}
-    found = [{"image_id": "a", "category_id": 5, "bbox": box, "score": score} for score, box in boxes.items()]
-    result = scoring.evaluated({"int8": found, "float": []}, Truth([photo], {0: 5}), {tmp_path: (99, 99)}, [])
-    assert result["int8"] == pytest.approx({"map": 25, "map50": 50}) and result["float"] == {"map": 0, "map50": 0}
-    assert result["classes"][0]["objects"] == 1
-
-
 def test_eval_gives_the_same_from_each_form_and_from_a_boards_results(data, monkeypatch):
     model, annotations = vitis_offload.load(built("yolov5")), []
     for number in range(2):
@@ -288,8 +282,8 @@ def test_eval_gives_the_same_from_each_form_and_from_a_boards_results(data, monk
     assert all(np.allclose(list(other["int8"].values()), list(first["int8"].values())) for other in others)
     assert "mAP50 int8" in text.evaluated(first)
     with monkeypatch.context() as board:
-        board.setattr(machine, "has_module", lambda name: False)
-        unscored = evaluate(model, None, files[2], Progress(), BoxFiles(save_results=data / "results.json"))
+        board.setattr("importlib.util.find_spec", lambda name: None)
+        unscored = evaluate(model, None, files[2], Progress(), Files(save_results=data / "results.json"))
     assert "int8" not in unscored and "--results" in text.evaluated(unscored)
     assert {x["category_id"] for x in json.loads((data / "results.json").read_text())} <= set(IDS)
     scored = score_results(model.bundle.manifest, files[2], data / "results.json", None, Progress())

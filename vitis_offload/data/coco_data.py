@@ -85,16 +85,14 @@ def _are_corners(photos: Sequence[Photo]) -> bool:
 
 def _classes(data: Any, model: ModelClasses, path: Path, truth: Truth) -> dict[str, int]:
     """The model's class for each category id. Ids have gaps, so it is their order that counts."""
-    categories = coco_categories(data, path, len(model.real))
+    ids, names = zip(*coco_categories(data, path, len(model.real)))
     used = {str(annotation["category_id"]) for annotation in data["annotations"]}
-    known = [x for x, index in zip(categories, model.by_name([name for _, name in categories])) if index is not None]
-    if used and used <= {str(category) for category, _ in known}:
-        # The rest, such as Roboflow's parent of all, need no class. That may have the name of one that is used.
-        categories = sorted(known, key=lambda category: str(category[0]) in used)
-    ids, names = zip(*categories)
-    classes = model.matched(names, path, truth.warnings)
-    truth.category_ids, truth.names = dict(zip(classes, ids)), dict(zip(classes, names))
-    return {str(category): index for category, index in zip(ids, classes)}
+    classes = model.matched(
+        names, {at for at, category in enumerate(ids) if str(category) in used}, path, truth.warnings
+    )
+    truth.category_ids = {index: ids[at] for at, index in classes.items()}
+    truth.names = {index: names[at] for at, index in classes.items()}
+    return {str(ids[at]): index for at, index in classes.items()}
 
 
 def from_coco(path: Path, model: ModelClasses, folder: Path | None) -> Truth:

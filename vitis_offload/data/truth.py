@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from vitis_offload.errors import OffloadError
 
 
 class Labelled(NamedTuple):
-    category: int  # the model's class
+    category: int  # the model's class, once the data's have been matched
     box: tuple[float, ...]  # x, y, width and height
     crowd: bool = False
     outline: Any = None  # polygons of x, y, x, y..., or COCO's run lengths
@@ -63,12 +63,16 @@ class ModelClasses(NamedTuple):
         own = [_plain(name) for name in self.names]
         return [own.index(name) if own.count(name) == 1 else None for name in map(_plain, names)]
 
-    def matched(self, names: Sequence[str], source: Path, warnings: list[str]) -> Sequence[int]:
-        """The model's class for each of the data's: by name if it has them all, or by position if they are as many."""
+    def matched(self, names: Sequence[str], used: Collection[int], source: Path, warnings: list[str]) -> dict[int, int]:
+        """The model's class for each of the data's: by name if it has all that are used, or else by position."""
         named, placed = self.by_name(names), self.by_position(len(names))
-        if None not in named:
-            return [index for index in named if index is not None] or placed
-        unknown = names[named.index(None)]
+        if not names:
+            return dict(enumerate(placed))
+        if not (missing := [number for number in sorted(used) or range(len(names)) if named[number] is None]):
+            # Those that are used come last, since Roboflow's unused parent of all may have one's name.
+            numbers = sorted(range(len(names)), key=used.__contains__)
+            return {number: index for number in numbers if (index := named[number]) is not None}
+        unknown = names[missing[0]]
         close = difflib.get_close_matches(unknown, self.names, 1)
         lacks = f"the model has no {unknown!r}" + "".join(f" (did you mean {name!r}?)" for name in close)
         way_out = "Rename the classes there, or build with --labels."
@@ -84,11 +88,11 @@ class ModelClasses(NamedTuple):
                     f"and it has {name!r} at another position. {way_out}"
                 )
         if self.names:
-            meant = self.names[placed[named.index(None)]]
+            meant = self.names[placed[missing[0]]]
             warnings.append(
                 f"{named.count(None)} classes of {source} were matched by position, such as {unknown!r} with {meant!r}."
             )
-        return placed
+        return dict(enumerate(placed))
 
 
 def _plain(name: str) -> str:

@@ -50,8 +50,6 @@ def _truth(images: list[Path], model: ModelClasses, source: Path, settings: Data
     first = next(iter(files.items()))
     settings = settings or yaml_around(*first)
     names, named_in = (settings.names, settings.path) if settings and settings.names else names_around(*first)
-    classes = model.matched(names, named_in or source, truth.warnings)
-    truth.names = dict(zip(classes, names))
     points = settings.points if settings else 0
     if points and model.points not in (0, points):
         raise OffloadError(f"The objects of {source} have {points} keypoints, and the model's have {model.points}.")
@@ -59,8 +57,13 @@ def _truth(images: list[Path], model: ModelClasses, source: Path, settings: Data
     ids: list[int | str] = [int(image.stem) if image.stem.isdecimal() else image.stem for image in images]
     if len(set(ids)) < len(ids):
         ids = [os.path.relpath(image, os.path.commonpath(images)) for image in images]
+    numbers = len(names) or len(model.by_position(0))
+    labels = {image: read_labels(file, numbers, points or model.points) for image, file in files.items()}
+    used = {labelled.category for objects in labels.values() for labelled in objects}
+    classes = model.matched(names, used, named_in or source, truth.warnings)
+    truth.names = {index: names[number] for number, index in classes.items() if names}
     for image, image_id in zip(images, ids):
-        objects = read_labels(files[image], classes, points or model.points) if image in files else []
+        objects = [labelled._replace(category=classes[labelled.category]) for labelled in labels.get(image, [])]
         truth.photos.append(Photo(image, image_id, objects, in_fractions=True))
     if len(files) < len(images) and (strays := _strays(images, files.values())):
         truth.warnings.append(

@@ -38,7 +38,7 @@ def _check_fractions(values: Sequence[float]) -> None:
         raise OffloadError("has coordinates outside 0 to 1. They must be fractions of the photo's size, not pixels")
 
 
-def _labelled(line: str, classes: Sequence[int], points: int) -> Labelled:
+def _labelled(line: str, classes: int, points: int) -> Labelled:
     try:
         number, *values = _numbers(line)
     except ValueError:
@@ -48,19 +48,19 @@ def _labelled(line: str, classes: Sequence[int], points: int) -> Labelled:
         raise OffloadError(
             f"has {len(values)} values after the class, where a box has 4 and a polygon 2 for each point"
         )
-    if not number.is_integer() or not 0 <= number < len(classes):
-        raise OffloadError(f"has the class {number:g}, and the classes are 0 to {len(classes) - 1}")
+    if not number.is_integer() or not 0 <= number < classes:
+        raise OffloadError(f"has the class {number:g}, and the classes are 0 to {classes - 1}")
     _check_fractions(values)
     if len(values) > 4:
-        return Labelled(classes[int(number)], box_around([values]), outline=(tuple(values),))
+        return Labelled(int(number), box_around([values]), outline=(tuple(values),))
     x, y, width, height = values
     if min(width, height) < 0:
         raise OffloadError("has a negative size")
-    return Labelled(classes[int(number)], (x - width / 2, y - height / 2, width, height), keypoints=keypoints)
+    return Labelled(int(number), (x - width / 2, y - height / 2, width, height), keypoints=keypoints)
 
 
-def read_labels(path: Path, classes: Sequence[int], points: int = 0) -> list[Labelled]:
-    """`classes` has the model's class for each number, and `points` is how many keypoints follow a box.
+def read_labels(path: Path, classes: int, points: int = 0) -> list[Labelled]:
+    """`classes` is how many there are, and `points` how many keypoints follow a box.
 
     A repeated line counts once, as it does in training.
     """

@@ -12,11 +12,13 @@ from vitis_offload.bundle.reports import Evaluated
 from vitis_offload.data.datasets import Dataset
 from vitis_offload.data.objects import read_truth
 from vitis_offload.data.samples import Sample
-from vitis_offload.data.truth import ModelClasses, Photo, Truth
+from vitis_offload.data.truth import ModelClasses
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
-from vitis_offload.media.images import read_image
+from vitis_offload.media.preprocess import image_size
 from vitis_offload.scoring import boxes
+from vitis_offload.scoring.objects import ObjectScorer
+from vitis_offload.scoring.shapes import shapes_of
 from vitis_offload.tasks.raw import score
 from vitis_offload.tasks.raw.predict import Outputs
 from vitis_offload.vision.detecting import Selection
@@ -27,6 +29,7 @@ _RESULTS_FROM_A_BOARD = Path("coco_results.json")
 
 class Score(score.Score):
     options = Selection(conf=0.001, iou=0.65, most=100, every_class=True)
+    scorer: ObjectScorer | None = None
 
     def agreement(self, expected: Outputs, actual: Outputs) -> tuple[int, int]:
         """Each side's sure boxes should be among the other's likely ones. One threshold would count its flicker."""
@@ -37,47 +40,37 @@ class Score(score.Score):
             agreed, total = agreed + int(same.any(1).sum()), total + len(sure)
         return agreed, total
 
-    def read_truth(self, path: Path, images: Path | None) -> Truth | None:
-        detection = self.task.detection
-        model = ModelClasses(detection.classes, heads.family(detection.head).background, self.manifest.classes)
-        return read_truth(path, model, images)
-
     def open(self, path: Path, files: score.Files) -> Dataset:
-        self.truth, self.saved = self.read_truth(path, files.images), files.save_results
-        self.photos: dict[str, Photo] = {str(photo.path): photo for photo in self.truth.photos} if self.truth else {}
-        self.sizes: dict[Path, tuple[int, ...]] = {}
-        self.results: dict[str, list[boxes.Result]] = {}
-        if not self.truth:
+        detection, extra, points = self.task.detection, "", 0
+        model = ModelClasses(detection.classes, heads.family(detection.head).background, self.manifest.classes, points)
+        truth, self.saved = read_truth(path, model, files.images), files.save_results
+        if not truth:
             return super().open(path, files)
+        self.scorer = ObjectScorer(truth, shapes_of(extra, truth, image_size(self.manifest.inputs[0].shape)))
         self.scored_as = "detection"
-        return Dataset([photo.path for photo in self.photos.values()], warnings=self.truth.warnings)
+        return Dataset([photo.path for photo in truth.photos], warnings=truth.warnings)
 
     def read(self, path: Path) -> Dataset:
         return Dataset(path, warnings=[f"{path} has no labels, so there is no mAP. Give a data.yaml or a COCO JSON."])
 
     def add(self, sample: Sample, answers: Mapping[str, score.Answer]) -> None:
-        if self.truth and sample.frame is not None:
-            photo, size = self.photos[sample.name], sample.frame.shape[:2]
-            self.sizes[photo.path] = photo.size or size
+        if self.scorer and sample.frame is not None:
             for name, answer in answers.items():
-                found = boxes.results_for(answer.result.fields, photo, size, self.truth)
-                self.results.setdefault(name, []).extend(found)
+                self.scorer.add(name, Path(sample.name), sample.frame.shape[:2], answer.result)
 
     def load_results(self, path: Path) -> int:
-        if not self.truth:
+        if not self.scorer:
             raise OffloadError("A results file is scored against labels, and --data has none.")
-        self.results = {"int8": boxes.read_results(path, self.truth)}
-        self.sizes = {photo.path: photo.size or read_image(photo.path).shape[:2] for photo in self.truth.photos}
-        return len(self.sizes)
+        return self.scorer.load(path)
 
     def scores(self) -> Evaluated:
         """A board has no pycocotools, so there the boxes are saved for the host to score."""
-        if not self.truth:
+        if not self.scorer:
             return {}
         can_score, result = importlib.util.find_spec("pycocotools"), Evaluated()
         if self.saved or not can_score:
             result["results_file"] = str(self.saved or _RESULTS_FROM_A_BOARD)
-            write_file(Path(result["results_file"]), json.dumps(self.results["int8"]).encode())
+            write_file(Path(result["results_file"]), json.dumps(self.scorer.results["int8"]).encode())
         if can_score:
-            result |= boxes.evaluated(self.results, self.truth, self.sizes, self.manifest.classes)
+            result |= self.scorer.scores(self.manifest.classes)
         return result
