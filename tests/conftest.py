@@ -1,6 +1,7 @@
 """Small bundles that many tests read. Tests that change one copy it first."""
 
 import shutil
+import uuid
 
 import pytest
 import torch
@@ -15,6 +16,12 @@ from vitis_offload.partitioning import cost
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def own_state(tmp_path_factory, monkeypatch):
+    """Each test's stand-in board is new to every bundle."""
+    monkeypatch.setenv("OFFLOAD_STATE", str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -80,7 +80,9 @@ class Detector(nn.Module):
     def forward(self, x):
         x = self.stem(x).relu()
         fine = self.fine(x.sin() if self.kind == "attending" else x).relu()
-        features = fine, self.coarse(fine).relu()
+        return self.decoded(fine, self.coarse(fine).relu())
+
+    def decoded(self, *features):
         return KINDS[self.kind][2]([[conv(x) for conv in level] for level, x in zip(self.heads, features)])
 
 

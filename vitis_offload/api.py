@@ -125,6 +125,6 @@ def load(bundle: str | os.PathLike[str], device: str = "auto") -> Session:
     with checked(locals()):
         opened = Bundle(bundle)
         session = Session(opened, open_device(opened, device))
-    if opened.notice:
-        warnings.warn(opened.notice, stacklevel=2)
+    for notice in filter(None, (opened.notice, session.device.notice)):
+        warnings.warn(notice, stacklevel=2)
     return session

@@ -4,7 +4,7 @@ from pathlib import Path
 
 # The first of each is the default.
 EFFORTS = ("full", "fast")
-SCHEDULES = ("fast", "safe")
+SCHEDULES = ("fast", "safe", "serial")
 COMPILERS = ("native", "vai_c_xir")
 ALLOWED_REWRITES = ("cap-dilation", "silu-to-hardswish", "sigmoid-to-hardsigmoid", "leaky-slope")
 TASKS = ("classify", "segment", "image", "detect", "raw")

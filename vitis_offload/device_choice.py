@@ -37,11 +37,11 @@ def device_name(bundle: Bundle, name: str) -> str:
     return "reference" if _has_host_part(bundle) else "simulator"
 
 
-def open_device(bundle: Bundle, name: str, guarded: bool = False) -> Device:
+def open_device(bundle: Bundle, name: str, retry: bool = False) -> Device:
     bundle.verify()
     name = device_name(bundle, name)
     if name == "dpu":
-        return DpuDevice(bundle, guarded)
+        return DpuDevice(bundle, retry)
     if name == "simulator":
         return SimulatorDevice(bundle)
     if not _has_host_part(bundle):

@@ -2,29 +2,46 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import os
+import pickle
 import subprocess
 import sys
-from pathlib import Path
+import threading
 
+import faults
 import numpy as np
-import xir
 
-from vitis_offload.dpu.simulator import Simulator
+from vitis_offload.dpu.program import Program
+
+_lock = threading.Lock()
+
+
+@functools.cache
+def _server(python: str, _process: int) -> subprocess.Popen[bytes]:
+    paths = os.pathsep.join([os.path.dirname(__file__), os.path.dirname(sys.modules["vitis_offload"].__path__[0])])
+    env = {**os.environ, "PYTHONHOME": "", "PYTHONPATH": paths}  # the home is the board's
+    return subprocess.Popen([python, "-B", __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
 
 
 def _packed(tensors: dict[str, np.ndarray]) -> bytes:
+    """The two NumPys cannot read each other's pickles."""
     buffer = io.BytesIO()
     np.savez(buffer, **tensors)
     return buffer.getvalue()
 
 
-def run(python: str, xmodel: Path, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    command = [python, "-E", __file__, str(xmodel)]  # -E, since PYTHONHOME is the board's
-    answer = subprocess.run(command, input=_packed(inputs), stdout=subprocess.PIPE, check=True).stdout
-    return dict(np.load(io.BytesIO(answer)))
+def run(python: str, program: Program, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    with _lock:
+        server = _server(python, os.getpid())
+        pickle.dump((program, _packed(inputs)), server.stdin)
+        server.stdin.flush()
+        return dict(np.load(io.BytesIO(pickle.load(server.stdout))))
 
 
 if __name__ == "__main__":
-    given = np.load(io.BytesIO(sys.stdin.buffer.read()))
-    sys.stdout.buffer.write(_packed(Simulator(xir.program_in(Path(sys.argv[1]))).run(given)))
+    while sys.stdin.buffer.peek():
+        given, tensors = pickle.load(sys.stdin.buffer)
+        pickle.dump(_packed(faults.FaultyDpu(given).run(np.load(io.BytesIO(tensors)))), sys.stdout.buffer, 4)
+        sys.stdout.flush()

@@ -7,7 +7,8 @@ Vivado flow's driver if dev/dpu exists.
 STAND_IN_CORES, STAND_IN_SLEEP_MS   how many cores there are, and how long each call takes
 STAND_IN_RULER                      yardstick or cautious: each call takes its cycles on that ruler
 STAND_IN_FINGERPRINT                the DPU's, if it is not the bundle's
-STAND_IN_FAULT                      timeout, hang or wrong-byte, optionally followed by :SUBGRAPH
+STAND_IN_FAULT                      see faults.py
+STAND_IN_LOG                        a file that gets a line for each run
 STAND_IN_PYTHON                     on the emulated board: a Python of the host's, to run the simulator in
 """
 
@@ -23,17 +24,19 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import faults
 import host_simulator
 import numpy as np
 import xir
 
 from vitis_offload.dpu import timing
 from vitis_offload.dpu.program import Port, Program
-from vitis_offload.dpu.simulator import Simulator
+from vitis_offload.runtime.board import dpu_facts
 
 STAND_IN = "the instruction simulator"
 _root = Path(os.environ["OFFLOAD_SYSTEM_ROOT"]) if "OFFLOAD_SYSTEM_ROOT" in os.environ else None
 _vivado_flow = bool(_root and (_root / "dev/dpu").exists())
+_driver_refuses = faults.is_hung() and not _vivado_flow  # once the process that hung it has ended
 _shows_counters = os.environ.get("XLNX_SHOW_DPU_COUNTER") == "1"
 _cores = [threading.Lock() for _ in range(int(os.environ.get("STAND_IN_CORES", "2")))]
 _turns = itertools.count()
@@ -79,10 +82,10 @@ def _allocate(program: Program) -> None:
 
 
 class Runner:
-    def __init__(self, program: Program, xmodel: Path) -> None:
-        self.program, self.busy, self.calls = program, False, 0
+    def __init__(self, program: Program) -> None:
+        self.program, self.busy = program, False
         python = os.environ.get("STAND_IN_PYTHON")
-        self._simulate = partial(host_simulator.run, python, xmodel) if python else Simulator(program).run
+        self._simulate = partial(host_simulator.run, python, program) if python else faults.FaultyDpu(program).run
         self.core = next(_turns) % len(_cores)
         runners.append(weakref.ref(self))
 
@@ -92,7 +95,7 @@ class Runner:
             _abort("F runner.cpp] Check failed: cannot find runner")
         hold_the_dpu()
         _allocate(subgraph.program)
-        return Runner(subgraph.program, subgraph.xmodel)
+        return Runner(subgraph.program)
 
     def get_input_tensors(self) -> list[Tensor]:
         return _tensors(self.program.inputs)
@@ -100,7 +103,7 @@ class Runner:
     def get_output_tensors(self) -> list[Tensor]:
         return _tensors(self.program.outputs)
 
-    def _fault(self) -> str:
+    def _check_the_dpu(self) -> None:
         ours = self.program.target.fingerprint
         board = int(os.environ.get("STAND_IN_FINGERPRINT", hex(ours)), 16)
         if board != ours:
@@ -108,8 +111,11 @@ class Runner:
                 f"W CHECK fingerprint fail! model_fingerprint {ours:#x} is un-matched with actual dpu_fingerprint "
                 f"{board:#x}."
             )
-        fault, _, only = os.environ.get("STAND_IN_FAULT", "").partition(":")
-        return fault if only in ("", self.program.name) else ""
+        if _driver_refuses:
+            (_root / "kernel.log").write_text("[   99.5] [drm:zocl_command_ioctl] *ERROR* KDS is in bad state\n")
+            _abort("F xrt_cu.cpp] Check failed: exec_buf_result == 0 (-1 vs. 0) cannot execute buffer")
+        if faults.is_hung() or faults.times_out(self.program):
+            self._time_out()
 
     @cached_property
     def _cycles(self) -> int:
@@ -118,9 +124,10 @@ class Runner:
         return timing.timeline(self.program.instructions, target, ruler).cycles if ruler else 0
 
     def _counters(self, stuck: bool) -> dict[str, int]:
-        """A stuck DPU is inside its first CONV, with all that comes before it done."""
+        """A stuck DPU is inside its first instruction that computes, with all that comes before it done."""
         instructions, counters = self.program.instructions, {}
-        stop = [instruction.op for instruction in instructions].index("CONV") if stuck else len(instructions)
+        working = (place for place, x in enumerate(instructions) if x.op in ("CONV", "ALU", "ELEW", "END"))
+        stop = next(working) if stuck else len(instructions)
         for letter, engine in (("L", 0), ("C", 2), ("S", 1), ("M", 3)):
             counters[f"{letter}START"] = sum(instruction.engine == engine for instruction in instructions[: stop + 1])
             counters[f"{letter}END"] = sum(instruction.engine == engine for instruction in instructions[:stop])
@@ -135,6 +142,7 @@ class Runner:
         return "".join(f" {name} {value} " for name, value in values.items())
 
     def _time_out(self) -> None:
+        time.sleep(dpu_facts.timeout_seconds())
         if not _vivado_flow:
             _abort(f"F dpu_control_xrt_edge.cpp] dpu timeout! core_idx = {self.core}\n{self._printed_counters(True)}")
         registers = [f"{name.replace('M', 'P'):<27} {value:08x}" for name, value in self._counters(True).items()]
@@ -150,11 +158,13 @@ class Runner:
             x.dtype == np.int8 and x.flags.c_contiguous and x.flags.writeable for x in inputs + outputs
         ):
             _abort("F dpu_runner_ddr.cpp] Check failed: the runner is in use, or a buffer is not plain int8")
-        self.busy, self.calls, fault = True, self.calls + 1, self._fault()
-        if fault == "timeout":
-            self._time_out()
+        self.busy = True
+        if log := os.environ.get("STAND_IN_LOG"):
+            with open(log, "a") as file:
+                print(self.program.name, self.core, file=file)
+        self._check_the_dpu()
         with _cores[self.core]:
-            end = time.perf_counter() + (3600 if fault == "hang" else self._seconds())
+            end = time.perf_counter() + (3600 if faults.has("hang", self.program) else self._seconds())
             key = (self.program.code, *self.program.constants.values(), *(x.tobytes() for x in inputs))
             if key not in _answers:
                 _answers[key] = self._simulate(dict(zip(_paired(self.get_input_tensors()), inputs)))
@@ -163,8 +173,8 @@ class Runner:
             os.write(1, f"core_idx = {self.core} {self._final_counters}\n".encode())
         for name, y in zip(_paired(self.get_output_tensors()), outputs):
             y[...] = _answers[key][name]
-        if fault == "wrong-byte" and self.calls > 2:  # as a race would: not on the first try
-            outputs[0].flat[5] ^= 1
+        if faults.spoils_this_run(self.program):
+            outputs[0].flat[-1] ^= 1
         return 1, 0
 
     def wait(self, job: tuple[int, int]) -> int:

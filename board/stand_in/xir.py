@@ -5,7 +5,10 @@ A board has no protobuf, so it learns about an xmodel from the manifest beside i
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu.program import Program
@@ -19,7 +22,7 @@ def program_in(xmodel: Path) -> Program:
 
 class Subgraph:
     def __init__(self, device: str, xmodel: Path | None = None, children: tuple[Subgraph, ...] = ()) -> None:
-        self.device, self.xmodel, self.children = device, xmodel, children
+        self.device, self.children = device, children
         self.program = xmodel and program_in(xmodel)
 
     def has_attr(self, name: str) -> bool:
@@ -27,6 +30,10 @@ class Subgraph:
 
     def get_attr(self, name: str) -> str:
         return {"device": self.device}[name]
+
+    def set_attr(self, name: str, value: np.ndarray) -> None:
+        assert name == "mc_code"
+        self.program = replace(self.program, code=value.tobytes())
 
     def toposort_child_subgraph(self) -> list[Subgraph]:
         return list(self.children)

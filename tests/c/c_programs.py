@@ -10,6 +10,9 @@ import cv2
 import numpy as np
 from support import PROJECT, command, need, program
 
+import vitis_offload
+from vitis_offload.pipeline.writing import board_runtime
+
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 _ROW_GAP = 5  # as in exercise.c
 
@@ -52,6 +55,19 @@ class Programs:
         return self.run("exercise", mode, width, height, *words, work=work, **options).stdout
 
 
+def cross_compiled(bundle, folder):
+    """For aarch64, to run under qemu."""
+    compilers = [program(f"aarch64-linux-gnu-{name}", "g++-aarch64-linux-gnu") for name in ("gcc", "g++")]
+    command([PROJECT / "board/sysroot", board_runtime.cache_folder() / "sysroot"])
+    root = board_runtime.cache_folder() / "sysroot/root"
+    libraries = [root / "usr/lib/aarch64-linux-gnu", root / "lib/aarch64-linux-gnu"]
+    flags = f"-idirafter {root}/usr/include -L{libraries[0]} -Wl,-rpath-link,{os.pathsep.join(map(str, libraries))}"
+    settings = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
+    settings += [f"-DCMAKE_{language}_COMPILER={path}" for language, path in zip(("C", "CXX"), compilers)]
+    emulator = [program("qemu-aarch64", "qemu-user"), "-cpu", "cortex-a53", "-L", root]
+    return Programs(bundle, folder, flags, *settings, emulator=emulator)
+
+
 def rows(text, kind, count):
     """The numbers on the lines that start with that word."""
     lines = [line.split() for line in text.splitlines() if line.startswith(f"{kind} ")]
@@ -65,8 +81,31 @@ def random_frame(height, width):
     return smooth + generator.integers(0, 40, smooth.shape, np.uint8)
 
 
+FRAME = random_frame(45, 70)
+
+
+def check_classes(programs, bundle, work):
+    expected = vitis_offload.load(bundle).predict(FRAME)
+    found = rows(programs.example(bundle, FRAME, work).stdout, "class", 2)
+    assert found[:, 0].tolist() == expected.classes[:5].tolist()
+    np.testing.assert_allclose(found[:, 1], expected.scores[:5], atol=1e-4)
+
+
+def check_mask(programs, bundle, work, frame=FRAME):
+    expected = vitis_offload.load(bundle).predict(frame)
+    programs.example(bundle, frame, work)
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_array_equal(cv2.imread(str(work / "mask.pgm"), cv2.IMREAD_UNCHANGED), expected)
+
+
+def check_boxes(found, expected, tolerance=1e-5):
+    assert len(expected) > 0 and found[:, 0].tolist() == expected.classes.tolist()
+    np.testing.assert_allclose(found[:, 1], expected.scores, atol=tolerance)
+    np.testing.assert_allclose(found[:, 2:], expected.boxes, atol=0.02)
+
+
 def variant(bundle, folder, change=lambda manifest: None):
-    """A copy of only what C needs, with a change to its manifest."""
+    """A copy of only what C needs of a bundle that has no proof, with a change to its manifest."""
     source = Path(bundle)
     manifest = json.loads((source / "manifest.json").read_text())
     (folder / "cpu").mkdir(parents=True)

@@ -4,26 +4,24 @@ import copy
 import fcntl
 import itertools
 import json
-import os
 import random
 import re
+import shutil
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from c_programs import SANITIZERS, Programs, random_frame, rows, variant
+from c_programs import FRAME, SANITIZERS, Programs, check_boxes, check_classes, check_mask, random_frame, rows, variant
 from detectors import KINDS, built, wide_and_tall, yolov8n
-from support import PROJECT, command, program, shared
+from support import PROJECT, STAND_IN, offload_json, shared
 
 import vitis_offload
 from vitis_offload.media.preprocess import Preprocessing
-from vitis_offload.pipeline.writing import board_runtime
 
 pytestmark = pytest.mark.slow
 HEADER = (PROJECT / "vitis_offload/c/offload.h").read_text()
 STATUSES = re.findall(r"OFFLOAD_(\w+)", HEADER[HEADER.index("OFFLOAD_OK") : HEADER.index("} offload_status")])
-FRAME = random_frame(45, 70)
 
 
 @pytest.fixture(scope="module")
@@ -37,20 +35,6 @@ def outcomes(programs, work, *bundles, **options):
     found = re.findall(r"^status (\d) (.*?)(?=^status|^box|\Z)", text, re.M | re.S)
     assert len(found) == len(bundles)
     return [(STATUSES[int(status)], message) for status, message in found]
-
-
-def check_classes(programs, bundle, work):
-    expected = vitis_offload.load(bundle).predict(FRAME)
-    found = rows(programs.example(bundle, FRAME, work).stdout, "class", 2)
-    assert found[:, 0].tolist() == expected.classes[:5].tolist()
-    np.testing.assert_allclose(found[:, 1], expected.scores[:5], atol=1e-4)
-
-
-def check_mask(programs, bundle, work, frame=FRAME):
-    expected = vitis_offload.load(bundle).predict(frame)
-    programs.example(bundle, frame, work)
-    assert len(np.unique(expected)) > 1
-    np.testing.assert_array_equal(cv2.imread(str(work / "mask.pgm"), cv2.IMREAD_UNCHANGED), expected)
 
 
 def test_the_example_classifies(programs, classifier, tmp_path):
@@ -84,12 +68,6 @@ def test_the_example_runs_a_model_that_has_no_task(programs, segmenter, tmp_path
     assert (tmp_path / "output.bin").read_bytes() == model(model.preprocess(FRAME[:, :, ::-1]))["out"].tobytes()
 
 
-def check_boxes(found, expected, tolerance=1e-5):
-    assert len(expected) > 0 and found[:, 0].tolist() == expected.classes.tolist()
-    np.testing.assert_allclose(found[:, 1], expected.scores, atol=tolerance)
-    np.testing.assert_allclose(found[:, 2:], expected.boxes, atol=0.02)
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_head_gives_pythons_boxes_by_each_route(programs, tmp_path, kind):
     def without_grids(manifest):
@@ -119,6 +97,7 @@ def test_two_threads_run_three_subgraphs_each_on_its_own_core(programs, three_su
         x.tofile(tmp_path / f"input0.{thread}")
     three_cores = "0x101000056010407 fingerprint = " * 2 + "0x101000056010407"
     options = {"fingerprint": three_cores, "DPU_RUNNER_LOG": str(tmp_path / "runners")}
+    programs.run("exercise", "run", three_subgraphs, work=tmp_path, fingerprint=three_cores)  # for the proof
     said = programs.run("exercise", "run", three_subgraphs, work=tmp_path, **options).stdout
     assert said.splitlines() == [
         " ".join(map(str, (s.name, s.dtype, *s.shape))) for s in session.inputs + session.outputs
@@ -225,17 +204,29 @@ def test_a_dpu_that_is_absent_failing_busy_or_short_of_memory(programs, classifi
     assert status() == "OUT_OF_MEMORY"
 
 
-def test_cross_compiled_it_runs_with_the_bundles_own_runtime(classifier, segmenter, tmp_path):
-    compilers = [program(f"aarch64-linux-gnu-{name}", "g++-aarch64-linux-gnu") for name in ("gcc", "g++")]
-    command([PROJECT / "board/sysroot", board_runtime.cache_folder() / "sysroot"])
-    root = board_runtime.cache_folder() / "sysroot/root"
-    libraries = [root / "usr/lib/aarch64-linux-gnu", root / "lib/aarch64-linux-gnu"]
-    flags = f"-idirafter {root}/usr/include -L{libraries[0]} -Wl,-rpath-link,{os.pathsep.join(map(str, libraries))}"
-    settings = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
-    settings += [f"-DCMAKE_{language}_COMPILER={path}" for language, path in zip(("C", "CXX"), compilers)]
-    emulator = [program("qemu-aarch64", "qemu-user"), "-cpu", "cortex-a53", "-L", root]
-    board = Programs(classifier, tmp_path / "build", flags, *settings, emulator=emulator)
-    check_classes(board, classifier, tmp_path)
-    check_mask(board, segmenter, tmp_path)
-    found = rows(board.example(built("attending"), FRAME, tmp_path).stdout, "box", 6)
-    check_boxes(found, vitis_offload.load(built("attending")).predict(FRAME), 1e-4)
+def test_a_product_must_ship_the_proof(programs, classifier, copy, tmp_path):
+    shutil.rmtree(copy(classifier) / "proof")
+    ((status, message),) = outcomes(programs, tmp_path, tmp_path / "copy")
+    assert status == "BAD_BUNDLE" and "Ship them too" in message
+
+
+def test_a_hang_after_the_proof_is_a_status(programs, classifier, tmp_path):
+    def statuses(count=1, **env):
+        found = outcomes(programs, tmp_path, *[classifier] * count, XLNX_DPU_TIMEOUT="100", **env)
+        return [status for status, _ in found]
+
+    for fault in ("timeout", "hang"):  # VART never returns from the second
+        assert statuses(OFFLOAD_RETRY="1") == ["OK"]
+        assert statuses(2, STAND_IN_FAULT=fault) == ["DPU_HUNG"] * 2
+        assert "it hung the DPU" in programs.example(classifier, FRAME, tmp_path, STAND_IN_FAULT="timeout:tuned").stderr
+
+
+def test_python_and_c_read_one_verdict(programs, classifier, tmp_path):
+    assert "serial program" in programs.example(classifier, FRAME, tmp_path, STAND_IN_FAULT="race").stderr
+    (tmp_path / "tmp").mkdir()
+    env = {"PYTHONPATH": f"{STAND_IN}:{PROJECT}", "OFFLOAD_SYSTEM_ROOT": str(tmp_path)}
+    assert offload_json("check", classifier.path, env=env)["program"] == "serial"
+    (tmp_path / "xdputil").write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\n")
+    (tmp_path / "xdputil").chmod(0o755)
+    assert not programs.example(classifier, FRAME, tmp_path, STAND_IN_LOG=str(tmp_path / "runs")).stderr
+    assert (tmp_path / "runs").read_text() == "vitis_ai_0\n" and not (tmp_path / "asked").exists()

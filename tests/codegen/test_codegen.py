@@ -19,9 +19,8 @@ from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.dpu.target import Target, size_name
 from vitis_offload.errors import OffloadError, VerificationError
 from vitis_offload.graph.views import WORKSPACE
-from vitis_offload.ops import Add, Input
+from vitis_offload.ops import Add, Input, feature_cases
 from vitis_offload.ops.synthetic import plain_pool, random_conv
-from vitis_offload.selftest import programs
 
 conv = partial(random_conv, np.random.default_rng(0))
 
@@ -137,8 +136,8 @@ def test_too_much_ddr_is_refused():
 
 
 def test_the_selftest_tries_everything_that_is_beyond_amd():
-    cases = {name: (schedule, last) for name, _, schedule, last in programs.cases(ZCU104)}
+    cases = {name: (schedule, last) for name, _, schedule, last in feature_cases.cases(ZCU104)}
     for wanted in precedent.PRECEDENTS:
         schedule, last = cases[wanted.name]
-        program = compiled(programs.graph_of(wanted.name, last), schedule=schedule)
+        program = compiled(feature_cases.graph_of(wanted.name, last), schedule=schedule)
         assert wanted in precedent.beyond_amd(program.instructions, ZCU104), wanted.name

@@ -12,6 +12,7 @@ import time
 
 import numpy as np
 import pytest
+from boards import emulated
 from support import PROJECT, STAND_IN, command, offload, offload_json, program
 
 import vitis_offload
@@ -20,7 +21,7 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.media import images
 from vitis_offload.pipeline.writing import board_runtime
 
-DPU = {"PYTHONPATH": str(STAND_IN)}
+DPU = {"PYTHONPATH": f"{STAND_IN}:{PROJECT}"}
 
 
 def fake_xdputil(folder, fingerprint):
@@ -54,35 +55,18 @@ def test_a_users_script_gets_an_exception_and_not_an_abort(segmenter):
     assert "architecture: B4096 against B1600" in said
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ("timeout", "The DPU timed out"),
-        ("hang", "The DPU timed out"),
-        ("wrong-byte:vitis_ai_1", "tensor vitis_ai_1_output_1 differs in 1 of 13824 bytes on run 2"),
-    ],
-)
-def test_a_misbehaving_dpu_stops_the_bench(three_subgraphs, fault, message):
-    result = offload(
-        "bench", three_subgraphs.path, env={**DPU, "STAND_IN_FAULT": fault, "XLNX_DPU_TIMEOUT": "100"}, status=2
-    )
-    assert message in result.stderr and not result.stdout
+@pytest.mark.parametrize("fault", ["timeout", "hang"])
+def test_a_dpu_that_times_out_stops_the_bench(three_subgraphs, fault):
+    env = {**DPU, "STAND_IN_FAULT": f"{fault}:vitis_ai_1", "XLNX_DPU_TIMEOUT": "100"}
+    result = offload("bench", three_subgraphs.path, env=env, status=2)
+    assert "The DPU timed out" in result.stderr and not result.stdout
 
 
-def test_an_interrupt_lets_the_guarded_work_close_its_files(segmenter):
-    script = f"""
-import os, signal, sys, time
-from vitis_offload.bundle.contents import Bundle
-from vitis_offload.runtime.board.guard import guarded
-def work():
-    try:
-        time.sleep(0.3), os.kill(os.getppid(), signal.SIGINT), time.sleep(60)
-    except KeyboardInterrupt:
-        return 7
-signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.exit(guarded(work, Bundle({str(segmenter.path)!r})))
-"""
-    command([sys.executable, "-c", script], 7)
+def test_check_names_a_tensor_that_goes_wrong_after_the_proof(three_subgraphs):
+    offload("check", three_subgraphs.path, env=DPU)
+    env = {**DPU, "STAND_IN_FAULT": "unsteady:vitis_ai_1"}
+    said = offload("check", three_subgraphs.path, "--runs", 20, env=env, status=2).stderr
+    assert "tensor vitis_ai_1_output_1 differs in 1 of 13824 bytes on run" in said
 
 
 def test_missing_vart(segmenter):
@@ -125,11 +109,7 @@ def test_the_pinned_runtime_is_the_installed_compilers():
 
 @pytest.fixture(scope="module")
 def board():
-    """The environment in which `python3` is the emulated board's."""
-    program("qemu-aarch64", "qemu-user")
-    folder = board_runtime.cache_folder() / "emulated-board"
-    command([PROJECT / "board" / "emulate", folder], env={"PYTHON": sys.executable})
-    return {"PATH": f"{folder / 'bin'}:/usr/bin:/bin", "STAND_IN_PYTHON": sys.executable, **DPU}
+    return emulated()
 
 
 def copied_to_board(bundle, copy):

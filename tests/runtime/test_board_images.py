@@ -6,47 +6,14 @@ import subprocess
 import sys
 
 import pytest
-from support import STAND_IN, Net, build_on_noise, command, offload, offload_json
+from boards import ANOTHER, OURS, SHOW_DPU, Board
+from support import STAND_IN, Net, build_on_noise, command, offload_json
 from torch import nn
 
 from vitis_offload.bundle.contents import Bundle
+from vitis_offload.dpu import isa
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.runtime.board import stalls, vart_faults
-
-SHOW_DPU = "device_core_id={0} device= 0 core = {0} fingerprint = {1} batch = 1 full_cu_name=DPUCZDX8G:DPUCZDX8G_{0}\n"
-OURS, ANOTHER = "0x101000056010407", "0x101000016010406"
-
-
-class Board:
-    """The stand-in's own files and commands."""
-
-    def __init__(self, root):
-        self.root = root
-        (root / "tmp").mkdir(parents=True)
-        self.env = {
-            "OFFLOAD_SYSTEM_ROOT": str(root),
-            "PYTHONPATH": str(STAND_IN),
-            "PATH": f"{root}/bin:{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
-        }
-
-    def file(self, name, text):
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.root / name).write_text(text)
-
-    def tool(self, name, script):
-        self.file(f"bin/{name}", f"#!/bin/sh\n{script}\n")
-        (self.root / "bin" / name).chmod(0o755)
-
-    def memory(self, total, free, cached):
-        self.file("proc/meminfo", f"Cached: {cached} kB\nCmaTotal: {total} kB\nCmaFree: {free} kB\n")
-
-    def refusal(self, *words, **env):
-        return offload(*words, env={**self.env, **env}, status=2).stderr
-
-    def python(self, *lines, **env):
-        """An OffloadError is printed."""
-        script = "\n ".join(["import vitis_offload as v\ntry:", *lines]) + "\nexcept v.OffloadError as e: print(e)"
-        return command([sys.executable, "-c", script], env={**self.env, **env}).stdout
 
 
 @pytest.fixture
@@ -84,9 +51,9 @@ def test_another_process_that_holds_the_dpu_is_named(board, segmenter):
 
 
 def test_a_second_model_does_not_wait_for_our_own_lock(board, segmenter, classifier):
-    """No tool tells the fingerprint here, so the first model is tried in a child, which the second cannot be."""
+    """The first model proves itself in a child, which the second cannot."""
     lines = [
-        "from vitis_offload.runtime import dpu_facts; import os",
+        "from vitis_offload.runtime.board import dpu_facts; import os",
         f"for path in {[str(segmenter.path), str(classifier.path)]}:",
         " model = v.load(path); model(*model.bundle.golden('inputs', 1))",
         " print(dpu_facts.holder() == os.getpid())",
@@ -98,13 +65,18 @@ def test_a_second_model_does_not_wait_for_our_own_lock(board, segmenter, classif
 def test_a_time_out_says_where_each_engine_stopped(board, three_subgraphs, flow):
     if flow == "Vivado":
         board.file("dev/dpu", "")
+        board.file("sys/module/xlnx_dpu/parameters/timeout", "0")
         board.tool("dmesg", f"cat {board.root}/kernel.log")
     said = board.refusal("check", three_subgraphs.path, STAND_IN_FAULT="timeout:vitis_ai_1")
     bundle = Bundle(three_subgraphs)
-    first = [instruction.op for instruction in bundle.program(bundle.manifest.subgraphs[1]).instructions].index("CONV")
+    first = [x.op for x in isa.decode(bundle.file("proof/vitis_ai_1.serial").read_bytes())].index("CONV")
     layers = {layer["name"] for layer in three_subgraphs.report["subgraphs"][1]["layers"]}
     assert (
-        re.search(rf"In vitis_ai_1:.*conv: stopped inside instruction {first} \(CONV, layer (\w+)", said, re.S)[1]
+        re.search(
+            rf"In vitis_ai_1, its serial program:.*conv: stopped inside instruction {first} \(CONV, layer (\w+)",
+            said,
+            re.S,
+        )[1]
         in layers
     )
     assert re.search(r"LSTART \d+ LEND \d+ SSTART", said)
@@ -118,7 +90,7 @@ def test_counters_that_are_all_zero_blame_the_board(segmenter):
         + " CYCLE_L 2002181266  CYCLE_H 0 \n*** Check failure stack trace: ***\n"
     )
     bundle = Bundle(segmenter)
-    assert "No engine started" in str(vart_faults.explain(log, bundle, bundle.manifest.subgraphs))
+    assert "No engine started" in str(vart_faults.explain(log, bundle, bundle.manifest.subgraphs[0]))
 
 
 def test_a_user_who_may_not_open_the_dpu_is_told_of_sudo(segmenter):
@@ -145,6 +117,13 @@ def test_too_little_contiguous_memory(board, segmenter, cached):
     said = board.python(f"model = v.load({str(segmenter.path)!r})", "model(*model.bundle.golden('inputs', 1))")
     assert "too little contiguous memory" in said and "CmaFree is 0.0 MB of 131.1" in said
     assert ("VART said" in said) == bool(cached)
+
+
+def test_runners_on_one_core_share_a_workspace(three_subgraphs):
+    subgraph = Bundle(three_subgraphs).manifest.subgraphs[0]
+    constants, workspace, inputs, outputs = (subgraph.regions[region] for region in range(4))
+    needs = [vart_faults.needed_memory([subgraph], earlier, 2) - inputs - outputs for earlier in range(3)]
+    assert needs == [subgraph.code[1] + constants + workspace, workspace, 0]
 
 
 def test_modules_that_petalinux_packages_apart_are_not_needed(board, segmenter):

@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+from boards import Board
 from interface import printed
 from support import STAND_IN, command, offload
 
@@ -12,8 +13,9 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu import timing
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.ruler import CAUTIOUS, YARDSTICK
+from vitis_offload.ops.feature_cases import SUM_BITS, sum_case
 from vitis_offload.runtime.board import stalls
-from vitis_offload.selftest import reading
+from vitis_offload.selftest import by_hand, reading
 
 TARGET = resolve_target("ultra96")
 
@@ -26,7 +28,7 @@ def written(tmp_path_factory):
 def run(written, folder, status=0, skip=(), **env):
     """Returns what it printed, and the file that it left."""
     words = [sys.executable, f"{written['bundle']}/offload", "selftest", *(f"--skip={name}" for name in skip)]
-    text = command(words, status, {"PYTHONPATH": str(STAND_IN), **env}, cwd=folder).stdout
+    text = command(words, status, {"PYTHONPATH": str(STAND_IN), "XLNX_DPU_TIMEOUT": "100", **env}, cwd=folder).stdout
     return text, folder / "selftest-result.json"
 
 
@@ -64,6 +66,35 @@ def test_it_survives_a_hang_and_keeps_its_counters(written, tmp_path):
     assert failed["counters"]["CSTART"] == failed["counters"]["CEND"] + 1
     for said in (text, offload("selftest", file, status=1).stdout):
         assert "conv: stopped inside instruction" in said and "CSTART" in said
+
+
+@pytest.mark.parametrize("fault", ["stays-hung,timeout:add", "freeze:add"])
+def test_it_goes_on_after_a_reboot(written, tmp_path, fault):
+    board, tried = Board(tmp_path / "board"), ["conv", "add", "multiply"]
+    others = [name for name in (*written["programs"], *written["probes"]) if name not in tried]
+    env = {**board.env, "STAND_IN_FAULT": fault, "STAND_IN_LOG": str(tmp_path / "runs")}
+    words = [sys.executable, f"{written['bundle']}/offload", "selftest", *(f"--skip={name}" for name in others)]
+    if "freeze" in fault:  # the test's own process must go down too
+        killer = "import os, sys; os._exit = lambda _: os.killpg(0, 9) if _ == 137 else exit(_)"
+        script = f"from os import _exit as exit; {killer}; sys.argv.pop(0); import runpy; runpy.run_path(sys.argv[0])"
+        command([sys.executable, "-c", script, *words[1:]], -9, env, cwd=tmp_path, start_new_session=True)
+    else:
+        assert "stopped answering after add. Reboot" in command(words, 1, env, cwd=tmp_path).stdout
+        assert "still hung from an earlier run" in command(words, 2, env, cwd=tmp_path).stderr
+    board.reboot()
+    (tmp_path / "runs").unlink()
+    assert "Board report" in command(words, 1, env, cwd=tmp_path).stdout
+    results = {x["name"]: x["result"] for x in json.loads((tmp_path / "selftest-result.json").read_text())["programs"]}
+    assert [results[name] for name in tried] == ["pass", "hang", "pass"]
+    assert "add" not in (tmp_path / "runs").read_text().split() and not list((board.root / "state").iterdir())
+
+
+def test_a_hostile_dpu_fails_only_the_programs_that_look_for_its_faults(written, tmp_path):
+    _, file = run(written, tmp_path, 1, written["probes"], STAND_IN_FAULT="overlap,narrow-accumulator,narrow-tokens")
+    results = {entry["name"]: entry["result"] for entry in json.loads(file.read_text())["programs"]}
+    failed = {name for name, result in results.items() if result != "pass" and not name.startswith("tuned_")}
+    assert failed == {*by_hand.neighbours(TARGET), *map(sum_case, SUM_BITS), "many_tokens"}
+    assert list(results)[-1] == "many_tokens" and results["many_tokens"] == "hang"
 
 
 def test_it_stops_when_the_dpu_does(written, tmp_path):

@@ -1,16 +1,52 @@
 // A test-only VART runner. It lays out DDR from the xmodel's attributes, as XIR reports them, and hands that memory and
 // the machine code to $DPU_COMMAND, which stands for the DPU. Like VART's own, it aborts at a run if the xmodel's
-// fingerprint is not the DPU's, $DPU_FINGERPRINT.
+// fingerprint is not the DPU's, $DPU_FINGERPRINT, or if the DPU fails.
+#include <glog/logging.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
+#include <mutex>
 #include <vart/runner.hpp>
 #include <xir/graph/graph.hpp>
 
 namespace {
+
+// One $DPU_COMMAND serves a process. It answers a line with a line: empty, or VART's last words. If it exits instead,
+// its status is that of every run.
+int run_on_the_dpu(const std::string& request) {
+  static std::mutex lock;
+  static pid_t server;
+  static int ends[2], status;
+  std::lock_guard<std::mutex> guard(lock);
+  if (!server) {
+    const char* words[] = {"sh", "-c", std::getenv("DPU_COMMAND"), nullptr};
+    posix_spawn_file_actions_t actions;
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+    posix_spawn_file_actions_init(&actions);
+    for (int stream : {0, 1}) posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
+    posix_spawnp(&server, words[0], &actions, nullptr, const_cast<char**>(words), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+  }
+  send(ends[0], request.data(), request.size(), MSG_NOSIGNAL);
+  std::string answer;
+  for (char letter; read(ends[0], &letter, 1) == 1; answer += letter) {
+    if (letter != '\n') continue;
+    if (answer == "freeze") _exit(137);
+    LOG_IF(FATAL, !answer.empty()) << answer;
+    return 0;
+  }
+  waitpid(server, &status, 0);
+  return status;
+}
 
 class FileRunner : public vart::Runner {
  public:
@@ -31,19 +67,14 @@ class FileRunner : public vart::Runner {
       std::cerr << "CHECK fingerprint fail! It is un-matched with actual dpu_fingerprint " << board << ".\n";
       std::abort();
     }
-    regions_ = subgraph_->get_attr<decltype(regions_)>("reg_id_to_parameter_value");
-    for (auto& [name, size] : subgraph_->get_attr<std::map<std::string, int>>("reg_id_to_size")) {
-      regions_[name].resize(size);
-    }
+    if (regions_.empty()) lay_out();
     for (auto buffer : inputs) {
       auto tensor = buffer->get_tensor();
       auto upload = subgraph_->get_graph()->get_tensor(tensor->get_name())->get_producer()->get_fanout_ops().at(0);
       std::memcpy(place(upload->get_output_tensor()), bytes(buffer), tensor->get_element_num());
     }
-    write("code", subgraph_->get_attr<std::vector<char>>("mc_code"));
     for (auto& [name, data] : regions_) write(name, data);
-    auto command = "cd " + folder_ + " && " + std::getenv("DPU_COMMAND") + " " + std::to_string(fingerprint);
-    int status = std::system(command.c_str());
+    int status = run_on_the_dpu(folder_ + " " + std::to_string(fingerprint) + " " + subgraph_->get_name() + "\n");
     for (auto& [name, data] : regions_) {
       std::ifstream(folder_ + "/" + name, std::ios::binary).read(data.data(), data.size());
     }
@@ -56,6 +87,14 @@ class FileRunner : public vart::Runner {
   }
 
  private:
+  void lay_out() {
+    write("code", subgraph_->get_attr<std::vector<char>>("mc_code"));
+    auto constants = subgraph_->get_attr<decltype(regions_)>("reg_id_to_parameter_value");
+    for (auto& [name, size] : subgraph_->get_attr<std::map<std::string, int>>("reg_id_to_size")) {
+      if (constants.count(name)) constants[name].resize(size), write("CONST_" + name, constants[name]);
+      else regions_[name].resize(size);
+    }
+  }
   static std::vector<const xir::Tensor*> listed(const std::set<const xir::Tensor*>& all) {
     return {all.begin(), all.end()};
   }

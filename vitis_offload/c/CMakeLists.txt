@@ -43,6 +43,8 @@ option(OFFLOAD_VART "Run the subgraphs through VART, and not in Python" ${for_a_
 if(OFFLOAD_VART)
   target_link_libraries(offload PRIVATE vart-runner xir glog)
 else()
+  list(FILTER sources EXCLUDE REGEX "/src/board/[a-z]+.cpp$")
+  set_target_properties(offload PROPERTIES SOURCES "${sources};src/board/desk.cpp")
   find_program(OFFLOAD_PYTHON python3)
   target_compile_definitions(offload PRIVATE "OFFLOAD_DESK=\"${OFFLOAD_PYTHON}\"")
   message(STATUS "offload: this is no board, so ${OFFLOAD_PYTHON} will answer for the DPU")

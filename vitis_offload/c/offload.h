@@ -1,12 +1,12 @@
 /* Runs a vitis-offload bundle on the DPU, from C or C++, with no Python.
  *
  * Errors. A function that can fail returns a status, and offload_last_error() then tells the cause. Nothing throws.
- * One fault is beyond its reach: if the DPU times out in the middle of a run, VART prints the engines' counters and
- * aborts the process.
+ * VART's aborts, at a time-out for one, become statuses too, by a handler of SIGABRT that leaves any other abort to
+ * the handler before it. After one, every run fails until the process is started again.
  *
  * Threads. Any number of threads may share a model. A session serves one thread at a time, so make one for each; they
- * are spread over the DPU's cores. Where the board's tools do not tell the fingerprint, offload_open tries the DPU in a
- * forked child, so open the first model before other threads use VART.
+ * are spread over the DPU's cores. The first offload_open of a bundle on a board proves it in a forked child, so open
+ * the first model before other threads use VART.
  */
 #ifndef OFFLOAD_H
 #define OFFLOAD_H
@@ -27,7 +27,8 @@ typedef enum {
   OFFLOAD_DPU_BUSY, /* another process holds it */
   OFFLOAD_DPU_FAILED,
   OFFLOAD_OUT_OF_MEMORY,
-  OFFLOAD_FAILED
+  OFFLOAD_FAILED,
+  OFFLOAD_DPU_HUNG /* by this run or an earlier one. A reboot clears it. */
 } offload_status;
 
 /* Of the calling thread's last failure. It lasts until that thread's next one. */
@@ -56,7 +57,8 @@ typedef struct {
   int timing_only; /* if so it is a trial build, whose outputs mean nothing */
   size_t input_count, output_count;
   const offload_tensor *inputs, *outputs;
-  int hardware; /* 0 at a desk, where the answers are a DPU's and the times are not */
+  int hardware;        /* 0 at a desk, where the answers are a DPU's and the times are not */
+  const char* program; /* "tuned" or "serial"; "" if none runs on a DPU */
 } offload_description;
 
 /* Checks the format version, every checksum and the fingerprint first. On failure *model is NULL. */

@@ -51,9 +51,8 @@ def _target(command: Any, *flags: str) -> None:
 
 
 def _schedule(command: Any) -> None:
-    command.add_argument(
-        "--schedule", choices=SCHEDULES, default=SCHEDULES[0], help="safe is layer by layer, nearest to AMD's habits"
-    )
+    meaning = "safe is layer by layer, nearest to AMD's habits; serial is fast's instructions, one engine at a time"
+    command.add_argument("--schedule", choices=SCHEDULES, default=SCHEDULES[0], help=meaning)
 
 
 def _model_flags(command: Any) -> None:
@@ -94,6 +93,12 @@ def _bundle(command: Any) -> None:
 def _host(command: Any) -> None:
     command.add_argument("--host", metavar="USER@BOARD", help="copy the bundle there, and run it, through ssh")
     command.add_argument("--sudo", action="store_true", help="with --host: run as root there, as PYNQ and Ubuntu need")
+
+
+def _retry(command: Any) -> None:
+    command.add_argument(
+        "--retry", action="store_true", help="on a board: forget the verdict, and prove the bundle anew"
+    )
 
 
 def _build(command: Any) -> None:
@@ -172,12 +177,14 @@ def _bench(command: Any) -> None:
         "--number", type=_count, default=1, metavar="N", help="runs that each timing averages (default: 1)"
     )
     command.add_argument("--repeat", type=_count, metavar="N", help="timings (default: 5 to 50, as fit in 10 s)")
+    _retry(command)
     _host(command)
 
 
 def _check(command: Any) -> None:
     _bundle(command)
     command.add_argument("--runs", type=_count, metavar="N", help="default: 5 on the DPU, else 2")
+    _retry(command)
     _host(command)
 
 

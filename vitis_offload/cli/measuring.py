@@ -29,8 +29,8 @@ def check(arguments: Namespace, console: Console) -> int:
         return result, text.checked(result)
 
     if arguments.host:
-        return remotely(arguments, console, "check", "runs")
-    return on_device(named_bundle(arguments), arguments.device, console, work)
+        return remotely(arguments, console, "check", "runs", "retry")
+    return on_device(named_bundle(arguments), arguments.device, console, work, arguments.retry)
 
 
 def bench(arguments: Namespace, console: Console) -> int:
@@ -46,8 +46,8 @@ def bench(arguments: Namespace, console: Console) -> int:
             f"--threads {arguments.threads} is over {_MOST_THREADS}. Each thread holds its own DPU buffers."
         )
     if arguments.host:
-        return remotely(arguments, console, "bench", "threads", "number", "repeat")
-    return on_device(named_bundle(arguments), arguments.device, console, work)
+        return remotely(arguments, console, "bench", "threads", "number", "repeat", "retry")
+    return on_device(named_bundle(arguments), arguments.device, console, work, arguments.retry)
 
 
 def evaluate(arguments: Namespace, console: Console) -> int:

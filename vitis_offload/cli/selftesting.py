@@ -19,6 +19,10 @@ from vitis_offload.selftest import reading, runner
 from vitis_offload.selftest.runner import Record
 
 _DEFAULT_RECORD = "selftest-result.json"
+_WHERE_TO_SEND = (
+    "Whether it passed or not, please attach it to a new issue titled `Board report`, in the tracker of the repository "
+    "that you got vitis-offload from."
+)
 
 
 def _write(arguments: Namespace, console: Console) -> int:
@@ -44,7 +48,7 @@ def _keep(record: Record, arguments: Namespace, console: Console) -> str:
     except OffloadError as error:
         console.warn(f"{error} Report what is printed instead.")
         return ""
-    return f"\nWrote {path}. Please send it to us, whether it passed or not. `offload selftest {path}` reads it."
+    return f"\nWrote {path}. {_WHERE_TO_SEND} `offload selftest {path}` reads it."
 
 
 def _show(record: Record, console: Console, ending: str = "") -> int:
@@ -79,7 +83,7 @@ def _run(arguments: Namespace, console: Console) -> int:
     bundle = named_bundle(arguments)
     name = device_name(bundle, arguments.device)
     runner.prepare_vart()
-    device = open_device(bundle, "simulator" if name == "reference" else name, guarded=True)
+    device = open_device(bundle, "simulator" if name == "reference" else name)
     console.say(f"offload {bundle.manifest.version} self-test for {bundle.manifest.target}")
     console.say(f"Device: {device.description}")
     record = runner.run_selftest(device, arguments.skip, lambda entry: console.say(reading.line(entry)))

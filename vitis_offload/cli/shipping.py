@@ -33,7 +33,8 @@ def remotely(
     words = [command, "--device", arguments.device, *["--json"] * bool(arguments.json or json_into)]
     for flag in flags:
         value = getattr(arguments, flag)
-        words += [f"--{flag}={item}" for item in (value if isinstance(value, list) else [value]) if item is not None]
+        items = value if isinstance(value, list) else [value]
+        words += [f"--{flag}" if item is True else f"--{flag}={item}" for item in items if item]
     bundle, out = named_bundle(arguments), json_into or console.out
     return remote.run_on(arguments.host, bundle, words, out, console.err, _sudo_password(arguments))
 

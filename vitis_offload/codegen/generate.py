@@ -14,8 +14,9 @@ from vitis_offload.codegen.emit import Emitter
 from vitis_offload.codegen.homes import KernelBuilder
 from vitis_offload.codegen.plan import Task
 from vitis_offload.codegen.planner import Planner
+from vitis_offload.codegen.serial import serial_form
 from vitis_offload.codegen.synchronize import synchronize
-from vitis_offload.dpu import isa
+from vitis_offload.dpu import isa, timing
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
@@ -41,11 +42,13 @@ def _quiet(_: float) -> None:
 def _plan(lowering: KernelBuilder, schedule: str, progress: Callable[[float], None]) -> list[Task]:
     if schedule not in SCHEDULES:
         raise OffloadError(f"Unknown schedule {schedule!r}. Use one of: {', '.join(SCHEDULES)}.")
-    return Planner(lowering.kernels, lowering.target, fast=schedule == "fast").plan(progress)
+    return Planner(lowering.kernels, lowering.target, fast=schedule != "safe").plan(progress)
 
 
 def estimate_on_both(graph: LayerGraph, target: Target, schedule: str = "fast") -> tuple[int, int]:
     """The planner's own figures for the yardstick and the cautious ruler. They are rougher, but need no code."""
+    if schedule == "serial":  # the planner has no figure for it
+        return timing.cycles_on_both(compile_graph(graph, target, schedule=schedule).program.instructions, target)
     plan = _plan(KernelBuilder(graph, target), schedule, _quiet)
     return round(sum(task.estimates[0] for task in plan)), round(sum(task.estimates[1] for task in plan))
 
@@ -74,12 +77,16 @@ def compile_graph(
     sizes = ddr.assign_addresses(plan, [view.storage for view in lowering.inputs + lowering.outputs], constants)
     for region, size in sizes.items():
         ddr.check_region(_REGION_NAMES[region], size)
-    emitter = Emitter(target, constants, fast=schedule == "fast")
+    emitter = Emitter(target, constants, fast=schedule != "safe")
     emitter.emit(plan, lambda done: progress(0.4 + 0.2 * done))
     constants.address(np.full(ddr.ALIGNMENT, -1, np.int8))  # the margin after the last constant
     ddr.check_region("weights", len(constants.data))
     order = synchronize(emitter.instructions, emitter.streams, target)
     instructions = [*(emitter.instructions[index] for index in order), isa.Instruction("END")]
+    owners = [*(emitter.layers[index] for index in order), ""]
+    if schedule == "serial":
+        instructions, places = serial_form(instructions, target)
+        owners = ["" if place is None else owners[place] for place in places]
     program = Program(
         name=name,
         target=target,
@@ -89,4 +96,4 @@ def compile_graph(
         inputs=_ports(graph.inputs, lowering.inputs),
         outputs=_ports(graph.outputs, lowering.outputs),
     )
-    return Compiled(graph, program, plan, [*(emitter.layers[index] for index in order), ""], stored)
+    return Compiled(graph, program, plan, owners, stored)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from vitis_offload.dpu import addressing
-from vitis_offload.dpu.isa import MAX_OUTSTANDING_TOKENS
+from vitis_offload.dpu.isa import MAX_OUTSTANDING_TOKENS, Instruction
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
+from vitis_offload.dpu.target import Target
 from vitis_offload.dpu.tokens import check_tokens
 from vitis_offload.errors import VerificationError
 
@@ -36,3 +37,9 @@ def verify(
             raise VerificationError(
                 f"On the simulator, {wrong} of {wanted.size} bytes of {name!r} in {program.name} are wrong. {advice}"
             )
+
+
+def verify_serial(name: str, instructions: list[Instruction], target: Target) -> None:
+    """Its order is one that the tuned program's tokens allow, so it needs no run: only its own tokens are new."""
+    if problems := check_tokens(instructions, target, 1):
+        raise VerificationError(f"The tokens of {name}'s serial program are wrong: {problems[0]}. {_ADVICE}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from vitis_offload.dpu import addressing
 from vitis_offload.dpu.addressing import Fields
-from vitis_offload.dpu.isa import Activation, Instruction
+from vitis_offload.dpu.isa import WEIGHTED_MODES, Activation, AluMode, Instruction
 from vitis_offload.dpu.target import Target
 
 
@@ -68,11 +68,40 @@ PRECEDENTS = (
 )
 
 
-def beyond_amd(instructions: list[Instruction], target: Target) -> list[Precedent]:
-    left = {op: [p for p in PRECEDENTS if p.op == op] for op in ("LOAD", "SAVE", "CONV", "ALU", "ELEW")}
+# AMD's programs have these too. A board may still get one wrong, and then it helps to know which.
+COMMON = (
+    Precedent("conv", "CONV", "", lambda f: True),
+    Precedent("conv_strided", "CONV", "", lambda f: max(f["stride_h"], f["stride_w"]) > 1),
+    Precedent("conv_leaky", "CONV", "", lambda f: f["act_type"] == Activation.LEAKY),
+    Precedent("depthwise", "ALU", "", lambda f: f["exec_mode"] in WEIGHTED_MODES),
+    Precedent("max_pool", "ALU", "", lambda f: f["exec_mode"] == AluMode.MAX),
+    Precedent("average_pool", "ALU", "", lambda f: f["exec_mode"] == AluMode.AVERAGE),
+    Precedent("hard_sigmoid", "ALU", "", lambda f: f["exec_mode"] == AluMode.HARD_SIGMOID),
+    Precedent("add", "ELEW", "", lambda f: not f["elew_type"]),
+    Precedent("multiply", "ELEW", "", lambda f: f["elew_type"]),
+    Precedent("augmentation", "LOAD", "", lambda f: f["pad_start"] or f["pad_end"]),
+)
+
+
+def uses(
+    instructions: list[Instruction], target: Target, features: Sequence[Precedent], owners: Sequence[str] = ()
+) -> dict[Precedent, list[str]]:
+    """The features that occur, each with the owners of the instructions that have it."""
+    found: dict[Precedent, list[str]] = {feature: [] for feature in features}
+    left: dict[tuple[str, str], list[Precedent]] = {}
     for operation in addressing.resolve(instructions, target):
-        fields = operation.fields
+        fields, owner = operation.fields, owners[operation.position] if owners else ""
+        if operation.op == "LOAD":
+            fields = {**fields, "conv_weights": target.weight_bank <= fields["bank_id"] < target.alu_weight_bank}
         if operation.op == "ELEW":
             fields = {**fields, "repeats": any(block.step == 0 and block.pixels > 1 for block in operation.inputs)}
-        left[operation.op] = [p for p in left[operation.op] if not p.passed_by(fields)]
-    return [p for p in PRECEDENTS if p not in left[p.op]]
+        if (key := (operation.op, owner)) not in left:
+            left[key] = [feature for feature in features if feature.op == operation.op]
+        for feature in [feature for feature in left[key] if feature.passed_by(fields)]:
+            left[key].remove(feature)
+            found[feature].append(owner)
+    return {feature: users for feature, users in found.items() if users}
+
+
+def beyond_amd(instructions: list[Instruction], target: Target) -> list[Precedent]:
+    return list(uses(instructions, target, PRECEDENTS))

@@ -120,9 +120,13 @@ def _cautious_cycles(bundle: Bundle) -> int:
     return sum(timing.timeline(program.instructions, target, target.cautious_ruler).cycles for program in programs)
 
 
-def _estimate(bundle: Bundle) -> dict[str, float]:
-    target, cautious = bundle.manifest.target, _cautious_cycles(bundle)
-    cycles = sum(subgraph.yardstick_cycles for subgraph in bundle.manifest.subgraphs)
+def _estimate(device: Device) -> dict[str, float]:
+    """Of the program that the device runs."""
+    bundle, target = device.bundle, device.bundle.manifest.target
+    cycles, cautious = device.cycles or (
+        sum(subgraph.yardstick_cycles for subgraph in bundle.manifest.subgraphs),
+        _cautious_cycles(bundle),
+    )
     return {
         "estimated_dpu_ms": target.milliseconds(cycles),
         "yardstick_cycles": cycles,
@@ -161,4 +165,4 @@ def bench(device: Device, number: int = 1, repeat: int | None = None, threads: i
         if on_dpu:
             whole[f"{way}_fps"] = _throughput([session.answer] * threads, [frame])[0]
         measured |= cast(Measured, whole)
-    return {"measured": measured, "estimate": _estimate(bundle)}
+    return {"measured": measured, "estimate": _estimate(device)}

@@ -13,9 +13,7 @@ from vitis_offload.runtime.devices import Device, ReplayDevice, call
 from vitis_offload.runtime.session import Session
 
 _CPU_DECIBELS = 60  # float libraries differ in their last bits from one CPU to another
-_ADVICE = (
-    "Do not trust or time this bundle here. Build it with --schedule safe, and report the output of `offload selftest`."
-)
+_ADVICE = "Do not trust or time this bundle here. On a board, --retry looks for the cause, and for a way out."
 
 
 def first_difference(device: Device, subgraph: SubgraphSpec, runs: int) -> str:

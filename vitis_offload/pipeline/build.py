@@ -34,6 +34,7 @@ from vitis_offload.pipeline.options import Options
 from vitis_offload.pipeline.stages import Stages
 from vitis_offload.pipeline.writing import board_runtime, finishing
 from vitis_offload.pipeline.writing.folder import seal, staged
+from vitis_offload.pipeline.writing.proof_folder import write_proof_folder
 from vitis_offload.progress import Progress
 from vitis_offload.report import facts, profile
 from vitis_offload.runtime import machine
@@ -145,7 +146,7 @@ class _Build:
         return outputs, seen
 
     def native_code(self, model: HostModel, seen: _Seen, subgraphs: list[SubgraphFacts]) -> None:
-        owners = {}
+        owners, fallbacks = {}, []
         for entry in subgraphs:
             name = entry["name"]
             data, program, instruction_layers = self.stages.generate_code(name, model.graphs[name])
@@ -163,6 +164,9 @@ class _Build:
             spec.inputs, spec.outputs = _mapped(spec.inputs, graph.inputs), _mapped(spec.outputs, graph.outputs)
             self.manifest.subgraphs.append(spec)
             (self.folder / spec.file).write_bytes(data)
+            fallbacks.append(self.stages.fallback(graph, program, instruction_layers))
+        if fallbacks:
+            write_proof_folder(self.folder, self.manifest, fallbacks, self.options.schedule)
         (self.folder / contents.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
     def run(self) -> Report:

@@ -31,6 +31,7 @@ from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.pipeline.calibrate.calibration import Calibration
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.writing.board_runtime import cache_folder
+from vitis_offload.pipeline.writing.proof_folder import Fallback, fallback
 from vitis_offload.xmodels.attach import standalone_xmodel
 
 # Calibration sees these only through the layer graphs and the data, if at all. Any other option counts.
@@ -119,3 +120,11 @@ class Stages:
         inputs = [graph, Target(target.fingerprint), schedule]  # a board's name, clock and cores change no code
         (xmodel, program, owners), _ = self._remembered(f"the code for {name}", lambda: inputs, compute)
         return xmodel, dataclasses.replace(program, target=target), owners
+
+    def fallback(self, graph: LayerGraph, program: Program, owners: list[str]) -> Fallback:
+        def compute() -> Fallback:
+            with self.progress.step(f"Making the serial program for {program.name}"):
+                return fallback(graph, program, owners, self.options.schedule == "serial")
+
+        inputs = [graph, Target(program.target.fingerprint), self.options.schedule]
+        return self._remembered(f"the serial program for {program.name}", lambda: inputs, compute)[0]

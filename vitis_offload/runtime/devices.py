@@ -16,6 +16,9 @@ class Device(abc.ABC):
     name = ""
     description = ""
     stand_in = ""  # set when VART answers, but not with a DPU
+    program = ""  # on a DPU: tuned or serial
+    cycles: list[int] | None = None  # on the two rulers, where the programs that run are not those of the xmodels
+    notice = ""  # to tell the user
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle

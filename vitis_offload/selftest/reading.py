@@ -99,5 +99,5 @@ def verdict(record: Record, found: Timing | None) -> str:
     passed = sum(entry["result"] == "pass" for entry in record["programs"])
     lines.append(f"{passed} of {len(record['programs'])} passed, on {record['system']}.")
     if stuck_by := record["stuck_by"]:
-        lines.append(f"The DPU stopped answering after {stuck_by}. Reset it, and run again with --skip {stuck_by}.")
+        lines.append(f"The DPU stopped answering after {stuck_by}. {record.get('recovery', '')}".strip())
     return "\n".join(lines)

@@ -1,4 +1,8 @@
-"""Runs a self-test bundle: each tiny program in a process of its own, so that one that hangs takes nothing with it."""
+"""Runs a self-test bundle, each tiny program in a process of its own.
+
+A hang takes the DPU with it, and perhaps the board. So the results are saved as they come, and after a reboot the test
+goes on from the program after the one that hung.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from vitis_offload.bundle.manifest import SubgraphSpec
 from vitis_offload.errors import DeviceError, OffloadError
 from vitis_offload.measure.check import first_difference
 from vitis_offload.runtime import machine
-from vitis_offload.runtime.board import dpu_facts, stalls, vart_faults
+from vitis_offload.runtime.board import dpu_facts, records, stalls, vart_faults
 from vitis_offload.runtime.board.guard import guarded
 from vitis_offload.runtime.devices import Device, call
 
@@ -23,6 +27,8 @@ PROBES = "probes.json"  # for each program that is a timing probe, its `repeats`
 _RUNS, _TIMED_RUNS = 3, 30
 _DPU_TIMEOUT_MS = "2000"  # each program needs a few milliseconds at most
 _SLACK_SECONDS = 8
+_STILL_HUNG, _UNUSABLE = "still hung", "unusable"  # outcomes that say nothing of the program
+_NEVER_FINISHED = "The board stopped, or the test was killed, while this ran."
 
 
 class Entry(TypedDict):
@@ -48,7 +54,8 @@ class Record(TypedDict):
     passed: bool
     programs: list[Entry]
     probes: list[Probe]
-    stuck_by: str | None
+    stuck_by: str | None  # the hang after which the DPU answered no more, so that the rest was not run
+    recovery: str  # from that, on this board
     counters_count: str | None
     version: str
     system: str
@@ -79,6 +86,8 @@ def _quickest_call(device: Device, program: SubgraphSpec) -> float:
 
 
 def _failure(error: OffloadError) -> _Outcome:
+    if isinstance(error, vart_faults.Unusable):
+        return _Outcome(_STILL_HUNG if isinstance(error, vart_faults.Hung) else _UNUSABLE, str(error))
     if isinstance(error, vart_faults.DpuTimeout):
         return _Outcome("hang", "\n".join(error.stops), error.counters)
     return _Outcome("error", str(error))
@@ -96,23 +105,55 @@ def _attempt(device: Device, program: SubgraphSpec, timed: bool) -> _Outcome:
 def _run(device: Device, program: SubgraphSpec, timed: bool = False) -> _Outcome:
     with tempfile.TemporaryFile("w+") as note, tempfile.TemporaryFile("w+", errors="replace") as printed:
 
-        def work() -> int:
+        def work() -> None:
             os.dup2(printed.fileno(), 1)  # where VART shows the counters
             json.dump(_attempt(device, program, timed), note)
             note.flush()
-            return 0
 
         try:
-            if guarded(work, device.bundle, dpu_facts.timeout_seconds() + _SLACK_SECONDS):
-                return _Outcome("error", "Its process failed. OFFLOAD_DEBUG=1 shows why.")
-        except vart_faults.Unusable:
-            raise
+            guarded(work, device.bundle, dpu_facts.timeout_seconds() + _SLACK_SECONDS)
         except DeviceError as error:
             return _failure(error)
         note.seek(0)
         printed.seek(0)
         outcome, runs = _Outcome(*json.load(note)), stalls.printed_counters(printed.read())
     return outcome._replace(counters=outcome.counters or min(runs, key=lambda run: run["CYCLES"], default=None))
+
+
+class _Progress:
+    """The outcomes so far. On a DPU they are kept on disk, until the test is complete."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._record = records.Record(device.bundle, "selftest") if device.name == "dpu" else None
+        saved = json.loads((self._record and self._record.read()) or "{}")
+        self.outcomes = {name: _Outcome(*outcome) for name, outcome in saved.items()}
+        self.lasts = self._save()
+
+    def _save(self, **more: _Outcome) -> bool:
+        return bool(self._record and self._record.write(json.dumps({**self.outcomes, **more})))
+
+    def run(self, program: SubgraphSpec, timed: bool) -> None:
+        self._save(**{program.name: _Outcome("hang", _NEVER_FINISHED)})
+        try:
+            outcome = _run(self._device, program, timed)
+            if outcome.result in (_STILL_HUNG, _UNUSABLE):
+                raise vart_faults.Unusable(outcome.detail)
+            self.outcomes[program.name] = outcome
+        finally:
+            self._save()
+
+    def close(self) -> None:
+        if self._record:
+            self._record.forget()
+
+
+def _answers(device: Device) -> bool:
+    """To the first program, which is the plainest."""
+    outcome = _run(device, device.bundle.manifest.subgraphs[0])
+    if outcome.result == _UNUSABLE:
+        raise vart_faults.Unusable(outcome.detail)
+    return outcome.result in ("pass", "wrong")
 
 
 def _board(device: Device) -> dict[str, Any]:
@@ -136,7 +177,6 @@ def _counters_count(device: Device, first: Entry) -> str | None:
 
 
 def run_selftest(device: Device, skip: list[str], report: Callable[[Entry], None]) -> Record:
-    """The first program is the plainest. After a failure it is run again, to see whether the DPU still answers."""
     bundle, manifest = device.bundle, device.bundle.manifest
     unknown = set(skip) - {program.name for program in manifest.subgraphs}
     if unknown:
@@ -144,13 +184,17 @@ def run_selftest(device: Device, skip: list[str], report: Callable[[Entry], None
     timed = json.loads(bundle.file(PROBES).read_bytes()) if bundle.has(PROBES) else {}
     programs: list[Entry] = []
     probes: list[Probe] = []
-    stuck_by = None
+    stuck_by, progress = None, _Progress(device)
+    if progress.outcomes and not _answers(device):
+        raise vart_faults.hung("The self-test will go on from where it stopped.")
     for program in manifest.subgraphs:
         name = program.name
         if name in timed and device.name != "dpu":  # how long a simulation takes says nothing
             continue
-        outcome = _Outcome("not run") if stuck_by or name in skip else _run(device, program, name in timed)
-        result, detail, counters, seconds = outcome
+        is_due = not (stuck_by or name in skip or name in progress.outcomes)
+        if is_due:
+            progress.run(program, name in timed)
+        result, detail, counters, seconds = progress.outcomes.get(name, _Outcome("not run"))
         entry = Entry(name=name, tests=program.description, result=result, detail=detail, counters=counters)
         if name in timed:
             repeats, cycles = timed[name]["repeats"], timed[name]["ruler_cycles"]
@@ -158,8 +202,12 @@ def run_selftest(device: Device, skip: list[str], report: Callable[[Entry], None
         else:
             programs.append(entry)
             report(entry)
-        if result in ("hang", "error") and _run(device, manifest.subgraphs[0]).result in ("hang", "error"):
+        if is_due and result in ("hang", "error") and not _answers(device):
             stuck_by = name
+    if stuck_by in (None, manifest.subgraphs[0].name):
+        progress.close()
+    hung = [entry["name"] for entry in (*programs, *probes) if entry["result"] == "hang"]
+    then = "It goes on from there." if progress.lasts else f"Add {' '.join(f'--skip {x}' for x in [*skip, *hung])}."
     return Record(
         fingerprint=hex(manifest.target.fingerprint),
         device=device.name,
@@ -168,6 +216,7 @@ def run_selftest(device: Device, skip: list[str], report: Callable[[Entry], None
         programs=programs,
         probes=probes,
         stuck_by=stuck_by,
+        recovery=f"{vart_faults.recovery()} Then run the self-test again. {then}" if stuck_by else "",
         counters_count=_counters_count(device, programs[0]),
         version=manifest.version,
         system=f"{platform.platform()}, Python {platform.python_version()}",

@@ -88,7 +88,7 @@ def timing_probes(target: Target) -> list[TimingProbe]:
     ]
 
 
-def _link(first: Instruction, then: Instruction) -> None:
+def link(first: Instruction, then: Instruction) -> None:
     if first.engine != then.engine:
         first.dpdby |= 1 << then.engine
         then.dpdon |= 1 << first.engine
@@ -101,13 +101,13 @@ def probe_program(probe: TimingProbe, copy: Program) -> Program:
     body = [instruction for _ in range(probe.repeats) for instruction in probe.unit()]
     if probe.in_turn:
         for first, then in itertools.pairwise(body):
-            _link(first, then)
+            link(first, then)
     # The last SAVE waits for one more instruction of every other engine, so that END finds them all idle.
     load = Instruction("LOAD", bank_id=_COPIED, channel=line, reg_id=source.region, ddr_addr=source.address)
     save = Instruction("SAVE", bank_id=_COPIED, channel=line, reg_id=result.region, ddr_addr=result.address)
     load.fields["jump_read"] = save.fields["jump_write"] = line
     closing = [_conv(), _alu(), load]
     for instruction in closing:
-        _link(instruction, save)
+        link(instruction, save)
     code = isa.encode([*inits, *body, *closing, save, Instruction("END")])
     return replace(copy, code=code, region_sizes={**copy.region_sizes, WORKSPACE: 2 * _HALF_OF_WORKSPACE})

@@ -69,10 +69,12 @@ offload_status offload_open(const char* folder, offload_model** model) {
     const offload::Manifest& manifest = opened->shared->manifest;
     opened->inputs = described(manifest.inputs);
     opened->outputs = described(manifest.outputs);
-    opened->description = {manifest.model.c_str(),      manifest.task,         manifest.fingerprint,
-                           opened->shared->dpu.cores(), manifest.timing_only,  opened->inputs.size(),
-                           opened->outputs.size(),      opened->inputs.data(), opened->outputs.data(),
-                           offload::Dpu::is_hardware()};
+    opened->description = {manifest.model.c_str(),       manifest.task,
+                           manifest.fingerprint,         opened->shared->dpu.cores(),
+                           manifest.timing_only,         opened->inputs.size(),
+                           opened->outputs.size(),       opened->inputs.data(),
+                           opened->outputs.data(),       offload::Dpu::is_hardware(),
+                           opened->shared->dpu.program()};
     *model = opened.release();
   });
 }

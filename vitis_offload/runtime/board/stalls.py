@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import re
+from collections import deque
 
 from vitis_offload.bundle.contents import INSTRUCTION_LAYERS, Bundle
 from vitis_offload.bundle.manifest import SubgraphSpec
-from vitis_offload.dpu.isa import ENGINE_NAMES, Instruction
+from vitis_offload.dpu.isa import ENGINE_NAMES, Instruction, decode
 
 Counters = dict[str, int]
 _LETTERS = "LSCM"  # of the engines, in their order
 NAMES = tuple(f"{letter}{edge}" for letter in _LETTERS for edge in ("START", "END"))
-# AMD does not say what the counters count. A self-test on a board shows which of these is true.
+# AMD does not say what the counters count. Boards' logs suggest the first, and a self-test on a board tells.
 EVERY, WORKING = "every instruction", "all but the INITs and END"
 
 
@@ -61,24 +62,34 @@ def _layers(bundle: Bundle, subgraph: SubgraphSpec) -> list[str]:
     return [layer for layer, count in runs for _ in range(count)]
 
 
+def _serial_layers(tuned: list[Instruction], layers: list[str], serial: list[Instruction]) -> list[str]:
+    """Each engine has the same instructions in the same order, but for a few more."""
+    queues, found = [deque(queue) for queue in _queues(tuned, EVERY)], []
+    for instruction in serial if layers else []:
+        queue = queues[instruction.engine]
+        found.append(layers[queue.popleft()] if queue and tuned[queue[0]].fields == instruction.fields else "")
+    return found
+
+
 def _place(instructions: list[Instruction], layers: list[str], queue: list[int], started: int, ended: int) -> str:
     if ended >= len(queue):
         return "finished" if ended == len(queue) else "counted past its last instruction"
     position = queue[ended]
     layer = f", layer {layers[position]}" if position < len(layers) and layers[position] else ""
     state = "stopped inside" if started > ended else "waiting before"
-    return f"{state} instruction {position} ({instructions[position].op}{layer})"
+    more = f", with {started - ended - 1} more started" * (started > ended + 1)
+    return f"{state} instruction {position} ({instructions[position].op}{layer}){more}"
 
 
-def describe(bundle: Bundle, subgraph: SubgraphSpec, counters: Counters) -> list[str]:
+def describe(bundle: Bundle, subgraph: SubgraphSpec, counters: Counters, serial_code: bytes | None) -> list[str]:
     """A line for each engine. Instructions count from 0, in the order of `offload inspect --asm`."""
     if not any(counters[name] for name in NAMES):
         return [f"No engine started on {subgraph.name}: suspect the DPU's clocks, power or loading, not the program."]
     instructions, layers = bundle.program(subgraph).instructions, _layers(bundle, subgraph)
-    lines = [f"In {subgraph.name}:"]
-    for name, letter, *queues in zip(ENGINE_NAMES, _LETTERS, *(_queues(instructions, w) for w in (EVERY, WORKING))):
-        started, ended = counters[f"{letter}START"], counters[f"{letter}END"]
-        every, working = (_place(instructions, layers, queue, started, ended) for queue in queues)
-        otherwise = f"; or, if INITs and END are not counted, {working}" if working != every else ""
-        lines.append(f"  {name}: {every}{otherwise}")
-    return lines
+    if serial_code:
+        tuned, instructions = instructions, decode(serial_code)
+        layers = _serial_layers(tuned, layers, instructions)
+    return [f"In {subgraph.name}{', its serial program' * bool(serial_code)}:"] + [
+        f"  {name}: {_place(instructions, layers, queue, counters[f'{letter}START'], counters[f'{letter}END'])}"
+        for name, letter, queue in zip(ENGINE_NAMES, _LETTERS, _queues(instructions, EVERY))
+    ]

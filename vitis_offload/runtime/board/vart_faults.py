@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import Manifest, SubgraphSpec
+from vitis_offload.bundle.proof_plan import build_command
 from vitis_offload.dpu.target import differences
 from vitis_offload.errors import DeviceError
 from vitis_offload.runtime import machine
@@ -25,26 +25,52 @@ MISSING = (
 )
 
 
+_REBOOT = (
+    "Reboot the board: a hang locks every core, for every process, and loading the overlay again does not clear it."
+)
+# Our guesses, from the drivers' sources.
+_WITHOUT_A_REBOOT = {
+    "dev/dpu": "write the DPU's name to `unbind` and then to `bind`, in /sys/bus/platform/drivers/xlnx-dpu",
+    "etc/profile.d/pynq_venv.sh": "run `rmmod zocl; modprobe zocl`, and then load the overlay",
+    "usr/bin/xmutil": "run `xmutil unloadapp`, and then `xmutil loadapp`",
+}
+_HUNG = r"cannot execute buffer|resource deadlock|KDS is in bad state"
+
+
+def recovery() -> str:
+    way = next((way for sign, way in _WITHOUT_A_REBOOT.items() if machine.system_path(sign).exists()), None)
+    return _REBOOT + f" On this image it may be enough to {way}." * bool(way)
+
+
 class DpuTimeout(DeviceError):
     """`stops` says where the engines were, if their counters are known."""
 
-    def __init__(self, counters: stalls.Counters | None = None, stops: Sequence[str] = ()) -> None:
+    def __init__(self, counters: stalls.Counters | None = None, stops: Sequence[str] = (), then: str = "") -> None:
         self.counters, self.stops = counters, list(stops)
         limit = (
             f"the seconds in /{dpu_facts.DRIVER_TIMEOUT_FILE}"
             if dpu_facts.is_vivado_flow()
             else "XLNX_DPU_TIMEOUT (in ms)"
         )
-        advice = (
-            f"Reset it (load the overlay again, or reboot). If the model is merely slow, raise {limit}. "
-            "Otherwise build with --schedule safe, and report all of this, with the file from `offload selftest`."
-        )
         raw = [f"Its counters: {' '.join(f'{name} {counters[name]}' for name in stalls.NAMES)}"] if counters else []
-        super().__init__("\n".join(["The DPU timed out: it did not finish the program.", *raw, *stops, advice]))
+        advice = [f"{recovery()} {then}".strip(), f"If the model is merely slow, raise {limit}."]
+        super().__init__("\n".join(["The DPU timed out: it did not finish the program.", *raw, *stops, *advice]))
 
 
 class Unusable(DeviceError):
     """No program of this bundle can run until something else changes."""
+
+
+class Hung(Unusable):
+    """By an earlier program."""
+
+
+class TooLittleMemory(DeviceError):
+    """Found before VART was asked, which can therefore go on."""
+
+
+def hung(sign: str) -> Hung:
+    return Hung(f"The DPU is still hung from an earlier run. {sign}\n{recovery()}")
 
 
 def held(process: int) -> Unusable:
@@ -59,7 +85,7 @@ def mismatch(manifest: Manifest, board: int) -> Unusable:
     ours = manifest.target.fingerprint
     found = differences(ours, board)
     other_kind = ours >> 48 != board >> 48
-    command = shlex.join(["offload", *(manifest.command or ["build", "MODEL"]), "--target", hex(board)])
+    command = build_command(manifest, hex(board))
     advice = (
         "Only the DPUCZDX8G with Vitis AI 2.5 or later is supported."
         if other_kind
@@ -71,53 +97,54 @@ def mismatch(manifest: Manifest, board: int) -> Unusable:
     )
 
 
-def needed_memory(subgraphs: Sequence[SubgraphSpec], first: bool = True) -> int:
-    """For a runner of each. Later runners share the first one's code and constants."""
+def needed_memory(subgraphs: Sequence[SubgraphSpec], earlier: int, cores: int) -> int:
+    """For one more runner of each. A subgraph's share its code and constants, and those on a core a workspace."""
     total = 0
     for subgraph in subgraphs:
-        total += sum(size for region, size in subgraph.regions.items() if first or region not in subgraph.constants)
-        total += subgraph.code[1] if first else 0
+        ports = {port.region for port in subgraph.inputs + subgraph.outputs}
+        total += subgraph.code[1] * (earlier == 0)
+        for region, size in subgraph.regions.items():
+            total += size * (region in ports or earlier < (1 if region in subgraph.constants else cores))
     return total
 
 
-def out_of_memory(manifest: Manifest) -> DeviceError:
-    first, further = (needed_memory(manifest.subgraphs, first) / 1e6 for first in (True, False))
+def out_of_memory(manifest: Manifest) -> TooLittleMemory:
+    first, core, thread = (needed_memory(manifest.subgraphs, earlier, 2) / 1e6 for earlier in range(3))
     pool = dpu_facts.memory()
     there = f" CmaFree is {pool.free / 1e6:.1f} MB of {pool.total / 1e6:.1f}." if pool else ""
-    return DeviceError(
-        f"There is too little contiguous memory for the DPU. This bundle needs {first:.1f} MB, and {further:.1f} more "
-        f"for each further thread.{there} Close other models, use fewer --threads, or raise the kernel's cma= size."
+    return TooLittleMemory(
+        f"There is too little contiguous memory for the DPU. This bundle needs {first:.1f} MB, {core - thread:.1f} "
+        f"more for each further core, and {thread:.1f} for each further thread.{there} Close other models, use fewer "
+        "--threads, or raise the kernel's cma= size."
     )
 
 
-def _timed_out(log: str, bundle: Bundle, running: Sequence[SubgraphSpec]) -> DpuTimeout:
+def _timed_out(log: str, bundle: Bundle, running: SubgraphSpec | None, code: bytes | None) -> DpuTimeout:
     if dpu_facts.is_vivado_flow():
-        counters = stalls.kernel_counters(dpu_facts.tool_output(["dmesg"])) if "run dpu failed" in log else None
+        counters = stalls.kernel_counters(dpu_facts.tool_output(["dmesg"]))
     else:
         counters = next(reversed(stalls.printed_counters(log)), None)
-    stops = [line for subgraph in running for line in stalls.describe(bundle, subgraph, counters)] if counters else []
-    if stops and len(running) > 1:
-        stops.insert(0, "They are from one of the subgraphs that were running.")
-    return DpuTimeout(counters, stops)
+    return DpuTimeout(counters, stalls.describe(bundle, running, counters, code) if running and counters else [])
 
 
-def unanswered(log: str, bundle: Bundle, running: Sequence[SubgraphSpec]) -> DeviceError:
-    """VART did not return. Another process may have taken the DPU since we looked."""
-    if "waiting for process to release" in log.strip().rpartition("\n")[2] and (process := dpu_facts.holder()):
-        return held(process)
-    return _timed_out(log, bundle, running)
-
-
-def explain(log: str, bundle: Bundle, running: Sequence[SubgraphSpec] = ()) -> DeviceError:
-    """From what VART printed or raised as it failed, and the subgraphs that it was running."""
+def explain(
+    log: str, bundle: Bundle, running: SubgraphSpec | None = None, code: bytes | None = None, timed_out: bool = False
+) -> DeviceError:
+    """From what VART printed or raised as it failed, if that is known. `code` ran in place of the subgraph's own."""
     lines = [line.strip() for line in log.splitlines() if line.strip() and not line.lstrip().startswith(("@", "***"))]
-    said = lines[-1][:300] if lines else "nothing"
+    said = lines[-1][:300] if lines else ""
+    if "waiting for process to release" in said and (process := dpu_facts.holder()):
+        return held(process)
     if board := re.search(r"dpu_fingerprint (0x[0-9a-fA-F]+)", log):
         return mismatch(bundle.manifest, int(board[1], 16))
-    if re.search(r"time.?out|timed out|run dpu failed", log, re.I):
-        return _timed_out(log, bundle, running)
+    if timed_out or re.search(r"time.?out|timed out|run dpu failed", log, re.I):
+        return _timed_out(log, bundle, running, code)
+    if re.search(_HUNG, log or dpu_facts.tool_output(["dmesg"])[-1000:], re.I):
+        return hung("Its driver refuses all work.")
     if re.search(r"permission denied|cannot open (/dev/|file: /tmp/DPU)", log, re.I):
         return Unusable(f"VART may not open the DPU ({said}). Run as root; with --host, add --sudo.")
     if re.search(r"alloc|out of memory", log, re.I):
         return DeviceError(f"{out_of_memory(bundle.manifest)} VART said: {said}")
+    if not said:
+        return DeviceError("VART failed, and said why on stderr. Start the program again: it will examine the board.")
     return DeviceError(f"VART failed, and said: {said}\nIs the DPU loaded, and are you root? {LOAD_THE_DPU}")

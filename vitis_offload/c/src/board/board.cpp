@@ -21,51 +21,89 @@ namespace offload::board {
 namespace {
 
 constexpr unsigned kToolSeconds = 60;
-constexpr char kSurvived = '\4';  // the child's last byte. A program that ignores SIGCHLD gets no exit status.
 
-// A stand-in board keeps its files under OFFLOAD_SYSTEM_ROOT.
-std::string system_path(const std::string& name) {
-  const char* root = std::getenv("OFFLOAD_SYSTEM_ROOT");
-  return (root ? root : "") + name;
-}
-
-[[noreturn]] void be_the_child(const std::function<void()>& work, int output, unsigned seconds) {
+[[noreturn]] void be_the_child(const std::function<void()>& work, int output, unsigned seconds) noexcept {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  for (int number : {SIGABRT, SIGALRM, SIGSEGV}) std::signal(number, SIG_DFL);
+  for (int number : {SIGALRM, SIGSEGV, SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   alarm(seconds);
   dup2(output, STDOUT_FILENO);
   dup2(output, STDERR_FILENO);
-  try {
-    work();
-  } catch (...) {  // the parent will meet the same exception, and survive it
-  }
-  _exit(write(output, &kSurvived, 1) != 1);
+  work();
+  _exit(0);
 }
 
 }  // namespace
 
-std::vector<uint64_t> numbers_after(const std::string& word, const std::string& text) {
-  const std::regex form("\\b" + word + R"(["':=\s]{1,64}0x([0-9a-f]{1,16})\b)", std::regex::icase);
-  std::vector<uint64_t> numbers;
-  for (std::sregex_iterator found(text.begin(), text.end(), form), end; found != end; ++found) {
-    if (uint64_t number = std::stoull((*found)[1], nullptr, 16)) numbers.push_back(number);
-  }
-  return numbers;
+std::string system_path(const std::string& name) {
+  const char* root = std::getenv("OFFLOAD_SYSTEM_ROOT");
+  return (root ? root : "") + name;
 }
 
-std::vector<uint64_t> fingerprints() {
-  for (auto [tool, verb] : {std::pair<const char*, const char*>{"xdputil", "query"}, {"show_dpu", nullptr}}) {
-    auto said = crash_of([tool = tool, verb = verb] { execlp(tool, tool, verb, nullptr); }, kToolSeconds);
-    if (auto found = numbers_after("fingerprint", said.value_or("")); !found.empty()) return found;
+bool has(const std::string& name) { return access(system_path(name).c_str(), F_OK) == 0; }
+
+std::string text_of(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+std::vector<std::string> matches(const std::string& form, const std::string& text) {
+  const std::regex pattern(form, std::regex::icase);
+  std::vector<std::string> groups;
+  for (std::sregex_iterator found(text.begin(), text.end(), pattern), end; found != end; ++found) {
+    groups.push_back((*found)[found->size() - 1]);
+  }
+  return groups;
+}
+
+// Into a file, since whatever a hung tool has started would keep a pipe open.
+std::string output_of(const std::function<void()>& work, unsigned seconds) {
+  int output = memfd_create("output", MFD_CLOEXEC);
+  std::fflush(nullptr);
+  pid_t child = output < 0 ? -1 : fork();
+  if (child == 0) be_the_child(work, output, seconds);
+  while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
+  std::string said = text_of("/proc/self/fd/" + std::to_string(output));
+  close(output);
+  if (child < 0) fail(OFFLOAD_FAILED, "Could not start a process in which to try the DPU.");
+  return said;
+}
+
+std::string tool_output(const char* tool, const char* argument) {
+  return output_of([&] { execlp(tool, tool, argument, nullptr); }, kToolSeconds);
+}
+
+Cores query_cores() {
+  for (auto [tool, argument] : {std::pair<const char*, const char*>{"xdputil", "query"}, {"show_dpu", nullptr}}) {
+    std::string said = tool_output(tool, argument);
+    Cores cores;
+    for (auto& code : matches(R"(\bfingerprint["':=\s]{1,64}0x([0-9a-f]{1,16})\b)", said)) {
+      if (uint64_t fingerprint = std::stoull(code, nullptr, 16)) cores.fingerprints.push_back(fingerprint);
+    }
+    for (auto& mhz : matches(R"(DPU Frequency \(MHz\)["':=\s]{1,64}(1?\d{1,3})\b)", said)) {
+      if (!cores.clock_mhz) cores.clock_mhz = std::stoi(mhz);
+    }
+    if (!cores.fingerprints.empty()) return cores;
   }
   return {};
 }
 
 bool is_zynq() { return text_of(system_path("/proc/device-tree/compatible")).find("xlnx") != std::string::npos; }
+
+bool is_vivado_flow() { return has("/dev/dpu"); }
+
+double timeout_seconds() {
+  if (is_vivado_flow()) {
+    std::string seconds = text_of(system_path("/sys/module/xlnx_dpu/parameters/timeout"));
+    return seconds.empty() ? 5 : std::atof(seconds.c_str());
+  }
+  const char* milliseconds = std::getenv("XLNX_DPU_TIMEOUT");
+  return milliseconds && *milliseconds ? std::atof(milliseconds) / 1000 : 10;
+}
 
 // To open and close the lock's file here would drop a lock of our own.
 pid_t holder() {
@@ -94,26 +132,6 @@ std::optional<Memory> memory() {
   uint64_t total = bytes["CmaTotal:"], free = bytes["CmaFree:"];
   if (!total) return std::nullopt;
   return Memory{total, free, std::min(total, free + bytes["Cached:"])};
-}
-
-std::string text_of(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
-
-// Into a file, since whatever a hung tool has started would keep a pipe open.
-std::optional<std::string> crash_of(const std::function<void()>& work, unsigned seconds) {
-  int output = memfd_create("output", MFD_CLOEXEC);
-  std::fflush(nullptr);
-  pid_t child = output < 0 ? -1 : fork();
-  if (child == 0) be_the_child(work, output, seconds);
-  while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
-  std::string said = text_of("/proc/self/fd/" + std::to_string(output));
-  close(output);
-  if (child < 0) fail(OFFLOAD_FAILED, "Could not start a process in which to try the DPU.");
-  if (!said.empty() && said.back() == kSurvived) return std::nullopt;
-  return said;
 }
 
 }  // namespace offload::board

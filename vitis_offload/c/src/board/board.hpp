@@ -11,13 +11,33 @@
 
 namespace offload::board {
 
-// One for each core; none if neither xdputil nor show_dpu tells. Both wait while any process holds the DPU.
-std::vector<uint64_t> fingerprints();
+// One of the board's own files. A stand-in board keeps them under OFFLOAD_SYSTEM_ROOT.
+std::string system_path(const std::string& name);
+bool has(const std::string& name);
 
-// Each hex number that follows the word in the text, but for zeros.
-std::vector<uint64_t> numbers_after(const std::string& word, const std::string& text);
+// Empty if it cannot be read.
+std::string text_of(const std::string& path);
+
+// Of each match of the form, whatever its case, the last group.
+std::vector<std::string> matches(const std::string& form, const std::string& text);
+
+// What the work prints in a forked child, which is ended after those seconds, unless they are 0.
+std::string output_of(const std::function<void()>& work, unsigned seconds);
+std::string tool_output(const char* tool, const char* argument = nullptr);
+
+struct Cores {
+  std::vector<uint64_t> fingerprints;  // one for each core; none if the board does not tell
+  int clock_mhz = 0;
+};
+
+// By xdputil or show_dpu. Both wait while any process holds the DPU.
+Cores query_cores();
 
 bool is_zynq();
+bool is_vivado_flow();
+
+// How long VART, or the Vivado flow's driver, waits for the DPU.
+double timeout_seconds();
 
 // The process that has VART's lock, or 0.
 pid_t holder();
@@ -28,11 +48,5 @@ struct Memory {
   uint64_t reachable;  // cached files borrow from the pool, and the kernel can often move them out
 };
 std::optional<Memory> memory();
-
-// Empty if it cannot be read.
-std::string text_of(const std::string& path);
-
-// Runs the work in a forked child. Unless the work returns within those seconds, gives what it printed.
-std::optional<std::string> crash_of(const std::function<void()>& work, unsigned seconds = 120);
 
 }  // namespace offload::board

@@ -59,6 +59,7 @@ Dpu::Dpu(const Bundle& bundle) : state_(new State{bundle.manifest()}) {
 
 Dpu::~Dpu() = default;
 int Dpu::cores() const { return 1; }
+const char* Dpu::program() const { return ""; }
 bool Dpu::is_hardware() { return false; }
 
 std::vector<DpuRunner> Dpu::new_runners() {

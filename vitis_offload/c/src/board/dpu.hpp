@@ -23,6 +23,7 @@ class Dpu {
   // One for each subgraph, on the cores after those of the last call.
   std::vector<DpuRunner> new_runners();
   int cores() const;
+  const char* program() const;  // tuned or serial; empty if none runs on a DPU
   static bool is_hardware();
 
  private:

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "error.hpp"
 #include "bundle/sha256.hpp"
+#include "error.hpp"
 
 namespace offload {
 namespace {
@@ -16,7 +16,10 @@ bool starts_with(const std::string& text, const std::string& start) {
   return text.compare(0, start.size(), start) == 0;
 }
 
-// A product may ship these alone. The rest of a bundle is for Python, or for the compiler of this library.
+// Read only until the bundle has proved itself on a board, and so checked only when read.
+bool is_for_the_proof(const std::string& name) { return name == "golden.npz" || starts_with(name, "proof/"); }
+
+// A product may ship these alone, with those. The rest of a bundle is for Python, or for the compiler of this library.
 bool is_used(const std::string& name) {
   return starts_with(name, "cpu/") || (fs::path(name).extension() == ".xmodel" && !fs::path(name).has_parent_path());
 }
@@ -55,11 +58,17 @@ void Bundle::check(const std::string& name, const std::string& digest) const {
 }
 
 std::string Bundle::file(const std::string& name) const {
-  if (!is_used(name) || !manifest_.files.count(name)) {
+  if (!(is_used(name) || is_for_the_proof(name)) || !manifest_.files.count(name)) {
     fail(OFFLOAD_BAD_BUNDLE, folder_, " lists no ", name,
          ". It is damaged, or was built for another kind of computer.");
   }
+  if (is_for_the_proof(name)) check(name, manifest_.files.at(name));
   return folder_ + "/" + name;
+}
+
+bool Bundle::has(const std::string& name) const {
+  std::error_code error;
+  return manifest_.files.count(name) && fs::exists(folder_ + "/" + name, error);
 }
 
 }  // namespace offload

@@ -11,6 +11,7 @@ class Bundle {
 
   // The path of a file that was checked.
   std::string file(const std::string& name) const;
+  bool has(const std::string& name) const;
   const std::string& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
 

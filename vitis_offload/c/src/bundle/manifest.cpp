@@ -68,22 +68,6 @@ Port port_of(const Json& data) {
   return port;
 }
 
-Subgraph subgraph_of(const Json& data) {
-  Subgraph subgraph{data["name"].text(),
-                    data["file"].text(),
-                    data["inputs"].each(port_of),
-                    data["outputs"].each(port_of),
-                    0,
-                    0,
-                    data["yardstick_cycles"].whole(0, INT64_MAX)};
-  data["name"].require(subgraph.name.rfind("vitis_ai_", 0) == 0, "vitis_ai_N");  // and none of TVM's own functions
-  subgraph.shared_bytes = data["code"].items().at(1).whole();
-  for (const auto& [region, size] : data["regions"].entries()) {
-    (data["constants"][region.c_str()] ? subgraph.shared_bytes : subgraph.runner_bytes) += size.whole();
-  }
-  return subgraph;
-}
-
 Preprocessing preprocessing_of(const Json& data) {
   Preprocessing steps{spread(data["mean"], 3),
                       spread(data["std"], 3),
@@ -158,6 +142,10 @@ Manifest manifest_of(const Json& data) {
   data.require(!manifest.inputs.empty() && !manifest.outputs.empty(), "a model with inputs and outputs");
   manifest.task = task_of(data["task"], manifest.outputs[0]);
   manifest.subgraphs = data["subgraphs"].each(subgraph_of);
+  for (const Subgraph& subgraph : manifest.subgraphs) {  // and none of TVM's own functions
+    data["subgraphs"].require(subgraph.name.rfind("vitis_ai_", 0) == 0, "named vitis_ai_N");
+  }
+  manifest.command = data["command"].each(&Json::text);
   manifest.preprocessing = preprocessing_of(data["preprocessing"]);
   if (manifest.task == OFFLOAD_DETECT) manifest.detection = detection_of(data["detection"], manifest.subgraphs);
   Json table = data["detection"] && !data["input_table"] ? data["detection"]["input_table"] : data["input_table"];
@@ -169,6 +157,26 @@ Manifest manifest_of(const Json& data) {
 }
 
 }  // namespace
+
+Subgraph subgraph_of(const Json& data) {
+  Subgraph subgraph{data["name"].text(),
+                    data["file"].text(),
+                    data["inputs"].each(port_of),
+                    data["outputs"].each(port_of),
+                    uint64_t(data["code"].items().at(1).whole()),
+                    0,
+                    0,
+                    data["yardstick_cycles"].whole(0, INT64_MAX)};
+  std::set<std::string> of_ports;
+  for (const char* side : {"inputs", "outputs"}) {
+    for (const Json& port : data[side].items()) of_ports.insert(std::to_string(port["region"].whole()));
+  }
+  for (const auto& [region, size] : data["regions"].entries()) {
+    uint64_t& unless_constant = of_ports.count(region) ? subgraph.runner_bytes : subgraph.core_bytes;
+    (data["constants"][region.c_str()] ? subgraph.shared_bytes : unless_constant) += size.whole();
+  }
+  return subgraph;
+}
 
 size_t element_count(const Shape& shape) {
   size_t count = 1;

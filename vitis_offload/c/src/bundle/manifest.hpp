@@ -31,7 +31,7 @@ struct Port {
 struct Subgraph {
   std::string name, file;
   std::vector<Port> inputs, outputs;
-  uint64_t shared_bytes, runner_bytes;  // of contiguous memory: once, and for each runner
+  uint64_t shared_bytes, core_bytes, runner_bytes;  // of contiguous memory: once, for each core, and for each runner
   int64_t cycles;
 };
 
@@ -60,8 +60,12 @@ struct Manifest {
   std::optional<Detection> detection;
   std::vector<std::vector<int8_t>> input_table;  // for each channel, from a pixel to the DPU's input; or empty
   std::vector<std::string> classes;
+  std::vector<std::string> command;          // that builds it again
   std::map<std::string, std::string> files;  // path: SHA-256
 };
+
+class Json;
+Subgraph subgraph_of(const Json& data);
 
 // `source` names the file in messages.
 Manifest parse_manifest(const std::string& text, const std::string& source);

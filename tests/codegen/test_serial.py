@@ -1,0 +1,56 @@
+"""The serial form gives the same bytes, with the plainest tokens, even if an engine overlaps its instructions."""
+
+import itertools
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from random_layers import random_graph
+from support import STAND_IN, ZCU104
+
+from vitis_offload.codegen import compile_graph
+from vitis_offload.codegen.serial import serial_form
+from vitis_offload.dpu import isa, timing
+from vitis_offload.dpu.boards import resolve_target
+from vitis_offload.dpu.simulator import Simulator
+from vitis_offload.dpu.tokens import check_tokens
+from vitis_offload.ops.feature_cases import cases, graph_of
+
+sys.path.append(str(STAND_IN))
+import faults
+
+sys.path.pop()  # or else the stand-in's VART would be taken for a board's
+
+
+def check_serial(tuned):
+    instructions, places = serial_form(tuned.instructions, tuned.target)
+    assert not check_tokens(instructions, tuned.target, 1)
+    assert sorted(place for place in places if place is not None) == list(range(len(tuned.instructions)))
+    assert all(place is None or x.fields == tuned.instructions[place].fields for x, place in zip(instructions, places))
+    times = timing.timeline(instructions, tuned.target)
+    working = [index for index, instruction in enumerate(instructions) if not instruction.op.endswith("INIT")]
+    assert all(times.ends[first] <= times.starts[then] for first, then in itertools.pairwise(working))
+    inputs = {port.name: port.test_pattern() for port in tuned.inputs}
+    serial = replace(tuned, code=isa.encode(instructions))
+    np.testing.assert_equal(faults.FaultyDpu(serial).run(inputs), Simulator(tuned).run(inputs))
+
+
+@pytest.fixture(autouse=True)
+def overlapping(monkeypatch):
+    monkeypatch.setenv("STAND_IN_FAULT", "overlap")
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_graphs(seed):
+    check_serial(compile_graph(random_graph(seed), ZCU104).program)
+
+
+@pytest.mark.parametrize("size", ["B512", "B4096"])
+def test_a_chain_on_chip_that_needs_its_engines_in_order(size):
+    target = resolve_target(size)
+    (last,) = (last for name, _, _, last in cases(target) if name == "ramps_on_chip")
+    tuned = compile_graph(graph_of("ramps", last), target).program
+    inputs = {port.name: port.test_pattern() for port in tuned.inputs}
+    assert str(faults.FaultyDpu(tuned).run(inputs)) != str(Simulator(tuned).run(inputs))
+    check_serial(tuned)

@@ -1,0 +1,119 @@
+"""A bundle's subgraphs on VART's runners. The calls used here are the same in Vitis AI 2.5, 3.0 and 3.5."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.bundle.manifest import SubgraphSpec
+from vitis_offload.dpu.program import Port
+from vitis_offload.errors import DeviceError, first_line
+from vitis_offload.runtime.board import dpu_facts, vart_calls, vart_faults
+from vitis_offload.runtime.vm import Handler
+
+Result = TypeVar("Result")
+
+
+class _Process:
+    """What all the models of a process share, as they share VART."""
+
+    lock = threading.Lock()
+    runners_made = 0
+
+
+def modules() -> tuple[Any, Any]:
+    try:
+        import vart
+        import xir
+    except ImportError as error:
+        raise DeviceError(f"{vart_faults.MISSING} ({first_line(error)})") from None
+    return vart, xir
+
+
+def _buffers(tensors: Sequence[Any], ports: list[Port]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Buffers in VART's order, which comes from a set and so is arbitrary; and the same buffers in ours."""
+    # VART trusts the buffers' sizes, and takes the element type from them: int8 passes through unscaled.
+    buffers = {tensor.name: np.zeros(tuple(tensor.dims), np.int8) for tensor in tensors}
+    sizes = {port.name: int(np.prod(port.shape)) for port in ports}
+    if sizes != {name: buffer[0].size for name, buffer in buffers.items()} and sizes != {
+        name: b.size for name, b in buffers.items()
+    }:
+        raise DeviceError(
+            f"VART reports the tensors {sorted(buffers)}, and the bundle expects {sorted(sizes)}, or other sizes."
+        )
+    return list(buffers.values()), [buffers[port.name].reshape(-1)[: sizes[port.name]] for port in ports]
+
+
+class Runners:
+    """`code` names a file of machine code for each subgraph, to run in place of its xmodel's."""
+
+    def __init__(self, bundle: Bundle, cores: int, code: Sequence[str] = ()) -> None:
+        self.bundle, self.cores = bundle, cores
+        self._vart, xir = modules()
+        subgraphs = bundle.manifest.subgraphs
+        # Read now, as the bundle may be rebuilt; and kept, as a runner points into its graph without owning it.
+        self._graphs = {s.name: xir.Graph.deserialize(str(bundle.file(s.file))) for s in subgraphs}
+        self._code = {s.name: bundle.file(file).read_bytes() for s, file in zip(subgraphs, code)}
+        for name, data in self._code.items():  # as an array: an old pybind11 takes bytes for a string
+            self._on_the_dpu(name).set_attr("mc_code", np.frombuffer(data, np.int8))
+        self._next_core: dict[str, int] = {}
+        self._opened = dict.fromkeys(self._graphs, 0)
+
+    def _on_the_dpu(self, name: str) -> Any:
+        children = self._graphs[name].get_root_subgraph().toposort_child_subgraph()
+        (dpu,) = (child for child in children if child.has_attr("device") and child.get_attr("device").upper() == "DPU")
+        return dpu
+
+    def _protected(self, work: Callable[[], Result], running: SubgraphSpec | None = None) -> Result:
+        try:
+            return vart_calls.protected(work, self, timed=running is not None)
+        except vart_calls.Stopped as stop:
+            if stop.timed_out and stop.culprit is not self:
+                raise vart_faults.hung("That was in this process, which must start again too.") from None
+            log, timed_out = stop.log, stop.timed_out
+        except (RuntimeError, OSError, ValueError) as error:
+            log, timed_out = str(error), False
+        raise vart_faults.explain(log, self.bundle, running, self._code.get(running.name if running else ""), timed_out)
+
+    def _new_runner(self, subgraph: SubgraphSpec) -> Any:
+        pool = dpu_facts.memory()
+        if pool and pool.reachable < vart_faults.needed_memory([subgraph], self._opened[subgraph.name], self.cores):
+            raise vart_faults.out_of_memory(self.bundle.manifest)
+        runner = self._protected(lambda: self._vart.Runner.create_runner(self._on_the_dpu(subgraph.name), "run"))
+        _Process.runners_made += 1
+        return runner
+
+    def _runner(self, subgraph: SubgraphSpec) -> Any:
+        """VART deals runners out to the cores in turn. Make and drop some, until the turn is this subgraph's next."""
+        with _Process.lock:
+            core = self._next_core.get(subgraph.name, _Process.runners_made)
+            while (_Process.runners_made - core) % self.cores:
+                self._new_runner(min(self.bundle.manifest.subgraphs, key=lambda other: other.yardstick_cycles))
+            runner = self._new_runner(subgraph)
+            self._next_core[subgraph.name] = core + 1
+            self._opened[subgraph.name] += 1
+            return runner
+
+    def open(self, subgraph: SubgraphSpec) -> Handler:
+        runner = self._runner(subgraph)
+        vart_inputs, inputs = _buffers(runner.get_input_tensors(), subgraph.inputs)
+        vart_outputs, outputs = _buffers(runner.get_output_tensors(), subgraph.outputs)
+
+        def execute() -> int:
+            # execute_async does the work, with the GIL released. wait frees VART's wrappers of the buffers.
+            job = runner.execute_async(vart_inputs, vart_outputs)
+            return runner.wait(job) or job[1]
+
+        def run(arrays: list[np.ndarray]) -> None:
+            for buffer, array in zip(inputs, arrays):
+                buffer[:] = array.reshape(-1)
+            if status := self._protected(execute, subgraph):
+                raise vart_faults.DpuTimeout(stops=[f"VART returned status {status} for {subgraph.name}."])
+            for buffer, array in zip(outputs, arrays[len(inputs) :]):
+                array[...] = buffer.reshape(array.shape)
+
+        return run
