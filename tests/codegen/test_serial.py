@@ -14,7 +14,7 @@ from vitis_offload.codegen.serial import serial_form
 from vitis_offload.dpu import isa, timing
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.simulator import Simulator
-from vitis_offload.dpu.tokens import check_tokens
+from vitis_offload.dpu.tokens import check_serial, check_tokens
 from vitis_offload.ops.feature_cases import cases, graph_of
 
 sys.path.append(str(STAND_IN))
@@ -23,11 +23,10 @@ import faults
 sys.path.pop()  # or else the stand-in's VART would be taken for a board's
 
 
-def check_serial(tuned):
+def check_both_agree(tuned):
     instructions, places = serial_form(tuned.instructions, tuned.target)
     assert not check_tokens(instructions, tuned.target, 1)
-    assert sorted(place for place in places if place is not None) == list(range(len(tuned.instructions)))
-    assert all(place is None or x.fields == tuned.instructions[place].fields for x, place in zip(instructions, places))
+    assert not check_serial(tuned.instructions, instructions, places)
     times = timing.timeline(instructions, tuned.target)
     working = [index for index, instruction in enumerate(instructions) if not instruction.op.endswith("INIT")]
     assert all(times.ends[first] <= times.starts[then] for first, then in itertools.pairwise(working))
@@ -43,7 +42,7 @@ def overlapping(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_graphs(seed):
-    check_serial(compile_graph(random_graph(seed), ZCU104).program)
+    check_both_agree(compile_graph(random_graph(seed), ZCU104).program)
 
 
 @pytest.mark.parametrize("size", ["B512", "B4096"])
@@ -53,4 +52,12 @@ def test_a_chain_on_chip_that_needs_its_engines_in_order(size):
     tuned = compile_graph(graph_of("ramps", last), target).program
     inputs = {port.name: port.test_pattern() for port in tuned.inputs}
     assert str(faults.FaultyDpu(tuned).run(inputs)) != str(Simulator(tuned).run(inputs))
-    check_serial(tuned)
+    check_both_agree(tuned)
+
+
+def test_a_wrong_serial_form_is_found():
+    tuned = compile_graph(random_graph(0), ZCU104).program.instructions
+    assert "no single token" in str(check_serial(tuned, tuned, list(range(len(tuned)))))
+    serial, places = serial_form(tuned, ZCU104)
+    assert "too early" in str(check_serial(tuned, serial[::-1], places[::-1]))
+    assert "lacks some" in str(check_serial(tuned, serial[1:], places[1:]))

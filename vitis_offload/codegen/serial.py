@@ -44,16 +44,12 @@ class _Turn:
 
     def __init__(self, target: Target) -> None:
         self._depth = target.bank_depth
-        self._written: dict[int, int] = {}  # for each feature-map or parameter bank, a bit for each line
+        self._written: dict[int, int] = {}  # from a bit for each of some banks to a bit for each of their lines
         self._used: dict[int, int] = {}
         self._saves: list[Operation] = []
 
     def _lines(self, blocks: Iterable[Block]) -> list[tuple[int, int]]:
-        return [
-            (bank, _line_bits(block.start, block.pixels, block.step, block.width, self._depth))
-            for block in blocks
-            for bank in range(block.banks.start, block.banks.stop)
-        ]
+        return [((1 << b.banks.stop) - (1 << b.banks.start), _line_bits(*b[1:5], self._depth)) for b in blocks]
 
     def admits(self, operation: Operation) -> bool:
         """Adds it, unless it depends on the rest. Only LOADs write parameters, so reading those never counts."""
@@ -64,11 +60,11 @@ class _Turn:
             return True
         read, written = self._lines(operation.inputs), self._lines(operation.outputs)
         for wanted, taken in ((read, self._written), (written, self._used)):
-            if any(lines & taken.get(bank, 0) for bank, lines in wanted):
+            if any(banks & other and lines & taken[other] for banks, lines in wanted for other in taken):
                 return False
         for added, taken in ((written, self._written), (read + written, self._used)):
-            for bank, lines in added:
-                taken[bank] = taken.get(bank, 0) | lines
+            for banks, lines in added:
+                taken[banks] = taken.get(banks, 0) | lines
         return True
 
 
@@ -113,6 +109,10 @@ class _Merger:
     def _is_ready(self, engine: int) -> bool:
         return bool(self._queues[engine]) and self._awaited(engine) is None
 
+    def _oldest(self, engines: Iterable[int]) -> int:
+        """The one whose next instruction is first in the given order."""
+        return min((self._queues[engine][0].position, engine) for engine in engines if self._queues[engine])[1]
+
     def _take(self, engine: int) -> bool:
         """The engine's next instruction, unless the token must first leave the engine."""
         if engine != self._last.engine:
@@ -142,10 +142,12 @@ class _Merger:
 
     def run(self) -> list[tuple[Instruction, int | None]]:
         while any(self._queues):
-            engine = min((queue[0].position, engine) for engine, queue in enumerate(self._queues) if queue)[1]
+            engine = self._oldest(range(4))
             while self._is_ready(engine):
                 if not self._take(engine):
                     self._leave(engine)
+                elif engine == CONV and self._is_ready(MISC) and self._oldest((CONV, MISC)) == MISC:
+                    break  # the misc engine needs the most spacers, and CONVs are the cheapest
         if self._last.engine != SAVE:  # END is the save engine's, and must find the others idle
             self._append(_spacers(self._last.engine, self._target)[0], None)
         return [*self._merged, (Instruction("END"), len(self._instructions) - 1)]

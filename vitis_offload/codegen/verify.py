@@ -10,8 +10,7 @@ from vitis_offload.dpu import addressing
 from vitis_offload.dpu.isa import MAX_OUTSTANDING_TOKENS, Instruction
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
-from vitis_offload.dpu.target import Target
-from vitis_offload.dpu.tokens import check_tokens
+from vitis_offload.dpu.tokens import check_serial, check_tokens
 from vitis_offload.errors import VerificationError
 
 _ADVICE = "This is a fault in the compiler. Please report it; --schedule safe may avoid it."
@@ -39,7 +38,7 @@ def verify(
             )
 
 
-def verify_serial(name: str, instructions: list[Instruction], target: Target) -> None:
-    """Its order is one that the tuned program's tokens allow, so it needs no run: only its own tokens are new."""
-    if problems := check_tokens(instructions, target, 1):
-        raise VerificationError(f"The tokens of {name}'s serial program are wrong: {problems[0]}. {_ADVICE}")
+def verify_serial(tuned: Program, serial: list[Instruction], places: list[int | None]) -> None:
+    """It needs no run, if its tokens force an order that the verified program's allow."""
+    if problems := check_serial(tuned.instructions, serial, places):
+        raise VerificationError(f"The serial form of {tuned.name} is wrong: {problems[0]}. {_ADVICE}")

@@ -2,7 +2,8 @@
 
 There is one counter for each ordered pair of engines. Bit k of `dpdon` takes a token from engine k before the
 instruction starts; bit k of `dpdby` sends one to engine k when it ends. An engine's counter to itself starts at one.
-This model is inferred from AMD's programs: AMD's simulator ignores the tokens.
+This model is inferred from AMD's programs: AMD's simulator ignores the tokens. It takes an engine's own token to keep
+its instructions apart, which boards' logs put in doubt; docs/board.md lists what hangs on that.
 """
 
 from __future__ import annotations
@@ -111,3 +112,19 @@ def check_tokens(
         if len(problems) >= _MOST_RACES_LISTED:
             break
     return problems
+
+
+def check_serial(tuned: list[Instruction], serial: list[Instruction], places: list[int | None]) -> list[str]:
+    """`places` says where in the tuned program each instruction of the serial one is, if it is there."""
+    problems = _counter_problems(serial, 1)
+    working = [instruction for instruction in serial if not instruction.op.endswith("INIT")]
+    for first, then in zip(working, working[1:]):
+        if first.dpdby != then.dpdon or first.dpdby != 1 << first.engine | 1 << then.engine:
+            problems.append(f"no single token passes from a {first.op} to the {then.op} after it")
+    finished, last = _finished_before(tuned), [-1] * 4
+    for instruction, place in zip(serial, places):
+        if place is not None:
+            is_next, last[instruction.engine] = place > last[instruction.engine], place
+            if not is_next or instruction.fields != tuned[place].fields or any(map(int.__gt__, finished[place], last)):
+                problems.append(f"instruction {place} is changed, or comes too early")
+    return problems + ["it lacks some instructions"] * (len(places) - places.count(None) != len(tuned))

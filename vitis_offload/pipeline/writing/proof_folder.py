@@ -63,8 +63,8 @@ def fallback(graph: LayerGraph, program: Program, owners: list[str], is_serial: 
     cycles = timing.cycles_on_both(instructions, target)
     if is_serial:
         return Fallback(b"", cycles, cycles, users, makers)
-    serial = serial_form(instructions, target)[0]
-    verify_serial(program.name, serial, target)
+    serial, places = serial_form(instructions, target)
+    verify_serial(program, serial, places)
     return Fallback(isa.encode(serial), cycles, timing.cycles_on_both(serial, target), users, makers)
 
 
