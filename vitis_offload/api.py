@@ -40,24 +40,27 @@ def build(
     schedule: str = "fast",
     compiler: str = "native",
     compiler_command: str | None = None,
-    preprocessing: Mapping[str, Any] | None = None,
+    preprocessing: str | Mapping[str, Any] | None = None,
     task: str | None = None,
     head: str | None = None,
     labels: str | os.PathLike[str] | None = None,
     scaled_ports: bool = False,
     requantize: bool = False,
     cache: bool = True,
+    accept_loss: bool = False,
     trust_code: bool = False,
     transform_input: bool | None = None,
 ) -> BuildResult:
     """Build a bundle, as `offload build` does.
 
     `model` is a torch.nn.Module, or anything that the command takes. `example_inputs` are tensors, arrays or shapes.
-    `calib` is a path, or an array or tensor of samples (a tuple of them for several inputs). `preprocessing` may set
-    mean, std, crop, letterbox, interpolation and bgr. `task` overrules what the model is taken to be for, `head` names
+    `calib` is a path, or an array or tensor of samples (a tuple of them for several inputs). `preprocessing` is a
+    name that --preprocess takes, or sets preprocess, mean, std, crop, letterbox, interpolation and bgr.
+    `task` overrules what the model is taken to be for, `head` names
     a detector's family, and `labels` is a file of class names. `trust_code` lets a model's file run code as it loads.
     """
     from vitis_offload.dpu.boards import resolve_target
+    from vitis_offload.media.declaring import as_steps
     from vitis_offload.pipeline.options import Options, calibration_file, default_output
     from vitis_offload.pipeline.writing.folder import check_output
 
@@ -74,13 +77,14 @@ def build(
             schedule,
             compiler,
             compiler_command,
-            dict(preprocessing or {}),
+            as_steps(preprocessing),
             task,
             head,
             labels,
             scaled_ports,
             requantize=requantize,
             cache=cache,
+            accept_loss=accept_loss,
             trust_code=trust_code,
             transform_input=transform_input,
         )

@@ -40,8 +40,9 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "keep_on_cpu": _WORDS,
     "trust_code": ("True or False", lambda value: isinstance(value, bool)),
     "transform_input": ("True or False", lambda value: value is None or isinstance(value, bool)),
+    "accept_loss": ("True or False", lambda value: isinstance(value, bool)),
     "compiler_command": ("a string", lambda value: value is None or isinstance(value, str)),
-    "preprocessing": ("a dictionary", lambda value: value is None or isinstance(value, Mapping)),
+    "preprocessing": ("a name or a dictionary", lambda value: value is None or isinstance(value, (str, Mapping))),
 }
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vitis_offload.errors import OffloadError
@@ -60,3 +61,9 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_file(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write_bytes(data)
+
+
+def unclaimed(path: Path, is_free: Callable[[Path], bool] = lambda path: not os.path.lexists(path)) -> Path:
+    """A name of our own choosing: this one or, if somebody's file has it, the first with a number that is free."""
+    numbered = (path.with_name(f"{path.stem}{count}{path.suffix}") for count in itertools.count(2))
+    return next(filter(is_free, itertools.chain([path], numbered)))

@@ -137,4 +137,7 @@ class Bundle:
 
     @property
     def notice(self) -> str:
-        return manifest.timing_only_notice(self.manifest.timing_only)
+        """What every command says of a bundle whose answers cannot be relied on; mostly nothing."""
+        losses = self.manifest.accepted_losses
+        accepted = f"This bundle was built with --accept-loss. {' '.join(losses)}" if losses else ""
+        return manifest.timing_only_notice(self.manifest.timing_only) or accepted

@@ -17,17 +17,13 @@ from vitis_offload.choices import HEADS, TASKS
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, malformed
-from vitis_offload.media.preprocess import Preprocessing, image_size
+from vitis_offload.media.preprocess import WAYS_TO_DECLARE, Preprocessing, image_size
 
 FORMAT = 3  # what is written; the earlier ones are read too
 NAME = "manifest.json"
 LARGEST_BYTES = 16 << 20
 _DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
 _LARGEST_TENSOR = 1 << 31
-_GUESSED = (
-    "This bundle was calibrated on tensors, so it does not know how to prepare an image, and uses ImageNet's mean and "
-    "std on the squashed image. Build it with --mean, --std, --bgr, --crop, --letterbox or --head to say how."
-)
 
 
 @dataclass(frozen=True)
@@ -106,13 +102,15 @@ class Manifest:
     outputs: list[TensorSpec] = field(default_factory=list)
     structure: Any = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
-    preprocessing_guessed: bool = False  # calibrated on tensors, with no word of how they were made
+    preprocessing_guessed: bool = False  # nobody said how a photo is prepared, so none is taken
     task: str = ""  # one of TASKS; empty in a bundle that leaves it to be guessed
+    channels_last: bool = False  # of the first output, if it is a map
     levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
     detection: Detection | None = None
     input_table: list[list[int]] = field(default_factory=list)  # for each channel, the int8 of each pixel value
     classes: list[str] = field(default_factory=list)
     timing_only: list[str] = field(default_factory=list)  # the reasons why its outputs mean nothing
+    accepted_losses: list[str] = field(default_factory=list)  # why the build would have failed, but for --accept-loss
     awaiting_compiler: list[str] = field(default_factory=list)  # subgraphs that AMD's compiler has yet to compile
     needs_avx2: bool = False  # the x86 libraries
     command: list[str] = field(default_factory=list)  # that builds it again, without --target
@@ -124,10 +122,17 @@ class Manifest:
         data["target"]["fingerprint"] = hex(self.target.fingerprint)
         return json.dumps({"format": FORMAT, **data}, indent=1)
 
-    @property
-    def preprocessing_notice(self) -> str:
-        """What to say when it is given an image; mostly nothing."""
-        return _GUESSED if self.preprocessing_guessed else ""
+    def check_takes_photos(self) -> None:
+        if self.preprocessing_guessed:
+            raise OffloadError(
+                "This bundle was not told how its model's input is made from a photo, so it takes only tensors. "
+                f"Build it again with {WAYS_TO_DECLARE}"
+            )
+
+    def check_gives_answers(self) -> None:
+        if self.timing_only:
+            way_out = "For answers, build it with --calib and trained weights. `offload bench` times it as it is."
+            raise OffloadError(f"{timing_only_notice(self.timing_only)} {way_out}")
 
 
 def timing_only_notice(reasons: list[str]) -> str:
@@ -273,6 +278,8 @@ def parse(text: bytes, source: str) -> Manifest:
             preprocessing=_preprocessing(data["preprocessing"]),
             preprocessing_guessed=_typed(data.get("preprocessing_guessed", False), bool),
             task=TASKS[TASKS.index(data["task"])] if data.get("task") else "",
+            channels_last=_typed(data.get("channels_last", False), bool),
+            accepted_losses=_texts(data.get("accepted_losses", [])),
             levels=_pair(data["levels"]) if data.get("levels") else None,
             input_table=_input_table(data),
             classes=_texts(data["classes"]),

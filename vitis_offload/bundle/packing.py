@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shlex
 import tarfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import IO
 from vitis_offload.bundle import manifest
 from vitis_offload.bundle.contents import C_FOLDER, HOST_FOLDER, INSTRUCTION_LAYERS, RUNTIME_FOLDER, Bundle
 from vitis_offload.errors import OffloadError
-from vitis_offload.files import write_file
+from vitis_offload.files import unclaimed, write_file
 
 
 def folder_name(bundle: Bundle) -> str:
@@ -54,10 +55,22 @@ def is_compressed(archive: Path) -> bool:
     return archive.suffix in (".gz", ".tgz")
 
 
+def _is_free(path: Path) -> bool:
+    """Or an archive that we wrote, which starts with a manifest and names no owner."""
+    try:
+        with tarfile.open(path) as archive:
+            first = archive.next()
+    except (OSError, EOFError, tarfile.TarError):
+        return not os.path.lexists(path)
+    return first is not None and first.name.endswith(f"/{manifest.NAME}") and not first.uname
+
+
+def default_archive(folder: Path) -> Path:
+    return unclaimed(Path(f"{folder.resolve().name}.tar"), _is_free)
+
+
 def pack(bundle: Bundle, output: Path) -> int:
     """Returns the archive's size."""
-    if output.resolve() in {(bundle.folder / name).resolve() for name in (manifest.NAME, *bundle.manifest.files)}:
-        raise OffloadError(f"{output} is part of the bundle. Give -o another name, so that it is not lost.")
     content = io.BytesIO()
     write_archive(board_files(bundle), folder_name(bundle), content, is_compressed(output))
     write_file(output, content.getvalue())
@@ -74,6 +87,6 @@ def copy_and_run(archive: Path, folder: str, command: str = "bench") -> str:
 def way_to_the_board(folder: Path, command: str = "bench") -> str:
     """What to type next, for a bundle that has just been written."""
     name = folder.resolve().name
-    archive = Path(f"{name}.tar")
+    archive = default_archive(folder)
     pack = shlex.join(["offload", "pack", str(folder), "-o", str(archive)])
     return f"To run it on a board:\n  {pack}\n  {copy_and_run(archive, name, command)}"

@@ -14,6 +14,7 @@ class OutputError(TypedDict):
     name: str
     sqnr_db: float | None
     agreement: float | None
+    match: float | None  # in percent, of the task's own answer
 
 
 class LayerFacts(TypedDict, total=False):
@@ -127,6 +128,7 @@ class Report(TypedDict, total=False):
     compiler: str
     schedule: str
     timing_only: list[str]
+    accepted_losses: list[str]
     import_error: float
     calibration: dict[str, int]
     accuracy: list[OutputError]

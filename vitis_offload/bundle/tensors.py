@@ -25,13 +25,12 @@ def conformed(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
     return value
 
 
-def saturation_warnings(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> list[str]:
+def check_in_range(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> None:
     """The int8 range of an input reaches at most twice as far as calibration did."""
-    return [
-        f"Input {spec.name!r} goes far beyond the {spec.limit:.3g} seen in calibration, so it saturates in int8. "
-        "Was it normalised?"
-        for x, spec in zip(inputs, specs)
-        if spec.limit
-        and x.dtype.kind == "f"
-        and np.mean(np.abs(x.ravel()[::_CHECKED_STEP]) > 2 * spec.limit) > _SATURATED_SHARE
-    ]
+    for x, spec in zip(inputs, specs):
+        far = spec.limit and x.dtype.kind == "f" and np.abs(x.ravel()[::_CHECKED_STEP]) > 2 * spec.limit
+        if np.mean(far) > _SATURATED_SHARE:
+            raise OffloadError(
+                f"Input {spec.name!r} goes far beyond the {spec.limit:.3g} seen in calibration, so int8 would give a "
+                "wrong answer. Normalise it as the calibration data was, or calibrate on data like it."
+            )

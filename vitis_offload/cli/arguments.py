@@ -9,11 +9,11 @@ from typing import Any
 
 import vitis_offload
 from vitis_offload.api import DEFAULT_TARGET
-from vitis_offload.choices import ALLOWED_REWRITES, COMPILERS, EFFORTS, HEADS, SCHEDULES, TASKS
+from vitis_offload.choices import ALLOWED_REWRITES, COMPILERS, EFFORTS, HEADS, PREPROCESSINGS, SCHEDULES, TASKS
 
 _EXAMPLES = """examples:
   offload build deeplabv3 --target DPUCZDX8G-zcu104 -o out
-  offload build net.py:Net --weights net.pt --input-shape 1x3x240x320 --calib photos
+  offload build net.py:Net --weights net.pt --input-shape 1x3x240x320 --calib photos --preprocess imagenet
   offload build yolov8n.onnx --target kv260 --calib photos -o yolo
   offload eval yolo --data data.yaml
   offload run yolo street.mp4 -o boxes.mp4
@@ -116,14 +116,20 @@ def _build(command: Any) -> None:
     )
     add("--scaled-ports", action="store_true", help=scaled)
     add("--requantize", action="store_true", help="do not keep a quantized ONNX model's own integers")
+    add(
+        "--accept-loss",
+        action="store_true",
+        help="write the bundle even if int8 is far from float, or the data is poor",
+    )
     add("--no-cache", dest="cache", action="store_false", help="reuse nothing from earlier builds, and keep nothing")
     _compiler_command(command)
     add("-o", "--output", metavar="DIR", help="default: build/MODEL")
     add = command.add_argument_group(
-        "preprocessing", "input = (pixel / 255 - mean) / std. Named models and heads bring their own."
+        "preprocessing", "input = (pixel / 255 - mean) / std. Named models and heads bring their own; others must say."
     ).add_argument
-    add("--mean", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
-    add("--std", type=_numbers, metavar="R,G,B", help="default: ImageNet's")
+    add("--preprocess", choices=PREPROCESSINGS, help="a usual mean and std, by the range that they give")
+    add("--mean", type=_numbers, metavar="R,G,B", help="for any other range")
+    add("--std", type=_numbers, metavar="R,G,B", help="goes with --mean")
     add("--crop", type=float, metavar="SHARE", help="keep the proportions, and this share of the centre, such as 0.875")
     padded = "keep the proportions, and pad with grey (default: around the centre)"
     add("--letterbox", nargs="?", const="centre", choices=("centre", "center", "top-left", "off"), help=padded)

@@ -21,7 +21,7 @@ from vitis_offload.pipeline.options import Options, default_output
 from vitis_offload.pipeline.writing.folder import check_output
 from vitis_offload.report import text
 
-_PREPROCESSING = ("mean", "std", "crop", "letterbox", "interpolation", "bgr")
+_PREPROCESSING = ("preprocess", "mean", "std", "crop", "letterbox", "interpolation", "bgr")
 _MODEL_OPTIONS = (
     "weights",
     "calib",
@@ -33,10 +33,12 @@ _MODEL_OPTIONS = (
     "labels",
     "scaled_ports",
     "requantize",
+    "accept_loss",
     "trust_code",
     "transform_input",
 )
 _REPEATED_IN_COMMAND = ("input_shape", *_MODEL_OPTIONS, *_PREPROCESSING, "output")
+_COMPILER = "vitis-offload"
 _DEFAULTS = {name: words[0] for name, words in BY_OPTION.items()}
 
 
@@ -105,6 +107,14 @@ def _output_ops(arguments: Namespace, console: Console) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
 
 
+def _check_folder_is_ours(xmodel: Path) -> None:
+    """AMD's compiler writes the same three names, and what it made is not ours to replace."""
+    meta = xmodel.with_name("meta.json")
+    taken = [path for path in (xmodel, meta, xmodel.with_name("md5sum.txt")) if path.exists()]
+    if taken and not (meta.is_file() and f'"compiler": "{_COMPILER}"'.encode() in meta.read_bytes()):
+        raise OffloadError(f"{taken[0]} would be replaced, and is not ours. Give -o another folder, or FILE.xmodel.")
+
+
 def compile_xmodel(arguments: Namespace, console: Console) -> None:
     if bool(arguments.input) == bool(arguments.xmodel):
         raise OffloadError("Name one xmodel to compile, as in: offload compile IN.xmodel --target T -o OUT.xmodel")
@@ -114,6 +124,8 @@ def compile_xmodel(arguments: Namespace, console: Console) -> None:
     graph, output_ops = xir.read(source), _output_ops(arguments, console)
     if output.exists() and output.samefile(source):
         raise OffloadError(f"{output} is the input. Give -o another name, so that it is not lost.")
+    if into_folder:
+        _check_folder_is_ours(output)
     from vitis_offload.xmodels import compile_file
 
     result = compile_file.compile_xmodel(graph, target, output_ops, arguments.schedule, console)
@@ -124,6 +136,7 @@ def compile_xmodel(arguments: Namespace, console: Console) -> None:
             "filename": output.name,
             "kernel": [s["name"] for s in result.subgraphs],
             "target": target.architecture,
+            "compiler": _COMPILER,
         }
         write_file(output.with_name("meta.json"), json.dumps(meta, indent=4).encode())
         write_file(

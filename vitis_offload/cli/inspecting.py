@@ -11,6 +11,7 @@ from typing import Any
 from vitis_offload.bundle import contents, manifest
 from vitis_offload.bundle.reports import Report
 from vitis_offload.cli.console import Console
+from vitis_offload.cli.outputs import check_output_file
 from vitis_offload.dpu.program import Program
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
@@ -121,6 +122,8 @@ def _subject(arguments: Namespace, console: Console) -> _Subject:
 
 
 def inspect(arguments: Namespace, console: Console) -> None:
+    check_output_file(arguments, "trace", [".json"])
+    check_output_file(arguments, "html", [".html", ".htm"])
     subject = _subject(arguments, console)
     data: dict[str, object] = {}
     parts = []

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.on_device import on_device
+from vitis_offload.cli.outputs import check_output_file
 from vitis_offload.cli.shipping import named_bundle, remotely
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
+from vitis_offload.files import read_bytes
 from vitis_offload.measure import bench as benching
 from vitis_offload.measure import check as checking
 from vitis_offload.measure import evaluate as evaluating
@@ -52,8 +54,9 @@ def bench(arguments: Namespace, console: Console) -> int:
 
 def evaluate(arguments: Namespace, console: Console) -> int:
     bundle, data = named_bundle(arguments), arguments.data
-    if arguments.save_results and arguments.save_results.resolve() == data.resolve():
-        raise OffloadError(f"{data} holds the labels. Give --save-results another name, so that they are not lost.")
+    saved = check_output_file(arguments, "save_results", [".json"])
+    if saved and saved.is_file() and not read_bytes(saved, 64).lstrip().startswith(b"["):  # such as a data set's labels
+        raise OffloadError(f"{saved} is not a results file. Give --save-results another name, so that it is not lost.")
     if arguments.results:
         scored = evaluating.score_results(bundle.manifest, data, arguments.results, arguments.images, console)
         heading = f"{bundle.manifest.model}, by the boxes in {arguments.results}"

@@ -17,30 +17,31 @@ import numpy as np
 from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import Manifest
-from vitis_offload.bundle.tensors import saturation_warnings
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.destination import Destination
 from vitis_offload.cli.inspecting import chosen
 from vitis_offload.cli.on_device import on_device
+from vitis_offload.cli.outputs import check_output_file
 from vitis_offload.cli.streaming import run_stream
 from vitis_offload.data.samples import Sample, Samples
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.files import write_file
 from vitis_offload.media.frames import encoded
-from vitis_offload.media.video import is_stream
+from vitis_offload.media.signing import signed
+from vitis_offload.media.video import CODECS, is_stream
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
 
 
-def _save(path: str, arrays: dict[str, np.ndarray]) -> str:
+def _save(path: Path, arrays: dict[str, np.ndarray]) -> str:
     """np.savez takes the names as keywords, so it cannot write an output called "file"."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
-    write_file(Path(path), buffer.getvalue())
+    write_file(path, buffer.getvalue())
     return f"Wrote {path}."
 
 
@@ -64,24 +65,22 @@ def _samples(manifest: Manifest, paths: list[str], console: Console) -> tuple[It
 
 
 def _run_bundle(
-    device: Device, paths: list[str], output: str | None, options: Any, console: Console
+    device: Device, paths: list[str], arguments: Namespace, options: Any, console: Console
 ) -> tuple[dict[str, list], str]:
     manifest, session = device.bundle.manifest, Session(device.bundle, device)
     show, (samples, photos) = tasks.show_for(session.task), _samples(manifest, paths, console)
-    destination = Destination(output, show, photos)
-    if photos and manifest.preprocessing_notice:
-        console.warn(manifest.preprocessing_notice)
+    destination = Destination(arguments, show, photos)
+    if photos:
+        manifest.check_takes_photos()
     results, lines, kept = [], [], []
     for sample in samples:
-        for warning in saturation_warnings(sample.tensors, manifest.inputs):
-            console.warn(warning)
         result, outputs = session.answer_and_outputs(sample.given, options)
         described, text = zip(*(_describe(spec.name, y) for spec, y in zip(manifest.outputs, outputs)))
         shown, more = show.facts(result)
         entry = {"input": sample.name, "outputs": described, **shown}
         lines += [f"{sample.name}:", *(more or text)]
         if sample.frame is not None and (file := destination.picture_for(sample.name)):
-            write_file(file, encoded(show.picture(result, sample.frame), file))
+            write_file(file, signed(encoded(show.picture(result, sample.frame), file)))
             entry[show.picture_key] = str(file)
             lines.append(f"  wrote {file}")
         results.append(entry)
@@ -118,6 +117,7 @@ def _run_xmodel(path: str, inputs: list[str], arguments: Namespace, console: Con
 
     if arguments.device not in ("auto", "simulator"):
         raise OffloadError(f"A bare xmodel runs only on the simulator, not on --device {arguments.device}.")
+    output = check_output_file(arguments, "output", [".npz"])
     programs = chosen(xmodel.read_programs(xir.read(path)), arguments.subgraph)
     ports = {port.name: port for program in programs for port in program.inputs}
     if not inputs:
@@ -141,7 +141,7 @@ def _run_xmodel(path: str, inputs: list[str], arguments: Namespace, console: Con
         name: {"shape": list(y.shape), "sha256": hashlib.sha256(y.tobytes()).hexdigest()} for name, y in results.items()
     }
     lines = [f"{name}: int8 {entry['shape']}, sha256 {entry['sha256']}" for name, entry in outputs.items()]
-    lines += [_save(arguments.output, results)] if arguments.output else []
+    lines += [_save(output, results)] if output else []
     console.result(
         {"device": "simulator", "hardware": False, "outputs": outputs},
         "\n".join(["Device: the instruction simulator, not hardware", *lines]),
@@ -158,8 +158,6 @@ def _options(arguments: Namespace, manifest: Manifest) -> Any:
 
 def run(arguments: Namespace, console: Console) -> int | None:
     first, *rest = arguments.paths
-    if arguments.output and any(Path(arguments.output).resolve() == Path(path).resolve() for path in arguments.paths):
-        raise OffloadError(f"{arguments.output} is also an input. Give -o another name, so that it is not lost.")
     if first.lower().endswith(".xmodel"):
         return _run_xmodel(first, rest, arguments, console)  # type: ignore[func-returns-value]
     if not Path(first, "manifest.json").is_file() and Path(arguments.home, "manifest.json").is_file():
@@ -169,12 +167,15 @@ def run(arguments: Namespace, console: Console) -> int | None:
         raise OffloadError(
             "Give the bundle an image, a video, an .npy or an .npz to run on. --subgraph is only for xmodels."
         )
+    bundle.manifest.check_gives_answers()
     options = _options(arguments, bundle.manifest)
     if not any(map(is_stream, rest)):
         if arguments.frames or arguments.threads:
             raise OffloadError("--frames and --threads are for a video or a camera.")
-        work = partial(_run_bundle, paths=rest, output=arguments.output, options=options, console=console)
+        work = partial(_run_bundle, paths=rest, arguments=arguments, options=options, console=console)
     elif len(rest) == 1:
+        bundle.manifest.check_takes_photos()
+        check_output_file(arguments, "output", [".json", ".jsonl", *CODECS])
         work = partial(run_stream, name=rest[0], arguments=arguments, options=options, console=console)
     else:
         raise OffloadError("Give one video or camera at a time, with no other input.")

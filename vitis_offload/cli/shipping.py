@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from pathlib import Path
 from typing import IO
 
 from vitis_offload.bundle import packing
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.cli.console import Console
+from vitis_offload.cli.outputs import check_output_file
 from vitis_offload.runtime.board import remote
 
 
@@ -44,7 +44,9 @@ def pack(arguments: Namespace, console: Console) -> None:
     if bundle.notice:
         console.warn(bundle.notice)
     folder = packing.folder_name(bundle)
-    output = Path(arguments.output or f"{folder}.tar")
+    output = check_output_file(arguments, "output", [".tar", ".tar.gz", ".tgz"]) or packing.default_archive(
+        bundle.folder
+    )
     size = packing.pack(bundle, output)
     command = packing.copy_and_run(output, folder, "bench" if bundle.manifest.kind == "model" else "selftest")
     console.result(

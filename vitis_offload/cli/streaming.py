@@ -75,8 +75,6 @@ def run_stream(
     show = tasks.show_for(session.task)
     drawing = bool(output) and _is_video(output, show)
     source, threads = video.Source(name), _threads(device, arguments.threads)
-    if device.bundle.manifest.preprocessing_notice:
-        console.warn(device.bundle.manifest.preprocessing_notice)
 
     def work(frame: video.Frame) -> tuple[Any, video.Frame]:
         result = session.answer(frame.pixels, options)

@@ -19,6 +19,7 @@ from vitis_offload.frontend import ssd, torch_import, ultralytics_checkpoints, w
 from vitis_offload.frontend.examples import check_shape, example_inputs
 from vitis_offload.frontend.exported_programs import load_program
 from vitis_offload.frontend.model import Model
+from vitis_offload.media.declaring import as_steps
 
 RANDOM = "random"
 _ULTRALYTICS = " For a YOLO checkpoint, put ultralytics: before its name."
@@ -57,8 +58,8 @@ def _seeded(create: Callable[[], Any]) -> Any:
         return create()
 
 
-def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any]:
-    """The callable returns a module, or a module and its example inputs."""
+def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any, dict[str, Any]]:
+    """The callable returns a module, or a module and its example inputs. The file may declare its preprocessing."""
     if not path.is_file():
         raise OffloadError(f"There is no file {path}.")
     spec = importlib.util.spec_from_file_location(f"_offload_model_{path.stem}", path)
@@ -83,7 +84,7 @@ def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any]:
     module, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(module, nn.Module):
         raise OffloadError(f"{path}:{attribute} returned a {type(module).__name__}, not a torch.nn.Module.")
-    return module, examples
+    return module, examples, as_steps(getattr(code, "PREPROCESSING", None))
 
 
 def _from_pt2(path: Path, examples: list[np.ndarray] | None, trust_code: bool) -> Model:
@@ -184,8 +185,10 @@ def _find(
             return _find(export, examples, source, need_real_weights, download, declared)
     file, colon, attribute = text.rpartition(":")
     if text.endswith(".py") or (colon and file.endswith(".py")):
-        module, own = _from_file(*((Path(text), "") if text.endswith(".py") else (Path(file), attribute)))
-        return _from_module(attribute, module, examples or _as_arrays(_DEFAULT_SHAPE if own is None else own), source)
+        module, own, steps = _from_file(*((Path(text), "") if text.endswith(".py") else (Path(file), attribute)))
+        model = _from_module(attribute, module, examples or _as_arrays(_DEFAULT_SHAPE if own is None else own), source)
+        model.declared = steps
+        return model
     path = Path(text)
     if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
         raise OffloadError(

@@ -47,12 +47,13 @@ class Model:
     examples: list[np.ndarray]
     run: Callable[..., list[np.ndarray]]  # the original, in float, with its outputs flattened
     import_graph: Callable[[], Imported]
-    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    preprocessing: Preprocessing | None = None  # where its source knows it
     classes: list[str] = field(default_factory=list)
     stand_in_weights: bool = False
     warnings: list[str] = field(default_factory=list)
     head: str = ""  # how to read a detector's outputs, where the model says so itself
     quantization: Quantization | None = None
+    declared: dict[str, Any] = field(default_factory=dict)  # the PREPROCESSING of its FILE.py
     suppression: Suppression | None = None
 
     @cached_property

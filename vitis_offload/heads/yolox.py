@@ -15,5 +15,7 @@ class Yolox(Yolov5):
     anchor_counts = (1,)
 
     def box_objection(self, box: np.ndarray) -> str:
+        if box.min() >= 0 and box.max() <= 1:  # as NanoDet has them, whose boxes lie elsewhere
+            return "its first four columns are scores, and not boxes"
         decoded = np.median(np.abs(box[:, :2])) > _USUAL_OFFSET
         return "its boxes are already in pixels; export it without --decode_in_inference" if decoded else ""

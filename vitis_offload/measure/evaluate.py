@@ -7,7 +7,6 @@ from pathlib import Path
 from vitis_offload import tasks
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import Evaluated
-from vitis_offload.bundle.tensors import saturation_warnings
 from vitis_offload.data.datasets import Dataset
 from vitis_offload.data.samples import Samples
 from vitis_offload.errors import OffloadError
@@ -29,20 +28,19 @@ def evaluate(
     int8: Session, exact: Session | None, path: Path, progress: Progress, files: Files | None = None
 ) -> Evaluated:
     manifest = int8.bundle.manifest
+    manifest.check_gives_answers()
     score, data = _opened(manifest, path, files or Files(), progress)
     if not (score.scored_as or exact):
         raise OffloadError(
             f"{path} has no labels, and comparing with float needs the host and the bundle's host folder."
         )
     sessions = {"float": exact, "int8": int8} if exact else {"int8": int8}
-    fidelity, done = Fidelity(manifest.outputs, score.agreement), 0
+    fidelity, done = Fidelity(manifest.outputs, score), 0
     samples = Samples(data.source, manifest.inputs, manifest.preprocessing, progress.warn)
-    if samples.images and manifest.preprocessing_notice:
-        progress.warn(manifest.preprocessing_notice)
+    if samples.images:
+        manifest.check_takes_photos()
     with progress.step(f"Evaluating {samples.count} samples") as advance:
         for done, sample in enumerate(samples.read(), 1):
-            for warning in saturation_warnings(sample.tensors, manifest.inputs):
-                progress.warn(warning)
             answers = {name: Answer(*x.answer_and_outputs(sample.given, score.options)) for name, x in sessions.items()}
             score.add(sample, answers)
             if exact:

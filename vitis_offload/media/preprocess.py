@@ -13,6 +13,21 @@ from vitis_offload.media.images import opencv
 INTERPOLATIONS = ("bilinear", "bicubic", "opencv")
 LETTERBOXES = ("centre", "top-left")
 PADDING = 114  # the grey that YOLO's trainers pad with
+# The usual ranges of an input, by the names that --preprocess takes: mean and std.
+PRESETS = {
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "0to1": ((0.0,), (1.0,)),
+    "minus1to1": ((0.5,), (0.5,)),
+    "0to255": ((0.0,), (1 / 255,)),
+}
+WAYS_TO_DECLARE = """one of these, as it was trained:
+  --preprocess imagenet     ImageNet's mean and std
+  --preprocess 0to1         pixels / 255
+  --preprocess minus1to1    pixels / 127.5 - 1
+  --preprocess 0to255       pixels as they are
+  --mean M --std S          (pixels / 255 - M) / S
+  --head FAMILY             a detector's own
+A model's FILE.py can say it, as in PREPROCESSING = "imagenet". In Python it is preprocessing="imagenet"."""
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 
@@ -65,8 +80,8 @@ class Preprocessing:
     Pillow's.
     """
 
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = PRESETS["imagenet"][0]
+    std: tuple[float, ...] = PRESETS["imagenet"][1]
     crop: float | None = None
     interpolation: str = "bilinear"
     bgr: bool = False

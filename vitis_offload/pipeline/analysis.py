@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,10 +13,13 @@ from vitis_offload.bundle.manifest import Manifest, TensorSpec
 from vitis_offload.bundle.reports import Report, SubgraphFacts, Suggestion
 from vitis_offload.codegen import estimate_on_both
 from vitis_offload.data.samples import Samples
+from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.loading import Declared, load_model
 from vitis_offload.graph.source import SourceGraph
+from vitis_offload.media.preprocess import WAYS_TO_DECLARE
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
+from vitis_offload.pipeline.checks import variety
 from vitis_offload.pipeline.detectors.purpose import purpose_of
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
@@ -43,11 +47,10 @@ class Analysis:
             self.model.quantization.obstacle = f"of {flag}"
         self.purpose = purpose_of(self.model, options)
         self.preprocessing = self.purpose.preprocessing
+        self.accepted_losses: list[str] = []
         inputs: Iterable[list[np.ndarray]] = [self.model.examples]
         if options.calib is not None:  # bad data should not wait for the import
-            specs = [TensorSpec(f"input {i}", x.shape, str(x.dtype)) for i, x in enumerate(self.model.examples)]
-            samples = Samples(options.calib, specs, self.preprocessing, lambda _: None)
-            samples.check()
+            samples = self._checked_data(options.calib)
             inputs = map(samples.inputs, samples.read(range(0, samples.count, -(-samples.count // _SAMPLES_TRIED))))
         if self.model.quantization:
             self.model = self.model.quantization.on_data(inputs)
@@ -56,6 +59,29 @@ class Analysis:
             self.source = canonicalize(self.imported.graph)
         with progress.step("Partitioning"):
             self.partition = self.partitioned(self.allowed)
+
+    def refuse_or_accept(self, loss: str, way_out: str) -> None:
+        """For what makes a bundle's answers unfit for use. Stand-in weights give none anyway."""
+        if self.model.stand_in_weights:
+            return
+        if not self.options.accept_loss:
+            raise OffloadError(f"{loss}\n{way_out}\nTo have the bundle all the same, build with --accept-loss.")
+        self.accepted_losses.append(loss)
+
+    def _checked_data(self, path: str | os.PathLike[str]) -> Samples:
+        specs = [TensorSpec(f"input {i}", x.shape, str(x.dtype)) for i, x in enumerate(self.model.examples)]
+        samples, known = Samples(path, specs, self.preprocessing, lambda _: None), self.purpose.knows_preprocessing
+        samples.check()
+        if samples.images and not known and not self.model.stand_in_weights:
+            raise OffloadError(
+                f"Nothing says how {self.model.name} wants a photo's pixels, and a wrong guess gives wrong answers. "
+                f"Build it with {WAYS_TO_DECLARE}"
+            )
+        if problem := variety.problem(samples, known):
+            self.refuse_or_accept(
+                problem, "Calibrate on 32 or more varied samples, like those that the model will see."
+            )
+        return samples
 
     def _partition(self, source: SourceGraph) -> Partition:
         options = self.options

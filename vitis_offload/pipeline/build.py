@@ -12,20 +12,17 @@ from typing import Any
 import numpy as np
 
 import vitis_offload
-from vitis_offload import tasks
 from vitis_offload.bundle import contents
 from vitis_offload.bundle.manifest import Manifest, MappedPort, SubgraphSpec, TensorSpec
 from vitis_offload.bundle.reports import Report, Rewrite, SubgraphFacts
 from vitis_offload.cache.encoding import digest
 from vitis_offload.codegen.verify import verify
 from vitis_offload.cpu import library
-from vitis_offload.data.samples import TENSOR_SUFFIXES
 from vitis_offload.dpu.program import Port
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.store import save_graph
-from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.calibrate.calibration import Calibration
+from vitis_offload.pipeline.calibrate.calibration import Calibration, first_look
 from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
 from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.checks.import_check import check_import
@@ -36,18 +33,11 @@ from vitis_offload.pipeline.writing import board_runtime, finishing
 from vitis_offload.pipeline.writing.folder import seal, staged
 from vitis_offload.pipeline.writing.proof_folder import write_proof_folder
 from vitis_offload.progress import Progress
-from vitis_offload.report import facts, profile
+from vitis_offload.report import facts, profile, text
 from vitis_offload.runtime import machine
 from vitis_offload.xmodels import amd_compiler
 
 _Seen = dict[str, tuple[list[np.ndarray], list[np.ndarray]]]  # each subgraph's inputs and outputs
-
-
-def _preprocessing_guessed(analysis: Analysis) -> bool:
-    options = analysis.options
-    on_tensors = options.calib is not None and Path(options.calib).suffix.lower() in TENSOR_SUFFIXES
-    unsaid = not options.preprocessing and analysis.preprocessing == Preprocessing() and not analysis.model.classes
-    return on_tensors and unsaid
 
 
 def _mapped(ports: list[Port], layers: list[Layer]) -> list[Port]:
@@ -83,7 +73,7 @@ class _Build:
             ],
             structure=imported.structure,
             preprocessing=analysis.preprocessing,
-            preprocessing_guessed=_preprocessing_guessed(analysis),
+            preprocessing_guessed=not analysis.purpose.knows_preprocessing,
             classes=analysis.purpose.classes,
             timing_only=["its weights are seeded stand-ins"] * model.stand_in_weights
             + ["it is a trial build, calibrated on generated inputs (pass --calib)"] * lacks_data,
@@ -92,7 +82,6 @@ class _Build:
             version=vitis_offload.__version__,
         )
         analysis.purpose.describe(self.manifest)
-        tasks.task_of(self.manifest)  # a task that does not fit should not wait for the calibration
 
     def float_models(self) -> tuple[HostModel, HostModel, float]:
         """The model as it was, the model as it will be quantized, and how far the first is from the original."""
@@ -169,25 +158,46 @@ class _Build:
             write_proof_folder(self.folder, self.manifest, fallbacks, self.options.schedule)
         (self.folder / contents.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
+    def calibrated(self, exact: HostModel, allowed: HostModel) -> Calibration:
+        manifest, purpose, samples = (
+            self.manifest,
+            self.analysis.purpose,
+            first_look(self.analysis, self.manifest.inputs),
+        )
+        outputs = list(map(self.in_float, samples))
+        purpose.settle(manifest, [x[0] for x in samples], [y[0] for y in outputs])
+        if self.given.keeps_integers:
+            return self.given.calibrate(exact, manifest.inputs)
+        level = self.options.compiler == "native" and accuracy.would_lose_columns(manifest, outputs)
+        return self.stages.calibrate(
+            allowed, manifest.inputs, exact, self.options.scaled_ports or purpose.maps_ports, level
+        )
+
+    def judge(self, report: Report, expected: accuracy.Runs, actual: accuracy.Runs) -> None:
+        """Before any code is generated for a bundle that nobody should use."""
+        refitted = self.options.effort != "fast" or self.given.keeps_integers
+        losses = accuracy.losses(self.manifest, report["accuracy"], expected, actual, refitted)
+        if losses and not self.manifest.timing_only:
+            self.analysis.refuse_or_accept(" ".join(losses), text.blame(report))
+        self.manifest.accepted_losses = self.analysis.accepted_losses
+
     def run(self) -> Report:
         manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
-        scaled = self.options.scaled_ports or self.analysis.purpose.maps_ports
-        if self.given.keeps_integers:
-            calibration = self.given.calibrate(exact, manifest.inputs)
-        else:
-            calibration = self.stages.calibrate(allowed, manifest.inputs, exact, scaled)
+        calibration = self.calibrated(exact, allowed)
         manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
-        model, judges = self.cpu_part(calibration), calibration.judges
+        model = self.cpu_part(calibration)
+        judges = calibration.judges if manifest.timing_only else accuracy.views(calibration.judges)
         with self.progress.step("Comparing int8 with float"):
             first, seen = self.golden(model, judges[0])
             expected, actual = list(map(self.in_float, judges)), [first, *map(model.bound(), judges[1:])]
-            self.analysis.purpose.settle(manifest, [x[0] for x in judges], [y[0] for y in expected])
-            outputs = accuracy.compare(manifest, self.given.own_outputs(judges) or expected, actual)
+            wanted = self.given.own_outputs(judges) or expected
+            outputs = accuracy.compare(manifest, wanted, actual)
         subgraphs: list[SubgraphFacts] = [
             {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps}
             for name, r in calibration.subgraphs.items()
         ]
         facts.add_layer_errors(subgraphs, calibration.errors)
+        self.judge({"accuracy": outputs, "subgraphs": subgraphs, "calibration": calibration.facts}, wanted, actual)
         for entry in subgraphs:
             facts.add_ramps(entry, calibration.subgraphs[entry["name"]].exact)
         if self.options.compiler == "native":
@@ -203,6 +213,7 @@ class _Build:
             "compiler": self.options.compiler,
             "schedule": self.options.schedule,
             "timing_only": manifest.timing_only,
+            "accepted_losses": manifest.accepted_losses,
             "import_error": import_error,
             "calibration": calibration.facts,
             "accuracy": outputs,
@@ -211,8 +222,6 @@ class _Build:
         }
         report["warnings"] += self.analysis.model.warnings + calibration.warnings + slow_route
         report["warnings"] += self.given.notes(calibration)
-        if not self.analysis.model.stand_in_weights:
-            report["warnings"] += accuracy.loss_warnings(outputs, len(judges))
         if not subgraphs:
             report["warnings"].append("Nothing in this model runs on the DPU.")
         return report

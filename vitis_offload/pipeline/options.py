@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,10 @@ from vitis_offload.choices import BY_OPTION, HEADS, TASKS
 from vitis_offload.data.samples import check_source
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
+from vitis_offload.media.declaring import changed
 from vitis_offload.media.preprocess import Preprocessing
 
 _OPTIONAL = {"task": TASKS, "head": HEADS}
-_LETTERBOX_SPELLINGS = {True: "centre", "center": "centre", False: None, "off": None}
 
 
 def default_output(model: Any) -> Path:
@@ -71,6 +71,7 @@ class Options:
     command: list[str] = field(default_factory=list)
     requantize: bool = False
     cache: bool = True
+    accept_loss: bool = False
     trust_code: bool = False
     transform_input: bool | None = None
 
@@ -94,28 +95,10 @@ class Options:
             check_source(Path(self.calib))
         if self.weights not in (None, "random") and not Path(self.weights or "").is_file():
             raise OffloadError(f"There is no weights file at {self.weights}.")
-        try:
-            self.preprocessing_over(Preprocessing())
-        except (TypeError, ValueError) as error:
-            raise OffloadError(f"Bad preprocessing: {error}.") from None
+        changed(Preprocessing(), self.preprocessing)
 
     @property
     def requantizing_flag(self) -> str | None:
         """What was asked for that a quantized model's own integers cannot give."""
         asked = {"--requantize": self.requantize, "--scaled-ports": self.scaled_ports, "--allow": self.allow}
         return next((flag for flag, value in asked.items() if value), None)
-
-    def preprocessing_over(self, own: Preprocessing) -> Preprocessing:
-        """The model's own, with what the user changed. A crop takes the place of a letterbox, and the other way."""
-        steps = dict(self.preprocessing)
-        for name in {"mean", "std"} & steps.keys():
-            steps[name] = tuple(np.asarray(steps[name], float).ravel().tolist())
-        if "bgr" in steps:
-            steps["bgr"] = bool(float(steps["bgr"] or 0))  # by way of a number, so that "false" cannot pass for true
-        if steps.get("crop") is not None:
-            steps["crop"] = float(steps["crop"])
-        if "letterbox" in steps:
-            steps["letterbox"] = _LETTERBOX_SPELLINGS.get(steps["letterbox"], steps["letterbox"])
-        if steps.get("letterbox") or steps.get("crop") is not None:
-            steps = {"letterbox": None, "crop": None, **steps}
-        return replace(own, **steps)

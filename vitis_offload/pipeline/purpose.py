@@ -11,6 +11,7 @@ from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.data.class_names import read_class_names
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.model import Model
+from vitis_offload.media.declaring import changed, says_range
 from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.pipeline import task_choice
@@ -25,15 +26,17 @@ class Purpose:
 
     def __init__(self, model: Model, options: Options, advice: Sequence[str] = ()) -> None:
         self.model, self.options, self.advice = model, options, [] if options.task else list(advice)
-        self.preprocessing = options.preprocessing_over(self.own_preprocessing())
+        own = self.own_preprocessing()
+        self.knows_preprocessing = own is not None or says_range({**model.declared, **options.preprocessing})
+        self.preprocessing = changed(changed(own or Preprocessing(), model.declared), options.preprocessing)
         self.classes = self.class_names()
 
-    def own_preprocessing(self) -> Preprocessing:
+    def own_preprocessing(self) -> Preprocessing | None:
         return self.model.preprocessing
 
     def class_names(self) -> list[str]:
         first = self.model.example_outputs[0]
-        count = first.shape[1] if first.ndim > 1 else 0
+        count = task_choice.channel_count(self.model.examples[0], first.shape)
         # One channel of a mask stands for two classes, and a map of indices does not tell how many it has.
         return self.named(count, count > 1 and first.dtype.kind == "f") if self.options.labels else self.model.classes
 
@@ -54,7 +57,8 @@ class Purpose:
 
     def settle(self, manifest: Manifest, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
         """What only real values tell: of some samples, the first input and the float model's first output."""
-        task_choice.settle(manifest, inputs, outputs)
+        if (advice := task_choice.settle(manifest, inputs, outputs)) and not self.advice:
+            self.advice.append(advice)
 
     def add_shortcuts(self, manifest: Manifest, model: HostModel, inputs: list[np.ndarray], folder: Path) -> list[str]:
         """Returns warnings."""

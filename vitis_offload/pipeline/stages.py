@@ -35,7 +35,17 @@ from vitis_offload.pipeline.writing.proof_folder import Fallback, fallback
 from vitis_offload.xmodels.attach import standalone_xmodel
 
 # Calibration sees these only through the layer graphs and the data, if at all. Any other option counts.
-_NOT_CALIBRATION = ("target", "weights", "calib", "labels", "schedule", "compiler_command", "command", "cache")
+_NOT_CALIBRATION = (
+    "target",
+    "weights",
+    "calib",
+    "labels",
+    "schedule",
+    "compiler_command",
+    "command",
+    "cache",
+    "accept_loss",
+)
 _MOST_FILES_READ = 2000  # the rest of a larger folder is known by its sizes and times
 
 

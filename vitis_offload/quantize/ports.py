@@ -1,6 +1,7 @@
 """Lets the CPU undo a scale and an offset for each channel at a subgraph's ports, which int8 then uses to the full.
 
-This changes what the xmodel's tensors mean, so it is done only for detectors, or on request.
+This changes what the xmodel's tensors mean, so it is done only for detectors, on request, or where small values
+would otherwise be lost beside large ones.
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ import numpy as np
 from vitis_offload.fixedpoint import widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv
-from vitis_offload.quantize.activations import Batch, float_outputs, one_by_one
+from vitis_offload.quantize.activations import Batch, float_outputs, one_by_one, to_numpy, torch_inputs
+from vitis_offload.quantize.scales import ScaleClasses
 
 _SURE = 8.0  # a logit this far out is a score within 0.0004 of 0 or 1, below any threshold in use
 _SAMPLES = 8
+_DEVIATIONS = 4
 
 
 def with_full_inputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
@@ -76,3 +79,21 @@ def with_mapped_outputs(graph: LayerGraph, batch: Batch, logits: list[np.ndarray
         return conv if conv.offset is None else replace(conv, bias=conv.bias - conv.offset)
 
     return graph.rebuilt(shift).rebuilt(rebias, Conv)
+
+
+def with_level_outputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
+    """Each output channel that its last layer can scale is brought to the size of the largest."""
+    graph = graph.rebuilt()
+    samples = [graph.forward(*torch_inputs(graph, sample)) for sample in one_by_one(batch)]
+    for output in (output for output in graph.outputs if output.offset is None and not output.gives_index):
+        output.offset = np.zeros(output.shape[2], np.float32)  # which frees its scales
+    classes = ScaleClasses(graph)
+    scales = np.full(classes.count, np.inf)
+    for output, values in zip(graph.outputs, zip(*samples)):
+        rows = np.concatenate([to_numpy(y).reshape(-1, output.shape[2]) for y in values])
+        # A few samples understate a channel's peak more than its spread.
+        sizes = np.maximum(np.abs(rows).max(0), np.abs(rows.mean(0)) + _DEVIATIONS * rows.std(0))
+        if (sizes > 0).any():
+            np.minimum.at(scales, classes.of[output][sizes > 0], sizes.max() / sizes[sizes > 0])
+    scales[0] = 1.0
+    return classes.rescaled(np.where(np.isfinite(scales), scales, 1.0))

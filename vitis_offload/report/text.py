@@ -11,7 +11,7 @@ from vitis_offload.bundle.reports import Report
 
 _LISTED = 8
 _SATURATES = 0.01
-_LOW_DECIBELS, _LOW_AGREEMENT, _BLAMED = 12.0, 80.0, 3
+_BLAMED = 3
 _SCORES = {
     "top1": "top-1",
     "top5": "top-5",
@@ -50,13 +50,14 @@ def milliseconds(value: float) -> str:
 
 
 def fidelity(output: reports.OutputError) -> str:
-    figures = [f"{output['sqnr_db']:.1f} dB SQNR"] if output["sqnr_db"] is not None else []
-    return ", ".join(figures + ([f"{output['agreement']:.1f}% agreement"] if output["agreement"] is not None else []))
+    """Agreement counts whole decisions, which a build's few samples tell little of, so the match goes first."""
+    units = (("match", "% match of the answers"), ("sqnr_db", " dB SQNR"), ("agreement", "% agreement"))
+    return ", ".join(f"{figure:.1f}{unit}" for key, unit in units if (figure := output.get(key)) is not None)
 
 
 def notices(report: Report) -> list[str]:
     trial = timing_only_notice(report.get("timing_only", []))
-    return [trial, *report["warnings"]] if trial else list(report["warnings"])
+    return [*[trial] * bool(trial), *report.get("accepted_losses", []), *report["warnings"]]
 
 
 def layers(report: Report) -> list[reports.LayerFacts]:
@@ -78,7 +79,7 @@ def what_to_try(layer: reports.LayerFacts, report: Report) -> str:
     if layer["saturated"] > _SATURATES:
         return "it saturates: calibrate on data more like what it will see"
     if not report["calibration"]["fitted"]:
-        return "build with --calib and --effort full"
+        return "build with --effort full, and --calib with 32 samples or more"
     if layer["kind"] == "input":
         return "its range is too wide for 8 bits: normalise it, or keep the layer after it on the CPU"
     return f"--keep-on-cpu {layer['path']}" if layer["path"] else "calibrate on more samples"
@@ -132,22 +133,11 @@ def _time(report: Report) -> list[str]:
     return [f"  Time  {time} {covers}: {parts}", f"        {method}"]
 
 
-def _low_accuracy(report: Report) -> list[str]:
-    """If int8 is far from float: the layers to blame, and what to try. Made-up weights or data would prove nothing."""
-    limits = [
-        pair
-        for output in report.get("accuracy", [])
-        for pair in ((output["sqnr_db"], _LOW_DECIBELS), (output["agreement"], _LOW_AGREEMENT))
-    ]
+def blame(report: Report) -> str:
+    """The layers that cause most of the error, and what to try."""
     worst = _ranked(report, "error_share", every=False)[:_BLAMED]
-    if report.get("timing_only") or not worst or all(figure is None or figure >= low for figure, low in limits):
-        return []
-    facts, blamed = report["calibration"], ", ".join(f"{x['path'] or x['name']} {x['error_share']:.0%}" for x in worst)
-    judges = counted(facts["held_out"], "held-out sample") if facts["held_out"] else "the calibration data"
-    return [
-        f"        That is low, on {judges}. Most to blame: {blamed}",
-        f"        Try: {what_to_try(worst[0], report)}",
-    ]
+    blamed = ", ".join(f"{x['path'] or x['name']} {x['error_share']:.0%}" for x in worst)
+    return f"Most to blame: {blamed}\nTry: {what_to_try(worst[0], report)}" if worst else ""
 
 
 def summary(report: Report) -> str:
@@ -165,7 +155,7 @@ def summary(report: Report) -> str:
         counts = " to ".join(map(str, sorted({min(ramped), max(ramped)})))
         lines.insert(-1, f"        {counted(len(ramped), 'activation')} as {counts} ramp{'s' * (max(ramped) > 1)} each")
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
-    lines += _low_accuracy(report)
+    lines += [f"        {line}" for line in blame(report).splitlines() if report.get("accepted_losses")]
     for entry in report.get("allowed", []):
         changes = "; ".join(f"{output['name']}: {fidelity(output)}" for output in entry["outputs"])
         lines.append(

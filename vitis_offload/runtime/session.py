@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import nested
-from vitis_offload.bundle.tensors import conformed, saturation_warnings
+from vitis_offload.bundle.tensors import check_in_range, conformed
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.media.frames import as_frame
 from vitis_offload.media.preprocess import image_size
@@ -54,17 +53,20 @@ class Session:
             raise OffloadError(f"The model takes {len(names)} inputs: {', '.join(names)}.")
         values = [*inputs, *(named[name] for name in names[len(inputs) :])]
         arrays = [conformed(_as_array(value, spec.name), spec) for value, spec in zip(values, self.inputs)]
-        for message in saturation_warnings(arrays, self.inputs):
-            warnings.warn(message, stacklevel=2)
+        if not self.bundle.manifest.timing_only:  # whose ranges are made up
+            check_in_range(arrays, self.inputs)
         return nested(self.bundle.manifest.structure, self.run_flat(arrays))
 
-    def preprocess(self, image: str | os.PathLike[str] | np.ndarray) -> np.ndarray:
-        """An image file, or an 8-bit RGB array of [row, column, channel], as the model's first input."""
-        if isinstance(image, np.ndarray) and image.shape[2:] != (3,):
-            raise OffloadError(f"An image must be uint8 of shape (rows, columns, 3), not {image.dtype} {image.shape}.")
-        pixels = as_frame(image) if isinstance(image, np.ndarray) else as_frame(image)[:, :, ::-1]
-        self._warn_of_a_guess()
-        return self.bundle.manifest.preprocessing.apply(pixels, self.inputs[0].shape)
+    def preprocess(self, image: str | os.PathLike[str] | np.ndarray, order: str | None = None) -> np.ndarray:
+        """An image file, or an 8-bit array whose `order` is "rgb" or "bgr", as the model's first input."""
+        self.bundle.manifest.check_takes_photos()
+        frame, named = as_frame(image), order.lower() if isinstance(order, str) else order
+        if named not in ("rgb", "bgr") and (order is not None or isinstance(image, np.ndarray)):
+            raise OffloadError(
+                'Name the order of the array\'s channels: order="bgr" from OpenCV, or "rgb" from Pillow.'
+            )
+        is_rgb = named == "rgb" and isinstance(image, np.ndarray)
+        return self.bundle.manifest.preprocessing.apply(frame if is_rgb else frame[:, :, ::-1], self.inputs[0].shape)
 
     def prepare(self, frame: np.ndarray) -> np.ndarray:
         """What it returns may be overwritten by the same thread's next frame."""
@@ -85,6 +87,7 @@ class Session:
     def answer_and_outputs(self, given: np.ndarray | list[np.ndarray], options: Any) -> tuple[Any, list[np.ndarray]]:
         """For a frame, or for the model's own inputs. The outputs are its own too, for a report to tell of."""
         if isinstance(given, list):
+            check_in_range(given, self.inputs)
             outputs = self.run_flat(given)
             return self.task.decode(outputs, None, options), outputs
         outputs = self.infer(self.prepare(given))
@@ -96,9 +99,6 @@ class Session:
         A detector gives `boxes`, `scores`, `classes`, `names` and `draw()`; `conf` and `iou` are for it alone. A
         classifier gives `classes`, `scores` and `names`, a segmenter each pixel's class, and an image model its image.
         """
-        self._warn_of_a_guess()
+        self.bundle.manifest.check_gives_answers()
+        self.bundle.manifest.check_takes_photos()
         return self.answer(as_frame(image), self.task.options(conf=conf, iou=iou))
-
-    def _warn_of_a_guess(self) -> None:
-        if self.bundle.manifest.preprocessing_notice:
-            warnings.warn(self.bundle.manifest.preprocessing_notice, stacklevel=3)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,8 @@ from vitis_offload.bundle.reports import OutputError
 from vitis_offload.data.masks import IGNORED
 from vitis_offload.fixedpoint import decibels
 
+_FULL_SHARE = 0.02  # a part of an answer, such as a class, that is rarer than this counts for less
+
 
 class Total(Protocol):
     def add(self, predicted: np.ndarray, truth: Any, /) -> None: ...
@@ -19,16 +21,26 @@ class Total(Protocol):
     def result(self) -> dict[str, float]: ...
 
 
-class Fidelity:
-    """How close some outputs are to the float ones."""
+class Judge(Protocol):
+    """A task's own view of two sets of outputs."""
 
-    def __init__(self, specs: Sequence[TensorSpec], agreement: Callable[[Any, Any], tuple[int, int]]) -> None:
-        """`agreement` counts the task's decisions that are the same, and all of them. They go with the first output."""
-        self._specs, self._agreement = specs, agreement
+    def agreement(self, expected: Any, actual: Any, /) -> tuple[int, int]: ...
+
+    def match(self, expected: Any, actual: Any, /) -> np.ndarray | None: ...
+
+
+class Fidelity:
+    """How close some outputs are to the float ones. What the task makes of them goes with the first."""
+
+    def __init__(self, specs: Sequence[TensorSpec], judge: Judge) -> None:
+        self._specs, self._judge = specs, judge
         self._sums = np.zeros((len(specs), 4))  # signal, noise, decisions that agree, decisions
+        self._matched = np.zeros((2, 1))
 
     def add(self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> None:
-        self._sums[0, 2:] += self._agreement(expected, actual)
+        self._sums[0, 2:] += self._judge.agreement(expected, actual)
+        if (matched := self._judge.match(expected, actual)) is not None:
+            self._matched = self._matched + matched
         for at, (sums, wanted, got) in enumerate(zip(self._sums, expected, actual)):
             if wanted.dtype.kind == "f":
                 finite = np.isfinite(wanted)
@@ -39,14 +51,20 @@ class Fidelity:
             elif at:
                 sums[2:] += int(np.count_nonzero(wanted == got)), wanted.size
 
+    def _match(self) -> float | None:
+        kept, whole = self._matched[:, self._matched[1] > 0]
+        weights = np.minimum(1, whole / whole.sum() / _FULL_SHARE)
+        return float(100 * np.average(kept / whole, weights=weights)) if len(whole) else None
+
     def result(self) -> list[OutputError]:
         return [
             {
                 "name": spec.name,
                 "sqnr_db": decibels(float(signal), float(noise)) if spec.dtype.startswith("float") else None,
                 "agreement": float(100 * agreed / decisions) if decisions else None,
+                "match": None if at else self._match(),
             }
-            for spec, (signal, noise, agreed, decisions) in zip(self._specs, self._sums)
+            for at, (spec, (signal, noise, agreed, decisions)) in enumerate(zip(self._specs, self._sums))
         ]
 
 

@@ -24,12 +24,11 @@ def _part(task: str, file: str) -> Any:
 
 def task_of(manifest: Manifest) -> Task:
     """It is about the first output. In a bundle that names none, that output's shape tells."""
-    spec = manifest.outputs[0]
     names = [manifest.task] if manifest.task else ["classify", "segment", "raw"]
-    for kind in (_part(name, "predict").Task for name in names):
-        if kind.fits(spec):
-            return kind(manifest)
-    raise OffloadError(f"The task {kind.name} needs {kind.needs}, and the first output is {spec.shape}.")
+    for task in (_part(name, "predict").Task(manifest) for name in names):
+        if task.fits():
+            return task
+    raise OffloadError(f"The task {task.name} needs {task.needs}, and the first output is {manifest.outputs[0].shape}.")
 
 
 def show_for(task: Task) -> Show:

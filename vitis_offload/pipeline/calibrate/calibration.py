@@ -13,15 +13,13 @@ from vitis_offload.data.samples import Samples
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.graph.layer import LayerGraph
-from vitis_offload.media.preprocess import takes_images
 from vitis_offload.partitioning.logits import logit_channels
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.checks.variety import monotony_warnings
 from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.quantize.activations import Batch, peak_elements
 from vitis_offload.quantize.attribution import layer_errors
 from vitis_offload.quantize.original import Original
-from vitis_offload.quantize.ports import with_full_inputs, with_mapped_outputs
+from vitis_offload.quantize.ports import with_full_inputs, with_level_outputs, with_mapped_outputs
 from vitis_offload.quantize.quantizer import Quantized, Quantizer
 
 MOST_KEPT = 64  # samples in memory, for the slow steps
@@ -31,7 +29,6 @@ _BYTES_PER_LIVE_ELEMENT = 10  # float, int8 and temporaries
 _LEAST_FOR_FITTING = 4
 _GENERATED = 4
 _MOST_JUDGED = 8
-_RAW_PIXELS = 50  # no normalised image reaches this
 
 
 @dataclass
@@ -74,6 +71,12 @@ class _Source:
             ]
 
 
+def first_look(analysis: Analysis, specs: list[TensorSpec]) -> list[list[np.ndarray]]:
+    """A few samples, for what must be known before calibrating."""
+    source = _Source(analysis, specs)
+    return list(source.read(_MOST_JUDGED if source.samples else 1)) or [next(source.read(source.count))]
+
+
 def _most_kept(model: HostModel, specs: list[TensorSpec]) -> int:
     graphs = model.graphs.values()
     shapes = [spec.shape for spec in specs] + [layer.shape for graph in graphs for layer in graph.inputs]
@@ -105,15 +108,6 @@ def _subgraph_inputs(model: HostModel, samples: list[list[np.ndarray]]) -> dict[
     return batches
 
 
-def _unnormalised(specs: list[TensorSpec], kept: list[list[np.ndarray]], limits: list[float]) -> list[str]:
-    return [
-        f"Calibration input {spec.name!r} runs from 0 to {limit:.0f}, like raw pixels. If the model expects normalised "
-        "images, normalise the tensors, or calibrate on a folder of images."
-        for index, (spec, limit) in enumerate(zip(specs, limits))
-        if takes_images(spec.shape) and limit > _RAW_PIXELS and min(sample[index].min() for sample in kept) >= 0
-    ]
-
-
 def _with_port_maps(model: HostModel, batches: dict[str, Batch]) -> dict[str, LayerGraph]:
     """Only the model's own ends are mapped. What passes between two subgraphs would be rounded twice."""
     graphs, subgraphs = dict(model.graphs), model.partition.subgraphs
@@ -123,6 +117,10 @@ def _with_port_maps(model: HostModel, batches: dict[str, Batch]) -> dict[str, La
         logits = logit_channels(model.partition, last)
         graphs[last.name] = with_mapped_outputs(graphs[last.name], batches[last.name], logits)
     return graphs
+
+
+def _with_level_outputs(graphs: dict[str, LayerGraph], batches: dict[str, Batch]) -> dict[str, LayerGraph]:
+    return graphs | {last: with_level_outputs(graphs[last], batches[last]) for last in list(graphs)[-1:]}
 
 
 def _originals(original: HostModel, samples: list[list[np.ndarray]]) -> dict[str, Original]:
@@ -135,8 +133,12 @@ def calibrate(
     specs: list[TensorSpec],
     original: HostModel | None = None,
     free_ports: bool = False,
+    level_outputs: bool = False,
 ) -> Calibration:
-    """`original` is the model without --allow. With `free_ports`, the subgraphs' ports get a scale and an offset."""
+    """`original` is the model without --allow. With `free_ports`, the subgraphs' ports get a scale and an offset.
+
+    With `level_outputs`, every channel of the last one's outputs is scaled to the same size, and so matters as much.
+    """
     options, progress, source = analysis.options, analysis.progress, _Source(analysis, specs)
     thorough = options.effort != "fast" and source.samples is not None and not analysis.model.stand_in_weights
     with progress.step("Reading the calibration data"):
@@ -148,6 +150,7 @@ def calibrate(
         batches = _subgraph_inputs(model, kept)
         originals = _originals(original, kept) if held_out and original and original is not model else {}
         graphs = _with_port_maps(model, batches) if free_ports else model.graphs
+        graphs = _with_level_outputs(graphs, batches) if level_outputs else graphs
     quantizers = {name: Quantizer(graph, options.compiler != "native") for name, graph in graphs.items()}
     if held_out:
         with progress.step("Equalizing channels") as advance:
@@ -178,12 +181,4 @@ def calibrate(
         "fitted": len(kept) - held_out if held_out else 0,
         "held_out": held_out,
     }
-    warnings = _unnormalised(specs, kept, limits) if source.samples and source.samples.file else []
-    warnings += monotony_warnings(kept) if source.samples else []
-    if thorough and not held_out:
-        warnings.append(
-            f"With under {_LEAST_FOR_FITTING} calibration samples, only the ranges were fitted. Use 32 or more."
-        )
-    for warning in warnings:
-        progress.warn(warning)
-    return Calibration(results, kept[-held_out:], limits, errors, facts, [*source.skipped, *warnings])
+    return Calibration(results, kept[-held_out:], limits, errors, facts, list(source.skipped))

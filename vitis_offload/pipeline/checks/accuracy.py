@@ -10,37 +10,78 @@ from vitis_offload import tasks
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
 from vitis_offload.media import images
+from vitis_offload.media.preprocess import takes_images
+from vitis_offload.scoring.columns import as_columns, has_small_columns, worst_column
 from vitis_offload.scoring.metrics import Fidelity
 
-BAD_DECIBELS, BAD_AGREEMENT = 12.0, 70.0
-_BAD_DECIBELS_IF_AGREED, _GOOD_AGREEMENT = 8.0, 80.0  # noise on hopeless classes costs dB and changes no answer
-_LEAST_DECISIONS = 8  # for the agreement to mean anything
+_LEAST_DECIBELS = 12.0  # of an output that no task gives a meaning, and of each of its columns
+_LEAST_AGREEMENT = 70.0  # of whole numbers
+_SHARE_IF_UNFITTED = 0.6  # of the loss that is tolerated, for a build that skipped the steps which would mend it
 _PICTURE_SIDE = 360
+Runs = list[list[np.ndarray]]  # for each sample, the model's inputs or its outputs
 
 
-def compare(manifest: Manifest, expected: list[list[np.ndarray]], actual: list[list[np.ndarray]]) -> list[OutputError]:
-    fidelity = Fidelity(manifest.outputs, tasks.score_for(tasks.task_of(manifest)).agreement)
+def views(samples: Runs) -> Runs:
+    """Each photo as it is, mirrored, and closer up, so that a few that were held out tell more."""
+    if len(samples[0]) > 1 or not takes_images(samples[0][0].shape) or samples[0][0].dtype.kind != "f":
+        return samples
+    down, across = (2, 3) if samples[0][0].shape[1] in (1, 3) else (1, 2)
+
+    def closer(x: np.ndarray) -> np.ndarray:
+        for axis in (down, across):
+            place = (np.arange(x.shape[axis]) * 3 + x.shape[axis] / 2) / 4  # the middle three quarters
+            low, share = place.astype(int), np.expand_dims(place % 1, [a for a in range(4) if a != axis])
+            x = (x.take(low, axis) * (1 - share) + x.take(low + 1, axis, mode="clip") * share).astype(x.dtype)
+        return x
+
+    return [*samples, *([np.flip(x, across).copy()] for (x,) in samples), *([closer(x)] for (x,) in samples)]
+
+
+def compare(manifest: Manifest, expected: Runs, actual: Runs) -> list[OutputError]:
+    fidelity = Fidelity(manifest.outputs, tasks.score_for(tasks.task_of(manifest)))
     for wanted, got in zip(expected, actual):
         fidelity.add(wanted, got)
     return fidelity.result()
 
 
-def loss_warnings(outputs: list[OutputError], samples: int) -> list[str]:
-    found = []
-    for output in outputs:
-        decibels, agreement = output["sqnr_db"], output["agreement"]
-        disagrees = (
-            agreement is not None and agreement < BAD_AGREEMENT and (samples >= _LEAST_DECISIONS or decibels is None)
-        )
-        agrees = agreement is not None and agreement >= _GOOD_AGREEMENT and samples >= _LEAST_DECISIONS
-        if disagrees or (decibels is not None and decibels < (_BAD_DECIBELS_IF_AGREED if agrees else BAD_DECIBELS)):
-            figure = f"{agreement:.0f}% agreement" if disagrees else f"{decibels:.1f} dB"
-            found.append(
-                f"ACCURACY IS BAD: in int8, output {output['name']!r} has only {figure} against float. "
-                "`offload inspect` ranks the layers that cause it; "
-                "measure it with `offload eval` before you use this bundle."
-            )
-    return found
+def columns_of(runs: Runs, output: int) -> np.ndarray | None:
+    tables = [table for outputs in runs if (table := as_columns(outputs[output])) is not None]
+    return np.concatenate(tables) if tables else None
+
+
+def would_lose_columns(manifest: Manifest, runs: Runs) -> bool:
+    """Whether an output that no task reads has small columns, which one scale for all would round away."""
+    unread = range(tasks.score_for(tasks.task_of(manifest)).judged_outputs, len(manifest.outputs))
+    return any(rows is not None and has_small_columns(rows) for rows in (columns_of(runs, at) for at in unread))
+
+
+def _loss_in_values(output: OutputError, least: float, wanted: np.ndarray | None, got: np.ndarray | None) -> str:
+    name, decibels = output["name"], output["sqnr_db"]
+    if decibels is None:
+        agreement = output["agreement"] or 0
+        return f"In int8, only {agreement:.0f}% of output {name!r} is float's." if agreement < _LEAST_AGREEMENT else ""
+    if decibels < least:
+        return f"In int8, output {name!r} has only {decibels:.1f} dB against float."
+    worst = None if wanted is None or got is None else worst_column(wanted, got)
+    if worst and worst[1] < least:
+        return f"In int8, column {worst[0]} of output {name!r} has only {worst[1]:.1f} dB against float."
+    return ""
+
+
+def losses(manifest: Manifest, outputs: list[OutputError], expected: Runs, actual: Runs, refitted: bool) -> list[str]:
+    """Why this build's answers cannot be used, if they cannot."""
+    task = tasks.task_of(manifest)
+    score, match, found = tasks.score_for(task), outputs[0]["match"], []
+    least = 100 - (100 - score.least_match) * (1 if refitted else _SHARE_IF_UNFITTED)
+    if match is not None and match < least:
+        kept = f"{match:.0f}% of float's {tasks.show_for(task).answer}"
+        found.append(f"In int8 it keeps {kept}, and a usable build keeps at least {least:.0f}%.")
+    for at, output in enumerate(outputs):
+        if at >= score.judged_outputs:
+            found.append(_loss_in_values(output, _LEAST_DECIBELS, columns_of(expected, at), columns_of(actual, at)))
+        elif score.least_decibels:
+            found.append(_loss_in_values(output, score.least_decibels, None, None))
+    return list(filter(None, found))
 
 
 def _picture(rgb: np.ndarray) -> str:

@@ -1,32 +1,58 @@
-"""Calibration data that shows the model too little: ranges fitted to it clip every real input."""
+"""Calibration data that shows the model too little, or the wrong thing: ranges fitted to it fit no real input."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
 
 import numpy as np
 
+from vitis_offload.data.samples import Sample, Samples
 from vitis_offload.media.preprocess import takes_images
 
-_FLAT = 1e-4  # of the largest value; resizing a plain picture leaves rounding
-_LEAST_DISTINCT = 0.25
+LEAST_SAMPLES = 4  # so that one can be held out
+_MOST_READ = 64
+_LEAST_LEVELS = 32  # between a photo's darkest and brightest
+_FLAT_IMAGE, _FLAT = 0.15, 1e-4  # of a tensor's largest value
+_LEAST_DISTINCT, _LEAST_VARIED = 0.25, 0.5
+_FAR_OFF = 16
 
 
-def _is_flat(x: np.ndarray) -> bool:
-    """A picture of one colour has another value in each channel."""
-    values = x.astype(np.float64).reshape(x.shape[-3] if takes_images(x.shape) else 1, -1)
-    return x.size > 1 and np.ptp(values, axis=1).max() <= _FLAT * np.abs(values).max()
+def _is_blank(sample: Sample) -> bool:
+    """A picture of one colour has another value in each channel. A few bright pixels may be faults of the sensor."""
+    if sample.frame is not None:
+        step = max(1, min(sample.frame.shape[:2]) // 128)
+        dark, bright = np.percentile(sample.frame[::step, ::step], (0.1, 99.9), (0, 1))
+        return (bright - dark).max() < _LEAST_LEVELS
+    x = max(sample.tensors, key=np.size).astype(np.float64)
+    if not takes_images(x.shape):
+        return x.size > 1 and np.ptp(x) <= _FLAT * np.abs(x).max()
+    return np.ptp(x, (2, 3) if x.shape[1] in (1, 3) else (1, 2)).max() <= _FLAT_IMAGE * np.abs(x).max()
 
 
-def monotony_warnings(samples: Sequence[Sequence[np.ndarray]]) -> list[str]:
-    """Each sample has an array for each of the model's inputs."""
-    way_out = "The int8 ranges will not fit real inputs. Calibrate on varied data, as the model will see it."
-    if all(_is_flat(max(sample, key=np.size)) for sample in samples):
-        return [f"Each calibration sample is constant, like a blank picture. {way_out}"]
-    distinct = len({tuple(zlib.crc32(np.ascontiguousarray(x).data) for x in sample) for sample in samples})
-    if distinct == 1 < len(samples):
-        return [f"The calibration data is one sample, repeated. {way_out}"]
-    if distinct <= _LEAST_DISTINCT * len(samples):
-        return [f"Of {len(samples)} calibration samples only {distinct} differ; the rest are repeated. {way_out}"]
-    return []
+def _mismatch(samples: Samples, peak: float) -> str:
+    """Between tensors, and the photos that the bundle would later be given."""
+    mean, std = (np.array(numbers) for numbers in (samples.preprocessing.mean, samples.preprocessing.std))
+    reach = float((np.maximum(np.abs(mean), np.abs(1 - mean)) / std).max())
+    if not takes_images(samples.specs[0].shape) or 1 / _FAR_OFF < peak / reach < _FAR_OFF:
+        return ""
+    return f"The calibration tensors reach {peak:.3g}, and this model's preprocessing makes photos reach {reach:.3g}."
+
+
+def problem(samples: Samples, preprocessing_is_known: bool) -> str:
+    """Empty if the data will do."""
+    count = blank = 0
+    distinct, peak = set(), 0.0
+    for sample in samples.read(sorted({index * samples.count // _MOST_READ for index in range(_MOST_READ)})):
+        arrays = sample.tensors or [sample.frame]
+        distinct.add(tuple(zlib.crc32(np.ascontiguousarray(x).data) for x in arrays))
+        count, blank = count + 1, blank + _is_blank(sample)
+        peak = max([peak, *(float(np.abs(x).max()) for x in sample.tensors[:1])])
+    if blank > (1 - _LEAST_VARIED) * count:
+        return f"Of {count} calibration samples, {blank} are black, blank or nearly so."
+    if len(distinct) < count and (len(distinct) < LEAST_SAMPLES or len(distinct) <= _LEAST_DISTINCT * count):
+        return f"Of {count} calibration samples only {len(distinct)} differ; the rest are repeated."
+    if count - blank < LEAST_SAMPLES:
+        return (
+            f"The calibration data has only {count - blank} usable of the {LEAST_SAMPLES} samples that a build needs."
+        )
+    return _mismatch(samples, peak) if samples.file and preprocessing_is_known else ""

@@ -27,7 +27,7 @@ class Detecting(Purpose):
         self.maps_ports = options.compiler == "native"
         super().__init__(model, options)
 
-    def own_preprocessing(self) -> Preprocessing:
+    def own_preprocessing(self) -> Preprocessing | None:
         """A model that names its own head knows its own preprocessing too."""
         return self.model.preprocessing if self.head.name == self.model.head else self.head.preprocessing
 

@@ -13,19 +13,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vitis_offload.bundle import manifest
-from vitis_offload.bundle.contents import checksum
+from vitis_offload.bundle.contents import C_FOLDER, checksum
 from vitis_offload.errors import OffloadError
+from vitis_offload.files import unclaimed
 
 _STAGING = ".offload-staging-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def _own_files(folder: Path) -> set[str] | None:
-    """The files that the bundle in this folder lists, whatever its format version; None if it is not a bundle."""
+def _own_files(folder: Path) -> dict[str, str] | None:
+    """The checksums that the bundle in this folder lists, whatever its format version; None if it is not a bundle."""
     try:
         data = json.loads((folder / manifest.NAME).read_bytes())
         ours = isinstance(data["format"], int) and "fingerprint" in data["target"] and "subgraphs" in data
-        return {manifest.NAME, *data["files"]} if ours else None
+        return {manifest.NAME: "", **data["files"]} if ours else None
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
 
@@ -70,7 +71,7 @@ def _remove_abandoned(parent: Path) -> None:
 
 def _carry_over(old: Path, new: Path) -> None:
     """The user's own files in the old bundle's folder stay."""
-    own = _own_files(old) or set()
+    own = _own_files(old) or {}
     for parent, folders, files in os.walk(old):
         folders[:] = [name for name in folders if not name.startswith(("__pycache__", _STAGING))]
         for path in (Path(parent, name) for name in (*files, *folders)):
@@ -82,6 +83,15 @@ def _carry_over(old: Path, new: Path) -> None:
             ):
                 (new / relative).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(path, new / relative, follow_symlinks=False)
+
+
+def _keep_the_users_work(old: Path, new: Path) -> None:
+    """Their edits to the C sources, and files of theirs whose names the new bundle takes, stay as NAME.yours."""
+    own = _own_files(old) or {}
+    for name in _own_files(new) or ():
+        path, theirs = old / name, name not in own or name.startswith(f"{C_FOLDER}/")
+        if theirs and path.is_file() and checksum(path) not in (own.get(name), checksum(new / name)):
+            shutil.copy2(path, unclaimed(path.with_name(f"{path.name}.yours")))
 
 
 def _swapped(new: Path, folder: Path) -> bool:
@@ -96,10 +106,10 @@ def _swapped(new: Path, folder: Path) -> bool:
 
 def _move_in(new: Path, folder: Path) -> None:
     """File by file, and undone if one fails. The manifest goes first: after a kill, its checksums refuse the mix."""
-    fresh = [manifest.NAME, *sorted((_own_files(new) or set()) - {manifest.NAME})]
+    fresh = [manifest.NAME, *sorted(set(_own_files(new) or ()) - {manifest.NAME})]
     # Only what is really there: an old manifest's names are not to be trusted as paths.
     present = {Path(top, name).relative_to(folder).as_posix() for top, _, names in os.walk(folder) for name in names}
-    stale = (present & (_own_files(folder) or set())) - set(fresh)
+    stale = (present & set(_own_files(folder) or ())) - set(fresh)
     with contextlib.ExitStack() as undo:
         for index, name in enumerate([*fresh, *stale]):
             path, aside = folder / name, new.parent / f"old-{index}"
@@ -145,6 +155,7 @@ def staged(folder: Path) -> Iterator[Path]:
             yield new
             with _locked(home):
                 check_output(folder)
+                _keep_the_users_work(folder, new)
                 (_move_in if home == folder else _replace)(new, folder)
         except OSError as error:
             raise OffloadError(

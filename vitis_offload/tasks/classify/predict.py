@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from vitis_offload.bundle.manifest import TensorSpec
 from vitis_offload.tasks.raw import predict
 from vitis_offload.tasks.result import Result
 
@@ -15,8 +14,8 @@ from vitis_offload.tasks.result import Result
 class Task(predict.Task):
     name, needs = "classify", "scores of shape (1, classes)"
 
-    @staticmethod
-    def fits(spec: TensorSpec) -> bool:
+    def fits(self) -> bool:
+        spec = self.spec
         return spec.dtype.startswith("float") and len(spec.shape) > 1 and spec.shape[1] == math.prod(spec.shape) > 1
 
     def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> Result:

@@ -7,6 +7,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from vitis_offload import heads
 from vitis_offload.bundle.reports import Evaluated
 from vitis_offload.data.datasets import Dataset
@@ -14,11 +16,12 @@ from vitis_offload.data.objects import read_truth
 from vitis_offload.data.samples import Sample
 from vitis_offload.data.truth import ModelClasses
 from vitis_offload.errors import OffloadError
-from vitis_offload.files import write_file
+from vitis_offload.files import unclaimed, write_file
 from vitis_offload.media.preprocess import image_size
 from vitis_offload.scoring import boxes
 from vitis_offload.scoring.objects import ObjectScorer
 from vitis_offload.scoring.shapes import shapes_of
+from vitis_offload.tasks.detect.matching import matched
 from vitis_offload.tasks.raw import score
 from vitis_offload.tasks.raw.predict import Outputs
 from vitis_offload.vision.detecting import Selection
@@ -30,6 +33,11 @@ _RESULTS_FROM_A_BOARD = Path("coco_results.json")
 class Score(score.Score):
     options = Selection(conf=0.001, iou=0.65, most=100, every_class=True)
     scorer: ObjectScorer | None = None
+
+    least_match, judged_outputs = 80.0, 2
+
+    def match(self, expected: Outputs, actual: Outputs) -> np.ndarray:
+        return matched(self.task, expected, actual)
 
     def agreement(self, expected: Outputs, actual: Outputs) -> tuple[int, int]:
         """Each side's sure boxes should be among the other's likely ones. One threshold would count its flicker."""
@@ -69,7 +77,7 @@ class Score(score.Score):
             return {}
         can_score, result = importlib.util.find_spec("pycocotools"), Evaluated()
         if self.saved or not can_score:
-            result["results_file"] = str(self.saved or _RESULTS_FROM_A_BOARD)
+            result["results_file"] = str(self.saved or unclaimed(_RESULTS_FROM_A_BOARD))
             write_file(Path(result["results_file"]), json.dumps(self.scorer.results["int8"]).encode())
         if can_score:
             result |= self.scorer.scores(self.manifest.classes)

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from vitis_offload.bundle.manifest import TensorSpec
 from vitis_offload.tasks.raw import predict
 
 
 class Task(predict.Task):
     name, needs = "image", "floats of shape (1, 1 or 3, rows, columns)"
 
-    @staticmethod
-    def fits(spec: TensorSpec) -> bool:
+    def fits(self) -> bool:
+        spec = self.spec
         return spec.dtype.startswith("float") and len(spec.shape) == 4 and spec.shape[:2] in ((1, 1), (1, 3))
 
     def pixels(self, outputs: predict.Outputs) -> np.ndarray:
         """From 0 to 1, blue first. An output with no levels of its own is normalised as the input is."""
-        steps, levels, values = self.manifest.preprocessing, self.manifest.levels, outputs[0][0].transpose(1, 2, 0)
+        steps, levels = self.manifest.preprocessing, self.manifest.levels
+        values = self.first(outputs)[0].transpose(1, 2, 0)
         mean, std = (levels[0], levels[1] - levels[0]) if levels else (steps.mean, steps.std)
         pixels = values * np.mean(std) + np.mean(mean) if values.shape[2] == 1 else values * std + mean
         return np.clip(pixels, 0, 1)[:, :, :: 1 if steps.bgr else -1]

@@ -13,6 +13,7 @@ from vitis_offload.tasks.raw import score
 
 
 class Score(score.Score):
+    least_decibels, judged_outputs = 18.0, 1
     _noise, _count = 0.0, 0
 
     def add(self, sample: Sample, answers: Mapping[str, score.Answer]) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from vitis_offload.bundle.manifest import Manifest, TensorSpec, nested
+from vitis_offload.bundle.manifest import Manifest, nested
 
 Outputs = Sequence[np.ndarray]
 
@@ -18,9 +19,10 @@ class Task:
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest, self.spec = manifest, manifest.outputs[0]
+        if manifest.channels_last and len(shape := self.spec.shape) == 4:  # tasks think of channels first
+            self.spec = replace(self.spec, shape=(shape[0], shape[3], *shape[1:3]))
 
-    @staticmethod
-    def fits(spec: TensorSpec) -> bool:
+    def fits(self) -> bool:
         return True
 
     @property
@@ -34,6 +36,10 @@ class Task:
     def decode(self, outputs: Outputs, frame: np.ndarray | None = None, options: Any = None) -> Any:
         """What `predict` returns. There is no frame if the model was given tensors."""
         return nested(self.manifest.structure, outputs)
+
+    def first(self, outputs: Outputs) -> np.ndarray:
+        """The first output, of the shape that `spec` has."""
+        return outputs[0].transpose(0, 3, 1, 2) if self.manifest.channels_last and outputs[0].ndim == 4 else outputs[0]
 
     def without_padding(self, picture: np.ndarray, frame: np.ndarray | None) -> np.ndarray:
         """The part of a map of rows and columns that lies over the frame, and not over a letterbox's bars."""

@@ -33,6 +33,8 @@ class Score:
 
     scored_as = ""  # once `open` has found labels
     options: Any = None  # to decode with
+    # A build fails that keeps less of float's answers, in percent, or has less SQNR in the outputs that they come from.
+    least_match, least_decibels, judged_outputs = 0.0, 0.0, 0
 
     def __init__(self, task: Any) -> None:
         self.task, self.manifest, self.spec = task, task.manifest, task.spec
@@ -46,6 +48,12 @@ class Score:
         """How many decisions are the same, of how many."""
         wanted, got = self.decisions(expected), self.decisions(actual)
         return (0, 0) if wanted.dtype.kind == "f" else (int(np.count_nonzero(wanted == got)), wanted.size)
+
+    def match(self, expected: Outputs, actual: Outputs) -> np.ndarray | None:
+        """How much of float's answer int8 gives, and of how much: two rows, with a column for each part that counts
+        alike. It moves smoothly with the error, so a few samples tell it. None if the task has no answer of its own.
+        """
+        return None
 
     def read(self, path: Path) -> Dataset:
         return open_dataset(path, None, self.manifest.classes)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from vitis_offload.bundle.manifest import TensorSpec
 from vitis_offload.media.images import stretched
 from vitis_offload.tasks.raw import predict
 
@@ -16,8 +15,8 @@ _SMALLEST_MASK, MOST_CLASSES = 8, 255
 class Task(predict.Task):
     name, needs = "segment", "a map of shape (1, classes, rows, columns)"
 
-    @staticmethod
-    def fits(spec: TensorSpec) -> bool:
+    def fits(self) -> bool:
+        spec = self.spec
         shape, ranks = spec.shape, (4,) if spec.dtype.startswith("float") else (3, 4)
         return len(shape) in ranks and shape[0] == 1 and min(shape[-2:]) >= _SMALLEST_MASK and shape[-3] <= MOST_CLASSES
 
@@ -30,5 +29,5 @@ class Task(predict.Task):
         return (output[0, 0] > (0.5 if is_probability else 0)).astype(np.int64)
 
     def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> np.ndarray:
-        mask = self.without_padding(self._classes(outputs[0]), frame)
+        mask = self.without_padding(self._classes(self.first(outputs)), frame)
         return mask if frame is None or self.manifest.preprocessing.crop else stretched(mask, frame.shape[:2])

@@ -25,6 +25,9 @@ std::string one_of(const Json& name, const std::set<std::string>& choices) {
   return name.text();
 }
 
+// For a key that earlier formats lack.
+bool is_set(const Json& flag) { return flag && flag.flag(); }
+
 Shape shape_of(const Json& sizes) {
   int64_t count = 1;
   return sizes.each([&](const Json& size) {
@@ -52,7 +55,7 @@ TensorSpec tensor_of(const Json& data) {
                                                 {"int64", 8},
                                                 {"float64", 8}});
   Shape shape = shape_of(data["shape"]);
-  return {data["name"].text(), data["dtype"].text(), shape, width * element_count(shape)};
+  return {data["name"].text(), data["dtype"].text(), shape, width * element_count(shape), data["limit"].number()};
 }
 
 Port port_of(const Json& data) {
@@ -136,6 +139,8 @@ Manifest manifest_of(const Json& data) {
   manifest.fingerprint = std::stoull(data["target"]["fingerprint"].text(), nullptr, 16);
   manifest.cores = int(data["target"]["cores"].whole(1, 64));
   manifest.timing_only = !data["timing_only"].items().empty();
+  manifest.preprocessing_guessed = is_set(data["preprocessing_guessed"]);
+  manifest.channels_last = is_set(data["channels_last"]);
   manifest.needs_avx2 = data["needs_avx2"].flag();
   manifest.inputs = data["inputs"].each(tensor_of);
   manifest.outputs = data["outputs"].each(tensor_of);

@@ -19,6 +19,7 @@ struct TensorSpec {
   std::string name, dtype;
   Shape shape;
   size_t bytes;
+  double limit;  // of an input: the largest magnitude seen in calibration, or 0
 };
 
 // An int8 NHWC tensor. A value q of channel c stands for q * step[c] + offset[c].
@@ -53,7 +54,7 @@ struct Manifest {
   uint64_t fingerprint;
   int cores;
   offload_task task;
-  bool timing_only, needs_avx2;
+  bool timing_only, needs_avx2, preprocessing_guessed, channels_last;
   std::vector<TensorSpec> inputs, outputs;
   std::vector<Subgraph> subgraphs;
   Preprocessing preprocessing;
