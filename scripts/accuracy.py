@@ -28,6 +28,8 @@ MODELS = {
             f"{DATA}/segmenter/model.py:Segmenter",
             "--weights",
             f"{DATA}/segmenter/weights.pt",
+            "--preprocess",
+            "imagenet",
             "--input-shape",
             "1x3x240x320",
         ],

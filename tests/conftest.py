@@ -43,7 +43,13 @@ def segmenter(tmp_path_factory, photos):
     torch.manual_seed(1)
     body = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 4, 3, 4, 2, 2, bias=False))
     model = Net(lambda body, x: {"out": functional.interpolate(body(x), x.shape[2:], mode="bilinear")}, body)
-    return vitis_offload.build(model, (1, 3, 32, 48), calib=photos, output=tmp_path_factory.mktemp("segmenter") / "out")
+    return vitis_offload.build(
+        model,
+        (1, 3, 32, 48),
+        calib=photos,
+        preprocessing="imagenet",
+        output=tmp_path_factory.mktemp("segmenter") / "out",
+    )
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +57,11 @@ def classifier(tmp_path_factory, photos):
     torch.manual_seed(2)
     model = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.MaxPool2d(3), nn.Flatten(), nn.Linear(32, 6))
     return vitis_offload.build(
-        model, (1, 3, 16, 16), calib=photos, output=tmp_path_factory.mktemp("classifier") / "out"
+        model,
+        (1, 3, 16, 16),
+        calib=photos,
+        preprocessing="imagenet",
+        output=tmp_path_factory.mktemp("classifier") / "out",
     )
 
 

@@ -100,7 +100,7 @@ def built(kind):
 @functools.cache
 def yolov8n():
     model, output = shared("trained", "yolov8n_320.onnx"), Path(_folder.name, "yolov8n")
-    return vitis_offload.build(model, calib=shared("coco", "calib"), output=output, effort="fast")
+    return vitis_offload.build(model, calib=shared("coco", "calib"), output=output)
 
 
 def wide_and_tall():

@@ -167,6 +167,14 @@ def json_keys(work):
     return found | {command: keys(result) for command, result in results.items()}
 
 
+def as_if_trained(bundle, folder):
+    """A copy. The first release recorded trial builds, which give no answers."""
+    copy = shutil.copytree(bundle, folder / bundle.name)
+    manifest = json.loads((copy / "manifest.json").read_text())
+    (copy / "manifest.json").write_text(json.dumps({**manifest, "timing_only": []}))
+    return copy
+
+
 def answer(bundle, photo, device):
     session = vitis_offload.load(bundle, device)
     return session(session.preprocess(photo))

@@ -1,7 +1,9 @@
 /* Uses each function of the C API, as the tests tell it to. A frame is a file of BGR pixels whose rows have gaps.
- *   exercise run BUNDLE                          input<i>.<thread> to output<i>.<thread>, on two threads, and wrong
- * arguments exercise preprocess W H BUNDLE...            frame to BUNDLE/input exercise predict W H CONFIDENCE IOU
- * BUNDLE...  prints each one's status and message, or its boxes
+ *
+ * run BUNDLE: input<i>.<thread> to output<i>.<thread>, on two threads, and wrong arguments.
+ * preprocess W H BUNDLE...: the frame to BUNDLE/input.
+ * predict W H CONFIDENCE IOU BUNDLE...: prints each one's status and message, or its boxes.
+ * detect W H BUNDLE: prints the boxes and all that they have, with each option set, and writes their masks.
  */
 #include <assert.h>
 #include <pthread.h>
@@ -125,6 +127,37 @@ static void predict(const char* folder, const offload_frame* frame, offload_thre
   offload_close(model);
 }
 
+static void detect(const char* folder, const offload_frame* frame) {
+  offload_model* model;
+  offload_session* session;
+  offload_prediction found;
+  must(offload_open(folder, &model));
+  must(offload_start(model, &session));
+  offload_options options = offload_default_options(model);
+  options.classes = (const int[]){0, 2, 99}, options.class_count = 3;
+  assert(offload_detect(session, frame, &options, &found) == OFFLOAD_BAD_ARGUMENT);
+  options.confidence = 0.3f, options.max_boxes = 9, options.agnostic = 1, options.class_count = 2;
+  must(offload_detect(session, frame, &options, &found));
+  size_t pixels = (size_t)frame->width * frame->height;
+  offload_buffer masks = new_buffer(found.box_count * pixels);
+  for (size_t i = 0; i < found.box_count; i++) {
+    const offload_box* box = &found.boxes[i];
+    printf("box %d %f %f %f %f %f\n", box->class_id, box->score, box->x0, box->y0, box->x1, box->y1);
+    for (size_t at = i * found.keypoint_count; at < (i + 1) * found.keypoint_count; at++) {
+      printf("point %f %f %f\n", found.keypoints[at].x, found.keypoints[at].y, found.keypoints[at].visibility);
+    }
+    if (found.rotated) printf("rotated %f", found.rotated[i].angle);
+    for (int at = 0; found.rotated && at < 8; at++) printf(" %f", found.rotated[i].corners[at / 2][at % 2]);
+    puts("");
+    assert(!offload_mask(session, i, (offload_buffer){(char*)masks.data + i * pixels, pixels}) == found.has_masks);
+  }
+  assert(offload_mask(session, found.box_count, (offload_buffer){masks.data, pixels}) == OFFLOAD_BAD_ARGUMENT);
+  if (found.has_masks) transfer("masks", "wb", masks);
+  free_buffer(masks);
+  offload_stop(session);
+  offload_close(model);
+}
+
 int main(int count, char** words) {
   if (!strcmp(words[1], "run")) return run(words[2]), 0;
   int width = atoi(words[2]), height = atoi(words[3]), predicts = !strcmp(words[1], "predict");
@@ -133,6 +166,7 @@ int main(int count, char** words) {
   transfer("frame", "rb", pixels);
   for (int i = predicts ? 6 : 4; i < count; i++) {
     if (predicts) predict(words[i], &frame, (offload_thresholds){atof(words[4]), atof(words[5])});
+    else if (!strcmp(words[1], "detect")) detect(words[i], &frame);
     else preprocess(words[i], &frame);
   }
   free_buffer(pixels);

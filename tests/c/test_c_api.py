@@ -10,11 +10,14 @@ import shutil
 from pathlib import Path
 
 import cv2
+import interface
 import numpy as np
 import pytest
+import yolo_family
 from c_programs import FRAME, SANITIZERS, Programs, check_boxes, check_classes, check_mask, random_frame, rows, variant
 from detectors import KINDS, built, wide_and_tall, yolov8n
-from support import PROJECT, STAND_IN, offload_json, shared
+from support import PROJECT, STAND_IN, Net, offload_json, shared
+from torch import nn
 
 import vitis_offload
 from vitis_offload.media.preprocess import Preprocessing
@@ -37,6 +40,10 @@ def outcomes(programs, work, *bundles, **options):
     return [(STATUSES[int(status)], message) for status, message in found]
 
 
+def without_grids(manifest):
+    manifest["detection"]["grids"], manifest["input_table"] = [], []
+
+
 def test_the_example_classifies(programs, classifier, tmp_path):
     check_classes(programs, classifier, tmp_path)
 
@@ -52,27 +59,73 @@ def test_the_example_segments(programs, segmenter, copy, tmp_path, steps):
 def test_the_example_runs_the_trained_segmenter(programs, tmp_path):
     folder = shared("segmenter")
     options = {"weights": folder / "weights.pt", "calib": folder / "calib", "effort": "fast"}
+    options |= {"preprocessing": "imagenet", "accept_loss": True}
     bundle = vitis_offload.build(f"{folder}/model.py:Segmenter", (1, 3, 240, 320), output=tmp_path / "out", **options)
     check_mask(programs, bundle, tmp_path, cv2.imread(str(min((folder / "val/images").iterdir()))))
 
 
 def test_the_example_takes_a_released_bundle_with_two_subgraphs(programs, tmp_path):
-    with pytest.warns(match="timing only"):
-        check_mask(programs, PROJECT / "tests/fixtures/release-0.1.0/segmenter", tmp_path)
+    trial = PROJECT / "tests/fixtures/release-0.1.0/segmenter"
+    assert "timing only" in programs.example(trial, FRAME, tmp_path, status=2).stderr and not list(
+        tmp_path.glob("*.pgm")
+    )
+    check_mask(programs, interface.as_if_trained(trial, tmp_path), tmp_path)
+
+
+def test_the_example_takes_a_released_detector(programs, tmp_path):
+    bundle = PROJECT / "tests/fixtures/release-3b71d88/detector"
+    found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
+    check_boxes(found, vitis_offload.load(bundle).predict(FRAME), 1e-4)
+
+
+def test_the_example_replaces_only_its_own_mask(programs, segmenter, tmp_path):
+    (tmp_path / "mask.pgm").write_text("mine")
+    assert all("wrote mask2.pgm" in programs.example(segmenter, FRAME, tmp_path).stdout for _ in range(2))
+    assert (tmp_path / "mask.pgm").read_text() == "mine"
+
+
+def test_a_map_with_its_channels_last(programs, photos, tmp_path):
+    model = Net(lambda conv, x: conv(x).permute(0, 2, 3, 1), nn.Conv2d(3, 9, 3, 2, 1))
+    options = {"calib": photos, "preprocessing": "imagenet", "output": tmp_path / "out"}
+    check_mask(programs, vitis_offload.build(model, (1, 3, 32, 48), **options), tmp_path)
+
+
+def test_a_bundle_calibrated_on_tensors_takes_no_frame(programs, three_subgraphs, tmp_path):
+    assert "--preprocess" in programs.example(three_subgraphs, FRAME, tmp_path, status=2).stderr
+
+
+@pytest.mark.filterwarnings("ignore:This bundle was built with --accept-loss")
+@pytest.mark.parametrize("kind", yolo_family.KINDS)
+def test_masks_keypoints_and_angles_are_pythons(programs, tmp_path, kind):
+    bundle, frame = yolo_family.built(kind), random_frame(108, 192)
+    model, slow = vitis_offload.load(bundle), variant(bundle, tmp_path / "slow", without_grids)
+    options = model.task.options(conf=0.3, max_det=9, classes=[0, 2], agnostic=True)
+    own_outputs = model.run_flat([model.preprocess(frame, "bgr")])
+    for folder, expected in (
+        (bundle, model.answer(frame, options)),
+        (slow, model.task.decode(own_outputs, frame, options)),
+    ):
+        said = programs.on_frame("detect", frame, folder, work=tmp_path)
+        check_boxes(rows(said, "box", 6), expected)
+        if expected.masks is not None:
+            np.testing.assert_array_equal(np.fromfile(tmp_path / "masks", bool), expected.masks.ravel())
+        if expected.keypoints is not None:
+            np.testing.assert_allclose(rows(said, "point", 3), expected.keypoints.reshape(-1, 3), atol=1e-3)
+        if expected.angles is not None:
+            wanted = np.column_stack([expected.angles, expected.corners.reshape(-1, 8)])
+            np.testing.assert_allclose(rows(said, "rotated", 9), wanted, atol=1e-3)
+    check_boxes(rows(programs.example(bundle, frame, tmp_path).stdout, "box", 6), model.predict(frame), 1e-4)
 
 
 def test_the_example_runs_a_model_that_has_no_task(programs, segmenter, tmp_path):
     model = vitis_offload.load(segmenter)
     raw = variant(segmenter, tmp_path / "raw", lambda manifest: manifest.update(task="raw"))
     programs.example(raw, FRAME, tmp_path)
-    assert (tmp_path / "output.bin").read_bytes() == model(model.preprocess(FRAME[:, :, ::-1]))["out"].tobytes()
+    assert (tmp_path / "output.bin").read_bytes() == model(model.preprocess(FRAME, "bgr"))["out"].tobytes()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_head_gives_pythons_boxes_by_each_route(programs, tmp_path, kind):
-    def without_grids(manifest):
-        manifest["detection"]["grids"], manifest["input_table"] = [], []
-
     model, slow = vitis_offload.load(built(kind)), variant(built(kind), tmp_path / "slow", without_grids)
     for frame in (random_frame(108, 192), random_frame(200, 75)):
         said = programs.on_frame("predict", frame, 0.1, 0.6, built(kind), slow, work=tmp_path)
@@ -175,9 +228,10 @@ def check_any_manifest_is_survived(programs, bundle, work, count):
     assert all(message.strip() for status, message in found if status != "OK")
 
 
-@pytest.mark.parametrize("name", ["classifier", "segmenter", "yolox", "ssd", "attending"])
+@pytest.mark.parametrize("name", ["classifier", "segmenter", "yolox", "ssd", "attending", "masks", "end2end-points"])
 def test_no_manifest_crashes_it(programs, request, tmp_path, name):
-    bundle = built(name) if name in KINDS else request.getfixturevalue(name)
+    make = built if name in KINDS else yolo_family.built if name in yolo_family.KINDS else request.getfixturevalue
+    bundle = make(name)
     check_any_manifest_is_survived(programs, bundle, tmp_path, 150)
 
 

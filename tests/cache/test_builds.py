@@ -47,6 +47,7 @@ def build(model, entries, tmp_path, monkeypatch):
 
     def build(**options):
         computed.clear()
+        options = {"preprocessing": "imagenet", **options}
         built = vitis_offload.build(model, SHAPE, calib=tmp_path / "photos", output=tmp_path / "out", **options)
         return list(computed), ((built.path / "vitis_ai_0.xmodel").read_bytes(), built.report)
 

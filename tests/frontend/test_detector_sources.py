@@ -63,7 +63,7 @@ def test_an_ssd_gives_torchvisions_own_boxes():
         (expected,) = ssd.eval()([x[0]])
         outputs = [y.numpy() for y in SsdNetwork(ssd, (320, 320))(2 * x[:1] - 1).values()]
     decoder, selection = Decoder(Detection("ssd", 5), (320, 320)), Selection(0.001, ssd.nms_thresh, 5, every_class=True)
-    boxes, scores, classes = decoder.detect(outputs, selection, [(320, 320, 0)] * 2).values()
+    boxes, scores, classes = decoder.detect(outputs, selection, [(320, 320, 0)] * 2)[0].values()
     assert classes.tolist() == expected["labels"][:5].tolist() and np.allclose(
         scores, expected["scores"][:5], atol=1e-4
     )

@@ -82,3 +82,11 @@ def test_pythons_own_random_numbers_are_named_too():
     model = load_model(Net(lambda x: x + random.uniform(1, 1000)), SHAPE)
     with pytest.raises(OffloadError, match="changes from call to call"):
         check_import(model, ["y"], lambda inputs: inputs)
+
+
+def test_sorted_rows_may_swap_only_where_their_scores_tie():
+    rows = np.float32([[5, 0.9], [70, 0.8], [30, 0.8], [9, 0.5], [40, 0.1]])[None]
+    compare_with_original(["y"], [rows], [rows[:, [0, 2, 1, 3, 4]]])
+    for wrong in (rows[:, [1, 0, 2, 3, 4]], rows[:, [0, 1, 1, 3, 4]]):
+        with pytest.raises(VerificationError):
+            compare_with_original(["y"], [rows], [wrong])

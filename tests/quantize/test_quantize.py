@@ -195,11 +195,9 @@ def test_only_a_bounded_number_of_samples_is_kept(tmp_path):
     assert (facts["samples"], facts["fitted"] + facts["held_out"]) == (300, calibration.MOST_KEPT)
 
 
-def test_raw_pixels_get_a_warning(tmp_path, classifier):
+def test_raw_pixels_are_refused_by_a_bundle_that_saw_none(classifier):
     pixels = np.random.default_rng(0).integers(0, 256, (8, *SHAPE[1:]))
-    built = vitis_offload.build(nn.Conv2d(3, 4, 1), SHAPE, calib=pixels, output=tmp_path / "out", effort="fast")
-    assert "raw pixels" in built.report["warnings"][0]
-    with pytest.warns(UserWarning, match="Was it normalised"):
+    with pytest.raises(vitis_offload.OffloadError, match="far beyond"):
         vitis_offload.load(classifier)(pixels[:1])
 
 
@@ -207,6 +205,7 @@ def test_raw_pixels_get_a_warning(tmp_path, classifier):
 def test_the_trained_segmenter_keeps_its_accuracy_and_gives_the_same_bytes_on_every_size(tmp_path):
     folder = shared("segmenter")
     model, options = f"{folder}/model.py:Segmenter", {"weights": folder / "weights.pt", "calib": folder / "calib"}
+    options["preprocessing"] = "imagenet"
     built = vitis_offload.build(model, (1, 3, 240, 320), output=tmp_path / "full", **options)
     scores = offload_json("eval", built.path, "--data", folder / "val")
     assert len(built.report["subgraphs"]) == 1

@@ -31,11 +31,12 @@ def frame(rows, columns, seed=0):
 
 
 def own_outputs(model, image):
-    outputs = model(model.preprocess(image[:, :, ::-1]))
+    outputs = model(model.preprocess(image, "bgr"))
     return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
 
-def plainly(model, image, *selection):
+def plainly(model, image, conf, iou=None, *more):
+    selection = conf, iou or model.task.options().iou, *more
     found = numpy_heads.detect(model.bundle.manifest, own_outputs(model, image), image.shape[:2], *selection)
     return Result(**dict(zip(("boxes", "scores", "classes"), found)), names=model.task.names(found[2]))
 
@@ -65,10 +66,10 @@ def test_the_fast_route_gives_the_boxes_of_the_models_own_outputs(kind):
     for image, conf in ((frame(108, 192), 0.2), (frame(200, 75, 1), 0.3), (frame(31, 33, 2), 0.0)):
         found, expected = model.predict(image, conf), plainly(model, image, conf)
         check_same(found, expected)
-        check_same(model.task.decode(own_outputs(model, image), image, Selection(conf)), expected)
+        check_same(model.task.decode(own_outputs(model, image), image, model.task.options(conf=conf)), expected)
         selection = Selection(0.05, 0.65, 1000, every_class=True)
         answer, outputs = model.answer_and_outputs(image, selection)
-        check_same(answer, plainly(model, image, *selection))
+        check_same(answer, plainly(model, image, *selection[:4]))
         assert all(map(np.array_equal, outputs, own_outputs(model, image)))
         assert (np.diff(found.scores) <= 0).all() and found.scores.min() > conf
         assert found.boxes.min() >= 0 and (found.boxes[:, 2:] <= image.shape[1::-1]).all()
@@ -116,7 +117,7 @@ def test_thresholds_honour_each_channels_scale_and_offset(kind):
     assert parse(manifest.to_json(), "it").subgraphs[-1].outputs == ports
     decoder, whole = Decoder(manifest.detection, SIZE, ports), [(side, side, 0) for side in SIZE]
     outputs = [generator.integers(-128, 128, port.shape, np.int8) for port in ports]
-    every, passing = (decoder.detect(outputs, Selection(conf, 1, 5000, True), whole) for conf in (0, 0.5))
+    every, passing = (decoder.detect(outputs, Selection(conf, 1, 5000, True), whole)[0] for conf in (0, 0.5))
     assert 0 < len(passing["scores"]) < len(every["scores"])
     assert all(np.array_equal(every[name][every["scores"] > 0.5], passing[name]) for name in every)
 
@@ -129,7 +130,7 @@ def test_suppression_is_torchvisions():
     assert len(kept) > 130
     decoder, output = Decoder(Detection("yolov8", 3), (200, 200)), np.hstack([boxes, scores]).T[None]
     for most in (1000, 20):
-        found = decoder.detect([output], Selection(0, 0.6, most), [(200, 200, 0)] * 2)
+        found = decoder.detect([output], Selection(0, 0.6, most), [(200, 200, 0)] * 2)[0]
         assert np.allclose(found["boxes"], corners[kept[:most]], atol=1e-4)
 
 
@@ -202,8 +203,3 @@ def test_a_grid_outside_its_tensor_is_damage(damage):
     data["detection"]["grids"][0]["scores"] |= damage
     with pytest.raises(OffloadError, match="damaged"):
         parse(json.dumps(data), "it")
-
-
-def test_a_bundle_calibrated_on_tensors_warns_of_photos(three_subgraphs, photos):
-    with pytest.warns(UserWarning, match="calibrated on tensors.*--mean"):
-        vitis_offload.load(three_subgraphs).predict(photos / "photo0.png")

@@ -17,12 +17,12 @@ from vitis_offload.choices import TASKS
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
 from vitis_offload.measure.evaluate import evaluate
-from vitis_offload.pipeline.task_choice import black_and_white, decide
+from vitis_offload.pipeline.task_choice import black_and_white, settle
 from vitis_offload.progress import Progress
 
 
-def manifest_for(shape, task=""):
-    return Manifest("m", None, [], outputs=[TensorSpec("y", shape)], task=task)
+def manifest_for(shape, task="", **more):
+    return Manifest("m", None, [], outputs=[TensorSpec("y", shape)], task=task, **more)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,9 @@ def enlarger(tmp_path_factory, photos):
     conv.weight.data = torch.eye(3).repeat_interleave(4, 0)[:, :, None, None]
     model = Net(lambda conv, shuffle, x: shuffle(conv(x)), conv, nn.PixelShuffle(2))
     output = tmp_path_factory.mktemp("enlarger") / "out"
-    return vitis_offload.build(model, (1, 3, 40, 56), calib=photos, output=output, effort="fast")
+    return vitis_offload.build(
+        model, (1, 3, 40, 56), calib=photos, preprocessing="imagenet", output=output, effort="fast"
+    )
 
 
 def test_the_task_is_stored(classifier, segmenter, enlarger):
@@ -57,14 +59,35 @@ def test_eval_gives_the_psnr(enlarger, photos):
     assert result["agreement"] is None
 
 
+def decide(given, result, **more):
+    manifest = manifest_for(result.shape, **more)
+    settle(manifest, [given] * 2, [result, result * 1.1 if result.ndim == 2 else result])
+    return manifest.task, manifest.channels_last
+
+
 def test_values_tell_what_shapes_cannot():
     x, noise = np.random.default_rng(0).standard_normal((2, 1, 3, 16, 16))
-    assert decide(manifest_for(x.shape), x, x + noise / 4) == "image"
-    assert decide(manifest_for(x.shape), x, noise) == "segment"
-    assert decide(manifest_for(x.shape), x, np.zeros_like(x)) == "segment"
-    assert decide(manifest_for((1, 16)), x, noise[0, 0, :1]) == "classify"
-    assert decide(manifest_for((1, 16)), x, 90 + 20 * noise[0, 0, :1]) == "raw"
-    assert decide(manifest_for((1, 16, 16)), x, noise[0, :1]) == "raw"
+    shares, row = np.exp(noise) / np.exp(noise).sum(1), noise[0, 0, :1]
+    expected = {
+        "image": [x + noise / 4, 128 + 40 * noise.clip(-3, 3)],
+        "segment": [shares, np.log(shares), noise[:, :2], 9 * noise[:, :1], 1.0 * (noise[:, :1] > 1)],
+        "classify": [row + 3],
+        "raw": [
+            noise,
+            0 * x,
+            90 + 20 * row,
+            noise[0, :1],
+            5 + noise[:, :1],
+            np.abs(noise[:, :2]),
+            (row + 3) * np.logspace(0, -3, 16),
+        ],
+    }
+    for task, results in expected.items():
+        assert [decide(x, result) for result in results] == [(task, False)] * len(results)
+    assert decide(x, noise, classes=list("abc")) == ("segment", False)
+    assert decide(x, shares.transpose(0, 2, 3, 1)) == ("segment", True)
+    assert decide(x, (row + 3).reshape(1, 1, 1, 16)) == ("classify", True)
+    assert decide(x, noise[:, :1].repeat(16, 1))[0] == "raw"  # either axis could hold the classes
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+from vitis_offload.bundle.checked import number, pair, shape_of, typed
+from vitis_offload.choices import HEADS
+from vitis_offload.dpu.program import Port
+
+EXTRAS = ("", "masks", "keypoints", "angle")  # what a row has besides its box and scores, in the core's order
+MOST_BOXES = 30_000
 
 
 @dataclass(frozen=True)
@@ -28,10 +38,24 @@ class Grid:
     box: Field
     objectness: Field | None
     scores: Field
+    extra: Field | None = None
+    variant: int = 0  # of the family's formulas
 
     @property
     def cells(self) -> int:
         return self.rows * self.columns
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What `predict` takes unless it is told otherwise, and what `eval` takes. Format 2 had these for every model."""
+
+    conf: float = 0.25
+    iou: float = 0.45
+    max_det: int = 300
+    agnostic: bool = False
+    scoring_iou: float = 0.65
+    scoring_max_det: int = 100
 
 
 @dataclass
@@ -41,3 +65,68 @@ class Detection:
     head: str
     classes: int
     grids: list[Grid] = field(default_factory=list)
+    bins: list[float] = field(default_factory=list)  # the distance of each of a side's bins, if not its index
+    extra: str = ""  # one of EXTRAS
+    extra_shape: tuple[int, ...] = ()  # of a row's extra values: (coefficients,), (points, 2 or 3) or (1,)
+    prototypes: Field | None = None  # of masks; there with the grids
+    prototype_table: list[list[float]] = field(default_factory=list)  # by channel, what each int8 from -128 up is
+    corners: bool = False  # this and the next two are about the model's own output
+    boxes_in_fractions: bool = False
+    points_in_fractions: bool = False
+    defaults: Defaults = Defaults()
+
+    @property
+    def extra_count(self) -> int:
+        return math.prod(self.extra_shape) if self.extra else 0
+
+
+def _field(data: Any, ports: Sequence[Port], cells: int, least: int, most: int) -> Field:
+    *pixels, channels = ports[number(data["output"])].shape
+    count, pixel = number(data["count"], least, most), number(data["pixel"], 0, math.prod(pixels) - cells)
+    return Field(data["output"], pixel, number(data["channel"], 0, channels - count), count)
+
+
+def _grid(data: Any, ports: Sequence[Port], detection: Detection) -> Grid:
+    rows, columns, extras = number(data["rows"], 1), number(data["columns"], 1), detection.extra_count
+
+    def field_at(key: str, least: int, most: int) -> Field:
+        return _field(data[key], ports, rows * columns, least, most)
+
+    return Grid(
+        rows,
+        columns,
+        pair(data["stride"]),
+        pair(data["anchor"]),
+        number(data["first_row"], 0, 1 << 30),
+        number(data["row_step"], 0, 1 << 30),
+        field_at("box", 4, 1 << 16),
+        data["objectness"] and field_at("objectness", 1, 1),
+        field_at("scores", detection.classes, detection.classes),
+        field_at("extra", extras, extras) if extras else None,
+        number(data.get("variant", 0), 0, 255),
+    )
+
+
+def read_detection(data: Any, ports: Sequence[Port], names: int) -> Detection:
+    """`ports` are the last subgraph's outputs. The keys after `grids` came with format 3."""
+    found = Detection(
+        HEADS[HEADS.index(data["head"])],
+        number(data["classes"], 1, 1 << 24),
+        bins=list(map(float, data.get("bins", []))),
+        extra=EXTRAS[EXTRAS.index(data.get("extra", ""))],
+        extra_shape=shape_of(data.get("extra_shape", [])),
+        corners=typed(data.get("corners", False), bool),
+        boxes_in_fractions=typed(data.get("boxes_in_fractions", False), bool),
+        points_in_fractions=typed(data.get("points_in_fractions", False), bool),
+        defaults=Defaults(**data.get("defaults", {})),
+    )
+    if names not in (0, found.classes) or len(found.extra_shape) != {"": 0, "keypoints": 2}.get(found.extra, 1):
+        raise ValueError("its list of classes, or the shape of its extra values, has the wrong size")
+    number(found.extra_count, 0, 1 << 16)
+    found.grids = [_grid(grid, ports, found) for grid in data["grids"]]
+    if found.grids and found.extra == "masks":
+        found.prototypes = _field(data["prototypes"], ports, 1, found.extra_count, found.extra_count)
+        found.prototype_table = [list(map(float, row)) for row in data["prototype_table"]]
+        if list(map(len, found.prototype_table)) != [256] * found.extra_count:
+            raise ValueError("its table for the prototypes has the wrong size")
+    return found

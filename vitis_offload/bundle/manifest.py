@@ -5,15 +5,15 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from vitis_offload.bundle.detection import Detection, Field, Grid
-from vitis_offload.choices import HEADS, TASKS
+from vitis_offload.bundle.checked import number, pair, plain_path, shape_of, texts, typed
+from vitis_offload.bundle.detection import Detection, read_detection
+from vitis_offload.choices import TASKS
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, malformed
@@ -23,7 +23,6 @@ FORMAT = 3  # what is written; the earlier ones are read too
 NAME = "manifest.json"
 LARGEST_BYTES = 16 << 20
 _DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
-_LARGEST_TENSOR = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -150,150 +149,100 @@ def nested(structure: Any, outputs: Any) -> Any:
     return {"tuple": tuple, "list": list}[kind](nested(item, outputs) for item in items)
 
 
-def _typed(value: Any, kind: type) -> Any:
-    if type(value) is not kind:
-        raise TypeError(f"{value!r:.40} is not of type {kind.__name__}")
-    return value
-
-
-def _number(value: Any, least: int = 0, most: int = 1 << 48) -> int:
-    if not least <= _typed(value, int) <= most:
-        raise ValueError(f"{value} is outside {least}..{most}")
-    return value
-
-
-def _texts(values: Any) -> list[str]:
-    return [_typed(value, str) for value in _typed(values, list)]
-
-
-def _shape(values: Any) -> tuple[int, ...]:
-    shape = tuple(_number(size, 1) for size in _typed(values, list))
-    _number(len(shape), 0, 16)
-    _number(math.prod(shape), 1, _LARGEST_TENSOR)
-    return shape
-
-
-def _path(text: Any) -> str:
-    if not all(re.fullmatch(r"[\w+-][\w.+-]{0,200}", part, re.ASCII) for part in _typed(text, str).split("/")):
-        raise OffloadError(f"The manifest names the file {text[:80]!r}, which is not a plain path inside the bundle.")
-    return text
-
-
 def _tensor(data: Any) -> TensorSpec:
     return TensorSpec(
-        _typed(data["name"], str), _shape(data["shape"]), _DTYPES[_DTYPES.index(data["dtype"])], float(data["limit"])
+        typed(data["name"], str), shape_of(data["shape"]), _DTYPES[_DTYPES.index(data["dtype"])], float(data["limit"])
     )
 
 
 def _port(data: Any) -> Port:
-    strides = None if data["strides"] is None else tuple(map(_number, data["strides"]))
-    fix, region, address = _number(data["fix"], -128, 127), _number(data["region"]), _number(data["address"])
-    port = Port(_typed(data["name"], str), _shape(data["shape"]), fix, region, address, strides)
+    strides = None if data["strides"] is None else tuple(map(number, data["strides"]))
+    fix, region, address = number(data["fix"], -128, 127), number(data["region"]), number(data["address"])
+    port = Port(typed(data["name"], str), shape_of(data["shape"]), fix, region, address, strides)
     if "scale" not in data and "offset" not in data:
         return port
     return MappedPort.of(port, data.get("scale", [1] * port.shape[-1]), data.get("offset", [0] * port.shape[-1]))
 
 
 def _span(values: Any) -> tuple[int, int]:
-    start, size = map(_number, values)
+    start, size = map(number, values)
     return start, size
 
 
 def _subgraph(data: Any) -> SubgraphSpec:
     return SubgraphSpec(
-        name=_path(data["name"]),
-        file=_path(data["file"]),
-        inputs=[_port(port) for port in _typed(data["inputs"], list)],
-        outputs=[_port(port) for port in _typed(data["outputs"], list)],
-        regions={int(region): _number(size) for region, size in data["regions"].items()},
+        name=plain_path(data["name"]),
+        file=plain_path(data["file"]),
+        inputs=[_port(port) for port in typed(data["inputs"], list)],
+        outputs=[_port(port) for port in typed(data["outputs"], list)],
+        regions={int(region): number(size) for region, size in data["regions"].items()},
         code=_span(data["code"]),
         constants={int(region): _span(span) for region, span in data["constants"].items()},
-        yardstick_cycles=_number(data["yardstick_cycles"]),
-        description=_typed(data["description"], str),
+        yardstick_cycles=number(data["yardstick_cycles"]),
+        description=typed(data["description"], str),
     )
-
-
-def _pair(values: Any) -> tuple[float, float]:
-    x, y = map(float, _typed(values, list))
-    return x, y
-
-
-def _grid(data: Any, ports: list[Port], classes: int) -> Grid:
-    rows, columns = _number(data["rows"], 1), _number(data["columns"], 1)
-
-    def field_at(entry: Any, least: int, most: int) -> Field:
-        *pixels, channels = ports[_number(entry["output"])].shape
-        count, pixel = (
-            _number(entry["count"], least, most),
-            _number(entry["pixel"], 0, math.prod(pixels) - rows * columns),
-        )
-        return Field(entry["output"], pixel, _number(entry["channel"], 0, channels - count), count)
-
-    objectness = data["objectness"] and field_at(data["objectness"], 1, 1)
-    fields = field_at(data["box"], 4, 1 << 16), objectness, field_at(data["scores"], classes, classes)
-    order = _number(data["first_row"]), _number(data["row_step"])
-    return Grid(rows, columns, _pair(data["stride"]), _pair(data["anchor"]), *order, *fields)
-
-
-def _detection(data: Any, manifest: Manifest) -> Detection:
-    classes, _ = _number(data["classes"], 1), image_size(manifest.inputs[0].shape)
-    if len(manifest.classes) not in (0, classes):
-        raise ValueError("its list of classes has the wrong size")
-    grids = [_grid(grid, manifest.subgraphs[-1].outputs, classes) for grid in data["grids"]]
-    return Detection(HEADS[HEADS.index(data["head"])], classes, grids)
 
 
 def _input_table(data: Any) -> list[list[int]]:
     rows = data.get("input_table", (data.get("detection") or {}).get("input_table", []))  # format 2 has it there
     if [len(row) for row in rows] not in ([], [256] * 3):
         raise ValueError("its input table has the wrong size")
-    return [[_number(value, -128, 127) for value in row] for row in rows]
+    return [[number(value, -128, 127) for value in row] for row in rows]
 
 
 def _preprocessing(data: Any) -> Preprocessing:
-    mean, std = (tuple(map(float, _typed(data[key], list))) for key in ("mean", "std"))
+    mean, std = (tuple(map(float, typed(data[key], list))) for key in ("mean", "std"))
     return Preprocessing(
-        mean, std, data["crop"], data["interpolation"], _typed(data["bgr"], bool), data.get("letterbox")
+        mean,
+        std,
+        data["crop"],
+        data["interpolation"],
+        typed(data["bgr"], bool),
+        data.get("letterbox"),
+        typed(data.get("ties_to_even", False), bool),
     )
 
 
 def parse(text: bytes, source: str) -> Manifest:
     with malformed(source):
         data = json.loads(text)
-        if _number(data["format"], 1) > FORMAT:
+        if number(data["format"], 1) > FORMAT:
             raise OffloadError(
                 f"{source} has format version {data['format']}, and this offload reads up to {FORMAT}. "
                 "Run the bundle's own ./offload, or upgrade vitis-offload."
             )
         target = data["target"]
-        clock, cores = _number(target["clock_mhz"], 1, 10_000), _number(target["cores"], 1, 64)
+        clock, cores = number(target["clock_mhz"], 1, 10_000), number(target["cores"], 1, 64)
         manifest = Manifest(
-            model=_typed(data["model"], str),
-            target=Target(int(target["fingerprint"], 16), _typed(target["label"], str), clock, cores),
-            subgraphs=[_subgraph(entry) for entry in _typed(data["subgraphs"], list)],
-            kind=_typed(data["kind"], str),
-            inputs=[_tensor(entry) for entry in _typed(data["inputs"], list)],
-            outputs=[_tensor(entry) for entry in _typed(data["outputs"], list)],
+            model=typed(data["model"], str),
+            target=Target(int(target["fingerprint"], 16), typed(target["label"], str), clock, cores),
+            subgraphs=[_subgraph(entry) for entry in typed(data["subgraphs"], list)],
+            kind=typed(data["kind"], str),
+            inputs=[_tensor(entry) for entry in typed(data["inputs"], list)],
+            outputs=[_tensor(entry) for entry in typed(data["outputs"], list)],
             structure=data["structure"],
             preprocessing=_preprocessing(data["preprocessing"]),
-            preprocessing_guessed=_typed(data.get("preprocessing_guessed", False), bool),
+            preprocessing_guessed=typed(data.get("preprocessing_guessed", False), bool),
             task=TASKS[TASKS.index(data["task"])] if data.get("task") else "",
-            channels_last=_typed(data.get("channels_last", False), bool),
-            accepted_losses=_texts(data.get("accepted_losses", [])),
-            levels=_pair(data["levels"]) if data.get("levels") else None,
+            channels_last=typed(data.get("channels_last", False), bool),
+            accepted_losses=texts(data.get("accepted_losses", [])),
+            levels=pair(data["levels"]) if data.get("levels") else None,
             input_table=_input_table(data),
-            classes=_texts(data["classes"]),
-            timing_only=_texts(data["timing_only"]),
-            awaiting_compiler=[_path(name) for name in _texts(data["awaiting_compiler"])],
-            needs_avx2=_typed(data["needs_avx2"], bool),
-            command=_texts(data["command"]),
-            version=_typed(data["version"], str),
-            files={_path(path): _typed(digest, str) for path, digest in data["files"].items()},
+            classes=texts(data["classes"]),
+            timing_only=texts(data["timing_only"]),
+            awaiting_compiler=[plain_path(name) for name in texts(data["awaiting_compiler"])],
+            needs_avx2=typed(data["needs_avx2"], bool),
+            command=texts(data["command"]),
+            version=typed(data["version"], str),
+            files={plain_path(path): typed(digest, str) for path, digest in data["files"].items()},
         )
         nested(manifest.structure, manifest.outputs)
         if manifest.kind not in ("model", "selftest") or (
             manifest.kind == "model" and not (manifest.inputs and manifest.outputs)
         ):
             raise ValueError("it describes neither a model nor a self-test")
-        manifest.detection = _detection(data["detection"], manifest) if manifest.task == "detect" else None
+        if manifest.task == "detect":
+            image_size(manifest.inputs[0].shape)
+            ports = manifest.subgraphs[-1].outputs if manifest.subgraphs else []
+            manifest.detection = read_detection(data["detection"], ports, len(manifest.classes))
         return manifest

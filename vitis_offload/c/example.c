@@ -1,7 +1,9 @@
 /* example BUNDLE PHOTO.ppm: prints the best classes or the boxes, or writes mask.pgm, or else output.bin.
- * Work on a copy: building the bundle again replaces this file. */
+ * Building the bundle again keeps your edits of this file, as example.c.yours. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "offload.h"
 
@@ -19,10 +21,44 @@ static uint8_t* read_ppm(const char* path, int* width, int* height) {
   return pixels;
 }
 
-static void save(const char* path, const char* header, const void* data, size_t bytes) {
-  FILE* file = fopen(path, "wb");
+#define MASK_START "P5\n# from offload's example\n"
+
+static int is_our_mask(const char* path) {
+  char start[sizeof MASK_START] = "";
+  FILE* file = fopen(path, "rb");
+  int same = file && fread(start, 1, sizeof start - 1, file) && !strcmp(start, MASK_START);
+  if (file) fclose(file);
+  return same;
+}
+
+/* Under the first of mask.pgm, mask2.pgm and so on that is nobody else's file. */
+static void save(const char* stem, const char* suffix, const char* header, const void* data, size_t bytes) {
+  char path[64];
+  FILE* file = NULL;
+  for (int count = 1; !file && (count == 1 || errno == EEXIST); count++) {
+    snprintf(path, sizeof path, "%s%.0d%s", stem, count > 1 ? count : 0, suffix);
+    file = fopen(path, is_our_mask(path) ? "wb" : "wbx");
+  }
   int written = file && fputs(header, file) >= 0 && fwrite(data, 1, bytes, file) == bytes;
   printf(file && !fclose(file) && written ? "wrote %s\n" : "could not write %s\n", path);
+}
+
+/* What a box has besides: a mask, which is made only now, or keypoints, or an angle. */
+static offload_status print_more(offload_session* session, const offload_frame* frame, const offload_prediction* found,
+                                 size_t box) {
+  for (size_t i = 0; i < found->keypoint_count; i++) {
+    offload_keypoint point = found->keypoints[box * found->keypoint_count + i];
+    printf("  keypoint %.2f %.2f %.4f\n", point.x, point.y, point.visibility);
+  }
+  if (found->rotated) printf("  angle %.4f\n", found->rotated[box].angle);
+  if (!found->has_masks) return OFFLOAD_OK;
+  size_t pixels = (size_t)frame->width * (size_t)frame->height, area = 0;
+  uint8_t* mask = malloc(pixels);
+  offload_status status = offload_mask(session, box, (offload_buffer){mask, pixels});
+  for (size_t i = 0; !status && i < pixels; i++) area += mask[i];
+  printf("  mask %zu pixels\n", area);
+  free(mask);
+  return status;
 }
 
 static offload_status predict(const offload_model* model, offload_session* session, const offload_frame* frame) {
@@ -32,14 +68,15 @@ static offload_status predict(const offload_model* model, offload_session* sessi
     offload_class best = found.classes[i];
     printf("class %d %.4f %s\n", best.class_id, best.score, offload_class_name(model, best.class_id));
   }
-  for (size_t i = 0; i < found.box_count; i++) {
+  for (size_t i = 0; !status && i < found.box_count; i++) {
     offload_box box = found.boxes[i];
     printf("box %d %.4f %.2f %.2f %.2f %.2f %s\n", box.class_id, box.score, box.x0, box.y0, box.x1, box.y1,
            offload_class_name(model, box.class_id));
+    status = print_more(session, frame, &found, i);
   }
-  char header[32];
-  snprintf(header, sizeof header, "P5 %d %d 255\n", found.mask_width, found.mask_height);
-  if (found.mask) save("mask.pgm", header, found.mask, (size_t)found.mask_width * (size_t)found.mask_height);
+  char header[64];
+  snprintf(header, sizeof header, MASK_START "%d %d 255\n", found.mask_width, found.mask_height);
+  if (found.mask) save("mask", ".pgm", header, found.mask, (size_t)found.mask_width * (size_t)found.mask_height);
   return status;
 }
 
@@ -50,7 +87,7 @@ static offload_status run(const offload_model* model, offload_session* session, 
   offload_buffer output = {malloc(about->outputs[0].bytes), about->outputs[0].bytes};
   offload_status status = offload_preprocess(model, frame, input);
   if (!status) status = offload_run(session, &input, 1, &output, 1);
-  if (!status) save("output.bin", "", output.data, output.bytes);
+  if (!status) save("output", ".bin", "", output.data, output.bytes);
   free(input.data), free(output.data);
   return status;
 }

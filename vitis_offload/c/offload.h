@@ -104,9 +104,20 @@ typedef struct {
 offload_status offload_preprocess(const offload_model* model, const offload_frame* frame, offload_buffer input);
 
 typedef struct {
-  float confidence; /* a box must score more than this; 0.25 by default */
-  float iou;        /* of two boxes of a class that overlap by more, the worse goes; 0.45 by default */
+  float confidence; /* a box must score more than this; offload_default_options has the bundle's */
+  float iou;        /* of two boxes of a class that overlap by more, the worse goes */
 } offload_thresholds;
+
+/* All that a detector can be told. Start from offload_default_options. */
+typedef struct {
+  float confidence, iou;
+  int max_boxes;
+  int agnostic;       /* a box suppresses those of other classes too */
+  const int* classes; /* the only ones that are wanted, or NULL for all */
+  size_t class_count;
+} offload_options;
+
+offload_options offload_default_options(const offload_model* model);
 
 typedef struct {
   int class_id;
@@ -119,6 +130,15 @@ typedef struct {
   int class_id;
 } offload_box;
 
+typedef struct {
+  float x, y, visibility;
+} offload_keypoint;
+
+typedef struct {
+  float angle;         /* in radians, from x towards y */
+  float corners[4][2]; /* x and y, which may lie outside the frame */
+} offload_rotated;
+
 /* Only the task's own part is set. The arrays belong to the session, and last until its next call. */
 typedef struct {
   size_t class_count;
@@ -127,11 +147,21 @@ typedef struct {
   const uint8_t* mask;          /* a class for each pixel */
   size_t box_count;
   const offload_box* boxes; /* best first */
+  size_t keypoint_count; /* of each box: those of box i start at keypoints[i * keypoint_count] */
+  const offload_keypoint* keypoints;
+  const offload_rotated* rotated; /* for each box, which is then the upright one around it; or NULL */
+  int has_masks;                  /* if so, offload_mask makes each box's */
 } offload_prediction;
 
 /* For a classifier, a segmenter or a detector. `thresholds` may be NULL. On failure the prediction is empty. */
 offload_status offload_predict(offload_session* session, const offload_frame* frame,
                                const offload_thresholds* thresholds, offload_prediction* prediction);
+/* The same, with all of a detector's options, or NULL. */
+offload_status offload_detect(offload_session* session, const offload_frame* frame, const offload_options* options,
+                              offload_prediction* prediction);
+
+/* The mask of a box of the session's last prediction: a byte for each of the frame's pixels, 1 on the object. */
+offload_status offload_mask(const offload_session* session, size_t box, offload_buffer mask);
 
 #ifdef __cplusplus
 }

@@ -39,6 +39,10 @@ def _numbers(text: str) -> tuple[float, ...]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0.5,0.5,0.5") from None
 
 
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.strip("[]").split(",")]
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 100_000:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 100000")
@@ -157,8 +161,16 @@ def _run(command: Any) -> None:
     add("--subgraph", metavar="NAME", help="of an xmodel")
     kinds = "a picture, a video, a folder of pictures, .json (or .jsonl for a stream), or .npz for the model's outputs"
     add("-o", "--output", metavar="OUT", help=kinds)
-    add("--conf", type=float, metavar="SCORE", help="a detector's least score (default: 0.25)")
-    add("--iou", type=float, metavar="SHARE", help="the most that two boxes of a class may overlap (default: 0.45)")
+    add("--conf", type=float, metavar="SCORE", help="a detector's least score (default: the bundle's, mostly 0.25)")
+    add(
+        "--iou",
+        type=float,
+        metavar="SHARE",
+        help="the most that two boxes of a class may overlap (default: the bundle's)",
+    )
+    add("--classes", type=_words, metavar="A,B", help="the only classes to give, by name or number")
+    add("--max-det", type=_count, metavar="N", help="the most boxes to give (default: the bundle's, mostly 300)")
+    add("--agnostic", action="store_true", default=None, help="a box suppresses those of other classes too")
     add("--frames", type=_count, metavar="N", help="stop a video or a camera after this many")
     add("--threads", type=_count, metavar="N", help="frames worked on at once (default: the DPU's cores, and one)")
 

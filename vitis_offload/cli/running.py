@@ -33,6 +33,8 @@ from vitis_offload.media.video import CODECS, is_stream
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
 
+_OPTIONS = ("conf", "iou", "classes", "max_det", "agnostic")
+
 
 def _save(path: Path, arrays: dict[str, np.ndarray]) -> str:
     """np.savez takes the names as keywords, so it cannot write an output called "file"."""
@@ -76,9 +78,8 @@ def _run_bundle(
     for sample in samples:
         result, outputs = session.answer_and_outputs(sample.given, options)
         described, text = zip(*(_describe(spec.name, y) for spec, y in zip(manifest.outputs, outputs)))
-        shown, more = show.facts(result)
-        entry = {"input": sample.name, "outputs": described, **shown}
-        lines += [f"{sample.name}:", *(more or text)]
+        entry = {"input": sample.name, "outputs": described, **show.facts(result)}
+        lines += [f"{sample.name}:", *(show.lines(result) or text)]
         if sample.frame is not None and (file := destination.picture_for(sample.name)):
             write_file(file, signed(encoded(show.picture(result, sample.frame), file)))
             entry[show.picture_key] = str(file)
@@ -149,10 +150,11 @@ def _run_xmodel(path: str, inputs: list[str], arguments: Namespace, console: Con
 
 
 def _options(arguments: Namespace, manifest: Manifest) -> Any:
-    given = {name: value for name in ("conf", "iou") if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
     task = tasks.task_of(manifest)
     if given and not task.takes_options:
-        raise OffloadError("--conf and --iou are for a detector. Build the model with --head to make this one.")
+        flag = f"--{next(iter(given)).replace('_', '-')}"
+        raise OffloadError(f"{flag} is for a detector. Build the model with --head to make this one.")
     return task.options(**given)
 
 

@@ -75,10 +75,12 @@ def run_stream(
     show = tasks.show_for(session.task)
     drawing = bool(output) and _is_video(output, show)
     source, threads = video.Source(name), _threads(device, arguments.threads)
+    wants_json = console.as_json or (output and not drawing)
 
     def work(frame: video.Frame) -> tuple[Any, video.Frame]:
         result = session.answer(frame.pixels, options)
-        return show.facts(result), frame._replace(pixels=show.picture(result, frame.pixels)) if drawing else frame
+        said = show.facts(result) if wants_json else {}, show.lines(result)
+        return said, frame._replace(pixels=show.picture(result, frame.pixels)) if drawing else frame
 
     unheard = False
     count, start = 0, time.perf_counter()

@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from vitis_offload.graph.source import SourceGraph
+from vitis_offload.heads import Stated
 from vitis_offload.media.preprocess import Preprocessing
 
 
@@ -52,6 +53,7 @@ class Model:
     stand_in_weights: bool = False
     warnings: list[str] = field(default_factory=list)
     head: str = ""  # how to read a detector's outputs, where the model says so itself
+    stated: Stated = field(default_factory=Stated)
     quantization: Quantization | None = None
     declared: dict[str, Any] = field(default_factory=dict)  # the PREPROCESSING of its FILE.py
     suppression: Suppression | None = None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from vitis_offload.frontend.model import Model
-from vitis_offload.heads import family
-from vitis_offload.media.preprocess import Preprocessing, image_size, takes_images
-
-_CLASSIFIERS = Preprocessing((0.0,), (1.0,), crop=1.0)
+from vitis_offload.heads import Stated, family
+from vitis_offload.media.preprocess import PRESETS, Preprocessing, image_size, takes_images
 
 
 def _names(metadata: Mapping[str, str]) -> list[str]:
@@ -23,21 +23,42 @@ def _names(metadata: Mapping[str, str]) -> list[str]:
         return []
 
 
+def _stated(metadata: Mapping[str, str], model: Model) -> Stated:
+    task, points = metadata.get("task"), tuple(map(int, re.findall(r"\d+", metadata.get("kpt_shape", ""))))
+    extra = "keypoints" if task == "pose" and len(points) == 2 else "angle" if task == "obb" else ""
+    return Stated(len(model.classes), extra, points, bool(model.suppression and model.suppression.get("corners")))
+
+
+def _families(metadata: Mapping[str, str], model: Model) -> tuple[str, ...]:
+    """The metadata outranks the shapes: 300 rows of 6 fit a YOLOv5 with one class too."""
+    if "task" not in metadata:  # from YOLOv5's own repository
+        return ("yolov5",)
+    if metadata["task"] not in ("detect", "segment", "pose", "obb"):
+        return ()
+    if "end2end" in metadata:
+        return ("end2end",) if metadata["end2end"] == "True" and not model.suppression else ("yolov8",)
+    return "yolov8", "end2end"  # an export from before they said which
+
+
 def described(model: Model, proto: Any) -> Model:
     """The model with the class names, the preprocessing and the head that its metadata gives, if it has any."""
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     names, task, shape = _names(metadata), metadata.get("task", "detect"), model.examples[0].shape
     if not names or "stride" not in metadata or not takes_images(shape):
         return model
-    model.classes = names
-    model.preprocessing = _CLASSIFIERS if task == "classify" else family("yolov8").preprocessing
-    if task == "classify":
+    model.classes, size = names, image_size(shape)
+    if task == "classify":  # they crop a square, and squash to any other shape
+        model.preprocessing = Preprocessing(*PRESETS["0to1"], crop=1.0 if size[0] == size[1] else None)
         return model
+    model.preprocessing, model.stated = family("yolov8").preprocessing, _stated(metadata, model)
+    families = _families(metadata, model)
+    if re.search("rt-?detr", metadata.get("head", "") + metadata.get("description", ""), re.IGNORECASE):
+        model.preprocessing, families = replace(model.preprocessing, letterbox=None), ()
     with contextlib.suppress(Exception):  # a model that cannot run is reported by the caller
-        shapes = [y.shape for y in model.example_outputs]
-        heads = (family(name)(image_size(shape)) for name in ("yolov8", "yolov5") if task == "detect")
-        model.head = next((head.name for head in heads if head.class_count(shapes) == len(names)), "")
+        outputs = model.example_outputs
+        heads = [family(name)(size, model.stated) for name in families]
+        fitting = (head for head in heads if head.class_count([y.shape for y in outputs]) == len(names))
+        model.head = next((head.name for head in fitting if not head.objection(outputs)), "")
     if not model.head:
-        advice = " Export it without nms=False to get boxes." if metadata.get("end2end") == "True" else ""
-        model.warnings.append(f"No head reads this Ultralytics {task} model's outputs, so they are left raw.{advice}")
+        model.warnings.append(f"No head reads this Ultralytics {task} model's outputs, so it gives no boxes.")
     return model

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vitis_offload.bundle.detection import Defaults, Detection
 from vitis_offload.media.preprocess import Preprocessing
 
 _STRIDES = (4, 8, 16, 32, 64, 128)
@@ -26,15 +27,28 @@ class Columns(NamedTuple):
     box: np.ndarray
     objectness: np.ndarray | None
     scores: np.ndarray
+    extra: np.ndarray | None = None
+
+
+class Stated(NamedTuple):
+    """What a model's file says of its outputs, which their shapes cannot tell."""
+
+    classes: int = 0
+    extra: str = ""
+    points: tuple[int, ...] = ()  # how many keypoints, and the values of each
+    corners: bool = False
 
 
 class Head(abc.ABC):
     preprocessing: Preprocessing
-    box_counts: tuple[int, ...] = (4,)  # how many of the last convolution's channels may describe a box
+    defaults = Defaults()
+    # How its grids may be made: the channels that describe a box, and the variant of the core's formulas.
+    grid_forms: tuple[tuple[int, int], ...] = ((4, 0),)
     background = 0  # 1 if the first class stands for no object
 
-    def __init__(self, size: tuple[int, ...]) -> None:
+    def __init__(self, size: tuple[int, ...], stated: Stated | None = None) -> None:
         self.name, self.size = type(self).__name__.lower(), size  # the input's rows and columns
+        self.stated = stated or Stated()
 
     @abc.abstractmethod
     def expected(self) -> str:
@@ -47,12 +61,20 @@ class Head(abc.ABC):
     @abc.abstractmethod
     def columns(self, outputs: Sequence[np.ndarray]) -> Columns: ...
 
+    def described(self, outputs: Sequence[np.ndarray]) -> Detection:
+        """For outputs that it has no objection to."""
+        return Detection(self.name, self.class_count([y.shape for y in outputs]) or 0, defaults=self.defaults)
+
+    def unsorted(self) -> Head | None:
+        """If the model ends by picking its best rows: the head that reads them all, as they are before that."""
+        return None
+
     def box_objection(self, box: np.ndarray) -> str:
         return "its boxes are not in pixels" if box[:, :2].max() < min(self.size) / 8 else ""
 
     def objection(self, outputs: Sequence[np.ndarray]) -> str:
         """Why outputs of the right shapes still cannot be this family's. Empty if they can."""
-        box, *scores = self.columns(outputs)
+        box, *scores, _ = self.columns(outputs)
         if any(x is not None and (x.min() < -_ROUNDING or x.max() > 1 + _ROUNDING) for x in scores):
             return "its scores are not all between 0 and 1"
         return self.box_objection(box)

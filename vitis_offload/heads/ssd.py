@@ -30,7 +30,7 @@ class Ssd(Head):
         return Columns(second, None, first) if scores_first else Columns(first, None, second)
 
     def objection(self, outputs: Sequence[np.ndarray]) -> str:
-        box, _, scores = self.columns(outputs)
+        box, _, scores, _ = self.columns(outputs)
         if not np.allclose(scores.sum(1), 1, atol=1e-3):
             return "its scores are not a softmax"
         corners = (box[:, 2:] >= box[:, :2]).all() and np.median(np.abs(box)) < 2

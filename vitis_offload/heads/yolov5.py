@@ -11,7 +11,7 @@ from vitis_offload.media.preprocess import Preprocessing
 
 
 class Yolov5(Head):
-    preprocessing = Preprocessing((0.0,), (1.0,), interpolation="opencv", letterbox="centre")
+    preprocessing = Preprocessing((0.0,), (1.0,), interpolation="opencv", letterbox="centre", ties_to_even=True)
     anchor_counts: tuple[int, ...] = (3, 2, 4, 5, 6)  # the usual one first
 
     def expected(self) -> str:

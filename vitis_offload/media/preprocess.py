@@ -86,6 +86,7 @@ class Preprocessing:
     interpolation: str = "bilinear"
     bgr: bool = False
     letterbox: str | None = None
+    ties_to_even: bool = False  # a letterbox rounds its size as Ultralytics' does, and not upwards
 
     def __post_init__(self) -> None:
         numbers = (*self.mean, *self.std)
@@ -109,7 +110,9 @@ class Preprocessing:
         """
         if self.letterbox:
             scale = min(new / old for new, old in zip(after, before))
-            sizes = [max(1, math.floor(old * scale + 0.5)) for old in before]
+            sizes = [
+                max(1, round(old * scale) if self.ties_to_even else math.floor(old * scale + 0.5)) for old in before
+            ]
             bars = [(kept - size) // 2 if self.letterbox == "centre" else 0 for size, kept in zip(sizes, after)]
             return [(size, range(-bar, kept - bar)) for size, bar, kept in zip(sizes, bars, after)]
         if self.crop is None:

@@ -64,8 +64,8 @@ def _holds_classes(manifest: Manifest, maps: np.ndarray) -> bool:
         return True
     if channels == 1:  # a mask is mostly sure of its pixels
         if maps.min() >= 0:
-            return maps.max() <= 1 and np.mean(np.abs(maps - 0.5) > _SURE_PROBABILITY - 0.5) > _MOSTLY
-        return np.mean(np.abs(maps) > _SURE_LOGIT) > _MOSTLY and np.mean(maps < 0) > 1 - _MOSTLY
+            return bool(maps.max() <= 1 and np.mean(np.abs(maps - 0.5) > _SURE_PROBABILITY - 0.5) > _MOSTLY)
+        return bool(np.mean(np.abs(maps) > _SURE_LOGIT) > _MOSTLY and np.mean(maps < 0) > 1 - _MOSTLY)
     if any(np.allclose(shares.sum(1), 1, atol=1e-2) for shares in (np.abs(maps), np.exp(np.minimum(maps, 1)))):
         return True
     is_pyramid = len(sizes) > 1 and len(manifest.outputs) > 2

@@ -93,12 +93,23 @@ class Session:
         outputs = self.infer(self.prepare(given))
         return self.task.decode(outputs, given, options), self.network.from_int8(outputs) if self._to_int8 else outputs
 
-    def predict(self, image: str | os.PathLike[str] | np.ndarray, conf: float = 0.25, iou: float = 0.45) -> Any:
+    def predict(
+        self,
+        image: str | os.PathLike[str] | np.ndarray,
+        conf: float | None = None,
+        iou: float | None = None,
+        *,
+        classes: Sequence[int | str] | None = None,
+        max_det: int | None = None,
+        agnostic: bool | None = None,
+    ) -> Any:
         """The result of the bundle's task for an image file, or for an 8-bit BGR frame as OpenCV gives it.
 
-        A detector gives `boxes`, `scores`, `classes`, `names` and `draw()`; `conf` and `iou` are for it alone. A
-        classifier gives `classes`, `scores` and `names`, a segmenter each pixel's class, and an image model its image.
+        A detector gives `boxes`, `scores`, `classes`, `names` and `draw()`, and perhaps `masks`, `keypoints`, or
+        `corners` and `angles`. The options are for it alone, and its bundle has their defaults. A classifier gives
+        `classes`, `scores` and `names`, a segmenter each pixel's class, and an image model its image.
         """
         self.bundle.manifest.check_gives_answers()
         self.bundle.manifest.check_takes_photos()
-        return self.answer(as_frame(image), self.task.options(conf=conf, iou=iou))
+        options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
+        return self.answer(as_frame(image), options)

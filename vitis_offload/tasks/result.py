@@ -2,24 +2,60 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from vitis_offload.errors import OffloadError
 
+_OPTIONAL = ("masks", "keypoints", "corners", "angles", "ids")  # None where a model does not give them
+
+
+class Deferred(Sequence):
+    """A field of boolean maps, each made only when it is asked for. `fill` gets a row's number and a blank map."""
+
+    def __init__(self, rows: np.ndarray, size: tuple[int, ...], fill: Callable[[int, np.ndarray], None]) -> None:
+        self._rows, self._size, self._fill = rows, size, fill
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = self._rows[index]
+        return Deferred(rows, self._size, self._fill) if rows.ndim else self[[index]].made[0]
+
+    @cached_property
+    def made(self) -> np.ndarray:
+        maps = np.zeros((len(self), *self._size), bool)  # the system supplies only the pages that are written
+        for row, each in zip(self._rows, maps):
+            self._fill(row, each)
+        return maps
+
 
 class Result:
-    """Rows, best first, in named fields: `scores`, `classes` and `names`, and whatever else the task gives."""
+    """Rows, best first, in named fields: `scores`, `classes` and `names`, and whatever else the task gives.
+
+    Indexing it by a slice, a mask or an array of numbers gives a result with those rows.
+    """
 
     def __init__(self, frame: np.ndarray | None = None, **fields: Any) -> None:
         self.frame, self.fields = frame, fields
 
     def __getattr__(self, name: str) -> Any:
         fields = vars(self).get("fields", {})
-        if name not in fields:
+        if name not in fields and name not in _OPTIONAL:
             raise AttributeError(f"This result has no {name}, only {', '.join(fields)}.")
-        return fields[name]
+        return value.made if isinstance(value := fields.get(name), Deferred) else value
+
+    def __getitem__(self, index: Any) -> Result:
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        chosen = {name: [x[at] for at in rows] if isinstance(x, list) else x[rows] for name, x in self.fields.items()}
+        return Result(self.frame, **chosen)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"frame": self.frame, "fields": {name: getattr(self, name) for name in self.fields}}
 
     def __len__(self) -> int:
         return len(self.scores)

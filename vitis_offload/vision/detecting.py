@@ -1,4 +1,4 @@
-"""Decoding and suppression. The structures are those of c/src/vision/core.hpp."""
+"""Decoding, suppression and masks. The structures are those of c/src/vision/core.hpp."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vitis_offload.bundle.detection import Detection, Grid
+from vitis_offload.bundle.detection import EXTRAS, Detection, Grid
 from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import OffloadError
@@ -17,19 +17,17 @@ from vitis_offload.vision.library import core
 
 _OUT_OF_MEMORY = -3
 _BOX = np.dtype([("boxes", np.float32, 4), ("scores", np.float32), ("classes", np.int32)])
+# For rows and then columns: the frame's size, its size in the input, and where it starts there.
+Placement = Sequence[tuple[int, int, int]]
 
 
 class Selection(NamedTuple):
     conf: float = 0.25  # a box's score must be over this
     iou: float = 0.45  # a box is dropped if it overlaps a better one of its class by more than this
-    most: int = 300
+    max_det: int = 300
     every_class: bool = False  # a box may come once for each class that passes, and not only for its best
-
-    def checked(self) -> Selection:
-        for name, value in (("conf", self.conf), ("iou", self.iou)):
-            if not isinstance(value, (int, float, np.floating)) or not 0 <= value <= 1:
-                raise OffloadError(f"{name} must be a number from 0 to 1, not {value!r}.")
-        return self
+    agnostic: bool = False  # a box suppresses those of other classes too
+    classes: Sequence[int] | None = None  # the only ones that are wanted
 
 
 def _structure(*members: Any) -> Any:
@@ -37,11 +35,12 @@ def _structure(*members: Any) -> Any:
     return type("Structure", (Structure,), {"_fields_": [(f"m{at}", kind) for at, kind in enumerate(members)]})
 
 
+_Field = c_int32 * 4
 _Tensor = _structure(c_void_p, c_void_p, c_void_p, c_int32, c_int32 * 4)
-_Grid = _structure(c_int32, c_int32, c_float * 2, c_float * 2, c_int32, c_int32, *[c_int32 * 4] * 3)
-_Detector = _structure(c_char_p, c_int32, c_int32, c_int32, c_void_p, c_int32)
+_Grid = _structure(c_int32, c_int32, c_float * 2, c_float * 2, c_int32, c_int32, *[_Field] * 4, c_int32)
+_Detector = _structure(c_char_p, *[c_int32] * 3, c_void_p, *[c_int32] * 4, _Field, c_void_p, c_void_p, *[c_int32] * 4)
 _Outputs = _structure(c_void_p, c_int32)
-_Selection = _structure(c_float, c_float, c_int32, c_int32)
+_Selection = _structure(c_float, c_float, c_int32, c_int32, c_int32, c_void_p)
 
 
 def _grid(grid: Grid) -> Any:
@@ -53,8 +52,25 @@ class Decoder:
 
     def __init__(self, detection: Detection, size: tuple[int, ...], ports: Sequence[Port] = ()) -> None:
         self._detection, self._maps = detection, list(map(port_map, ports))
+        self._table, self._bins = (np.array(x, np.float32) for x in (detection.prototype_table, detection.bins))
         grids = (_Grid * len(detection.grids))(*map(_grid, detection.grids))
-        self._detector = _Detector(detection.head.encode(), detection.classes, *size, cast(grids, c_void_p), len(grids))
+        self._detector = _Detector(
+            detection.head.encode(),
+            detection.classes,
+            *size,
+            cast(grids, c_void_p),
+            len(grids),
+            EXTRAS.index(detection.extra),
+            detection.extra_count,
+            detection.extra_shape[-1] if detection.extra else 0,
+            astuple(detection.prototypes) if detection.prototypes else (),
+            self._table.ctypes.data if detection.prototype_table else None,
+            self._bins.ctypes.data,
+            len(self._bins),
+            detection.corners,
+            detection.boxes_in_fractions,
+            detection.points_in_fractions,
+        )
 
     def _call(self, function: Any, outputs: Sequence[np.ndarray], *arguments: Any) -> int:
         integers = outputs[0].dtype == np.int8
@@ -71,16 +87,32 @@ class Decoder:
         return count
 
     def detect(
-        self, outputs: Sequence[np.ndarray], selection: Selection, placement: Sequence[tuple[int, int, int]]
-    ) -> dict[str, np.ndarray]:
-        """For rows and then columns, `placement` has the frame's size, its size in the input, and where it starts."""
-        boxes, places = np.empty(selection.most, _BOX), np.array(placement, np.int32)
-        arguments = byref(_Selection(*selection)), places.ctypes, boxes.ctypes
-        boxes = boxes[: self._call(core().vision_detect, outputs, *arguments)]
-        return {name: boxes[name].astype(int if name == "classes" else np.float32) for name in _BOX.names or ()}
+        self, outputs: Sequence[np.ndarray], selection: Selection, placement: Placement
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The boxes, scores and classes; and each box's extra values, as `vision_extra_values` tells of them."""
+        boxes, places = np.empty(selection.max_det, _BOX), np.array(placement, np.int32)
+        extras = np.empty((selection.max_det, core().vision_extra_values(byref(self._detector))), np.float32)
+        wanted = None if selection.classes is None else np.isin(np.arange(self._detection.classes), selection.classes)
+        chosen = _Selection(*selection[:5], None if wanted is None else wanted.ctypes.data)
+        count = self._call(core().vision_detect, outputs, byref(chosen), places.ctypes, boxes.ctypes, extras.ctypes)
+        kinds = {"boxes": np.float32, "scores": np.float32, "classes": np.int64}
+        return {name: boxes[name][:count].astype(kind) for name, kind in kinds.items()}, extras[:count].copy()
+
+    def fill_mask(
+        self,
+        outputs: Sequence[np.ndarray],
+        placement: Placement,
+        box: np.ndarray,
+        weights: np.ndarray,
+        mask: np.ndarray,
+    ) -> None:
+        """`mask` is dense, of the frame's size, and all false so far."""
+        places, corners = np.array(placement, np.int32), np.zeros(1, _BOX)
+        corners["boxes"] = box
+        self._call(core().vision_mask, outputs, places.ctypes, corners.ctypes, weights.ctypes, mask.ctypes)
 
     def rows(self, outputs: Sequence[np.ndarray], count: int) -> np.ndarray:
-        """The first rows that the model proposes: centre, size and every score. NaN where there is none."""
-        rows = np.full((count, 4 + self._detection.classes), np.nan, np.float32)
+        """The first rows that the model proposes: centre, size, every score, and the extras. NaN where it has none."""
+        rows = np.full((count, 4 + self._detection.classes + self._detection.extra_count), np.nan, np.float32)
         self._call(core().vision_rows, outputs, rows.ctypes, count)
         return rows

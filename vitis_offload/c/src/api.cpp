@@ -118,7 +118,25 @@ offload_status offload_predict(offload_session* session, const offload_frame* fr
                                const offload_thresholds* thresholds, offload_prediction* prediction) {
   return status_of([&] {
     *given(prediction, "prediction") = {};
-    offload_thresholds chosen = thresholds ? *thresholds : offload_thresholds{0.25f, 0.45f};
-    *prediction = given(session, "session")->predict(*given(frame, "frame"), chosen);
+    offload_options options = given(session, "session")->defaults();
+    if (thresholds) options.confidence = thresholds->confidence, options.iou = thresholds->iou;
+    *prediction = session->predict(*given(frame, "frame"), options);
   });
+}
+
+offload_options offload_default_options(const offload_model* model) {
+  return model ? offload::default_options(model->shared->manifest) : offload::Detection().defaults;
+}
+
+offload_status offload_detect(offload_session* session, const offload_frame* frame, const offload_options* options,
+                              offload_prediction* prediction) {
+  return status_of([&] {
+    *given(prediction, "prediction") = {};
+    offload_options defaults = given(session, "session")->defaults();
+    *prediction = session->predict(*given(frame, "frame"), options ? *options : defaults);
+  });
+}
+
+offload_status offload_mask(const offload_session* session, size_t box, offload_buffer mask) {
+  return status_of([&] { given(session, "session")->mask(box, mask); });
 }

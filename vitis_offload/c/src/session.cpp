@@ -1,6 +1,7 @@
 #include "session.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "error.hpp"
@@ -8,14 +9,24 @@
 namespace offload {
 namespace {
 
-constexpr int32_t kMostBoxes = 300;
-
 // With a port it is int8, and otherwise float.
 vision::Tensor tensor_of(const Shape& shape, const void* data, const Port* port = nullptr) {
   vision::Tensor tensor{
       data, port ? port->step.data() : nullptr, port ? port->offset.data() : nullptr, int32_t(shape.size()), {}};
   std::copy_n(shape.begin(), std::min<size_t>(shape.size(), 4), tensor.shape);
   return tensor;
+}
+
+// As Python does: the int8 range of an input reaches at most twice as far as calibration did.
+void check_in_range(const void* input, const TensorSpec& spec) {
+  size_t far = 0, seen = 0;
+  for (size_t at = 0; spec.limit > 0 && spec.dtype == "float32" && at < spec.bytes / sizeof(float); at += 7, seen++) {
+    far += std::abs(static_cast<const float*>(input)[at]) > 2 * spec.limit;
+  }
+  if (far > seen / 20) {
+    fail(OFFLOAD_BAD_ARGUMENT, "The input ", spec.name, " goes far beyond the ", spec.limit,
+         " seen in calibration, so int8 would give a wrong answer. Normalise it as the calibration data was.");
+  }
 }
 
 void check_buffers(const std::vector<offload_buffer>& buffers, const std::vector<TensorSpec>& specs, const char* kind) {
@@ -61,9 +72,12 @@ std::vector<const void*> Session::run_whole() {
 }
 
 void Session::run(const std::vector<offload_buffer>& inputs, const std::vector<offload_buffer>& outputs) {
+  detector_.forget();
   check_buffers(inputs, manifest_.inputs, "inputs");
   check_buffers(outputs, manifest_.outputs, "outputs");
   for (size_t i = 0; i < inputs.size(); i++) std::memcpy(whole_.input(i), inputs[i].data, inputs[i].bytes);
+  for (size_t i = 0; i < inputs.size() && !manifest_.timing_only; i++)
+    check_in_range(whole_.input(i), manifest_.inputs[i]);
   std::vector<const void*> results = run_whole();
   for (size_t i = 0; i < outputs.size(); i++) std::memcpy(outputs[i].data, results[i], outputs[i].bytes);
 }
@@ -118,27 +132,13 @@ std::vector<vision::Tensor> Session::run_to_the_outputs(const FittedFrame& frame
   return outputs;
 }
 
-void Session::detect(const FittedFrame& frame, offload_thresholds thresholds) {
-  auto [confidence, iou] = thresholds;
-  if (!(confidence >= 0 && confidence <= 1 && iou >= 0 && iou <= 1)) {
-    fail(OFFLOAD_BAD_ARGUMENT, "The confidence and the IoU are from 0 to 1, not ", confidence, " and ", iou, ".");
+offload_prediction Session::predict(const offload_frame& frame, const offload_options& options) {
+  detector_.forget();
+  if (manifest_.timing_only) {
+    fail(OFFLOAD_BAD_BUNDLE,
+         "This bundle is for timing only, and its outputs mean nothing. For answers, build it with --calib and trained "
+         "weights.");
   }
-  const Detection& detection = *manifest_.detection;
-  std::vector<vision::Tensor> tensors = detection.grids.empty() ? run_to_the_outputs(frame) : run_to_the_grids(frame);
-  vision::Detector detector{detection.head.c_str(), detection.classes,      frame.rows,
-                            frame.columns,          detection.grids.data(), int32_t(detection.grids.size())};
-  vision::Outputs outputs{tensors.data(), int32_t(tensors.size())};
-  vision::Selection selection{confidence, iou, kMostBoxes, false};
-  vision::Placement placements[] = {frame.down, frame.across};
-  boxes_.resize(kMostBoxes);
-  int32_t count = vision_detect(&detector, &outputs, &selection, placements, boxes_.data());
-  if (count == vision::kOutOfMemory) throw std::bad_alloc();
-  if (count < 0)
-    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the outputs do not fit the head ", detection.head, ".");
-  boxes_.resize(count);
-}
-
-offload_prediction Session::predict(const offload_frame& frame, offload_thresholds thresholds) {
   if (manifest_.task == OFFLOAD_RAW || manifest_.task == OFFLOAD_IMAGE || manifest_.inputs.size() != 1) {
     fail(OFFLOAD_BAD_ARGUMENT, "offload_predict is for a classifier, a segmenter or a detector with one input. ",
          "For this model, use offload_preprocess and offload_run.");
@@ -146,9 +146,8 @@ offload_prediction Session::predict(const offload_frame& frame, offload_threshol
   FittedFrame fitted(frame, manifest_);
   offload_prediction prediction{};
   if (manifest_.task == OFFLOAD_DETECT) {
-    detect(fitted, thresholds);
-    prediction.box_count = boxes_.size(), prediction.boxes = boxes_.data();
-    return prediction;
+    return detector_.detect(manifest_.detection->grids.empty() ? run_to_the_outputs(fitted) : run_to_the_grids(fitted),
+                            fitted, options);
   }
   fitted.write_floats(whole_.input(0));
   const void* output = run_whole()[0];
@@ -156,7 +155,7 @@ offload_prediction Session::predict(const offload_frame& frame, offload_threshol
     classes_ = ranked_classes(manifest_.outputs[0], output);
     prediction.class_count = classes_.size(), prediction.classes = classes_.data();
   } else {
-    mask_ = predicted_mask(manifest_.outputs[0], output);
+    mask_ = predicted_mask(manifest_.outputs[0], manifest_.channels_last, output);
     if (!manifest_.preprocessing.crop) mask_ = over_the_frame(mask_, fitted);
     prediction.mask_width = mask_.columns, prediction.mask_height = mask_.rows, prediction.mask = mask_.classes.data();
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "board/dpu.hpp"
+#include "detector.hpp"
 #include "frames/preprocess.hpp"
 #include "tasks.hpp"
 #include "vm.hpp"
@@ -23,7 +24,10 @@ class Session {
   explicit Session(std::shared_ptr<Model> model);
 
   void run(const std::vector<offload_buffer>& inputs, const std::vector<offload_buffer>& outputs);
-  offload_prediction predict(const offload_frame& frame, offload_thresholds thresholds);
+  offload_prediction predict(const offload_frame& frame, const offload_options& options);
+  offload_options defaults() const { return default_options(manifest_); }
+  // Of a box of the last prediction.
+  void mask(size_t box, offload_buffer mask) const { detector_.mask(box, mask); }
 
  private:
   std::vector<const void*> run_whole();
@@ -31,7 +35,6 @@ class Session {
   std::vector<vision::Tensor> run_to_the_grids(const FittedFrame& frame);
   void run_without_the_cpu_part(const FittedFrame& frame);
   void run_into_the_grids(size_t subgraph, std::vector<int8_t*> tensors);
-  void detect(const FittedFrame& frame, offload_thresholds thresholds);
 
   std::shared_ptr<Model> model_;
   const Manifest& manifest_;
@@ -42,7 +45,7 @@ class Session {
   std::vector<std::vector<int8_t>> grids_;  // the last subgraph's outputs
   std::vector<offload_class> classes_;
   Mask mask_;
-  std::vector<offload_box> boxes_;
+  Detector detector_{manifest_};
 };
 
 void check_buffer(const offload_buffer& buffer, const TensorSpec& spec);

@@ -14,7 +14,12 @@ void copy_classes(const void* output, std::vector<uint8_t>& classes) {
   std::transform(values, values + classes.size(), classes.begin(), [](Whole value) { return uint8_t(value); });
 }
 
-void best_classes(const float* scores, size_t class_count, std::vector<uint8_t>& classes) {
+void best_classes(const float* scores, size_t class_count, bool channels_last, std::vector<uint8_t>& classes) {
+  if (channels_last) {
+    for (uint8_t& id : classes)
+      id = uint8_t(std::max_element(scores, scores + class_count) - scores), scores += class_count;
+    return;
+  }
   std::vector<float> best(scores, scores + classes.size());
   for (size_t id = 1; id < class_count; id++) {
     scores += best.size();
@@ -59,15 +64,16 @@ std::vector<offload_class> ranked_classes(const TensorSpec& spec, const void* ou
   return classes;
 }
 
-Mask predicted_mask(const TensorSpec& spec, const void* output) {
-  const Shape& shape = spec.shape;
+Mask predicted_mask(const TensorSpec& spec, bool channels_last, const void* output) {
+  Shape shape = spec.shape;
+  if ((channels_last &= shape.size() == 4)) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
   if (shape.size() < 3) fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: a segmenter's output is a map.");
   Mask mask{int(shape.end()[-2]), int(shape.end()[-1]), std::vector<uint8_t>(shape.end()[-2] * shape.end()[-1])};
   if (spec.dtype == "int64") copy_classes<int64_t>(output, mask.classes);
   else if (spec.dtype == "int32") copy_classes<int32_t>(output, mask.classes);
   else if (spec.dtype == "int16") copy_classes<int16_t>(output, mask.classes);
   else if (spec.bytes == element_count(shape)) copy_classes<uint8_t>(output, mask.classes);
-  else if (shape.end()[-3] > 1) best_classes(floats_of(spec, output), shape.end()[-3], mask.classes);
+  else if (shape.end()[-3] > 1) best_classes(floats_of(spec, output), shape.end()[-3], channels_last, mask.classes);
   else foreground(floats_of(spec, output), mask.classes);
   return mask;
 }

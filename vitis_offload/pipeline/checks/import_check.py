@@ -19,6 +19,7 @@ _MOST_ERROR, _MOST_ERROR_IN_PART = 1e-3, 1e-2
 _MOST_CHANGED, _MOST_CHANGED_IN_PART = 0.02, 0.5  # of whole numbers, where a near tie may fall either way
 _ROUNDING = 1e-6  # of a typical value, in each element
 _NUDGE, _NUDGES, _NUDGE_MARGIN = 3e-5, 3, 3
+_TIE, _MOST_SORTED = 1e-5, 3000
 _ADVICE = "One of its operators is imported wrongly; replace the unusual ones, or report the model."
 
 
@@ -62,6 +63,25 @@ def _fault(wanted: np.ndarray, got: np.ndarray, nudged: Callable[[], Outputs]) -
     return None
 
 
+def _with_ties_alike(wanted: np.ndarray, got: np.ndarray) -> np.ndarray:
+    """Rows that are sorted by a score may come in any order where it ties, and any rows may tie for the last place."""
+    if wanted.ndim != 3 or len(wanted) != 1 or wanted.dtype.kind != "f" or not 1 < wanted.shape[1] <= _MOST_SORTED:
+        return got
+    theirs, ours = wanted[0], got[0]
+    falls = (np.diff(theirs, axis=0) <= 0).all(0) & (theirs[0] > theirs[-1]) & np.isclose(theirs, ours, _TIE, 0).all(0)
+    if not falls.any():
+        return got
+    scores, sizes, matched = theirs[:, falls.argmax()], np.abs(theirs).mean(0) + 1e-30, ours.copy()
+    for row, score in enumerate(scores):
+        tied = (
+            theirs[row : row + 1]
+            if np.isclose(score, scores[-1], _TIE, 0)
+            else ours[np.isclose(scores, score, _TIE, 0)]
+        )
+        matched[row] = tied[(np.abs(tied - theirs[row]) / sizes).sum(1).argmin()]
+    return matched[None]
+
+
 def compare_with_original(
     names: Sequence[str], expected: Outputs, actual: Outputs, nudged: Callable[[], list[Outputs]] = list
 ) -> float:
@@ -71,6 +91,7 @@ def compare_with_original(
         raise VerificationError(f"The model returns {theirs}, but once imported it returns {ours}. {_ADVICE}")
     worst = 0.0
     for index, (name, wanted, got) in enumerate(zip(names, expected, actual)):
+        got = _with_ties_alike(wanted, got)
         if fault := wanted.size and _fault(wanted, got, lambda index=index: [y[index] for y in nudged()]):  # type: ignore[misc]
             raise VerificationError(f"Once imported, {name!r} differs from the original {fault}. {_ADVICE}")
         if wanted.dtype.kind == "f":

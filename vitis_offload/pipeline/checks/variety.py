@@ -43,7 +43,7 @@ def problem(samples: Samples, preprocessing_is_known: bool) -> str:
     count = blank = 0
     distinct, peak = set(), 0.0
     for sample in samples.read(sorted({index * samples.count // _MOST_READ for index in range(_MOST_READ)})):
-        arrays = sample.tensors or [sample.frame]
+        arrays = sample.tensors if sample.frame is None else [sample.frame]
         distinct.add(tuple(zlib.crc32(np.ascontiguousarray(x).data) for x in arrays))
         count, blank = count + 1, blank + _is_blank(sample)
         peak = max([peak, *(float(np.abs(x).max()) for x in sample.tensors[:1])])

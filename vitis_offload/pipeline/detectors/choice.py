@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from vitis_offload.choices import HEADS
+from vitis_offload.data.class_names import read_class_names
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.model import Model
 from vitis_offload.heads import Head, family
@@ -15,17 +18,25 @@ def _takes_one_image(model: Model) -> bool:
     return len(model.examples) == 1 and takes_images(x.shape) and x.shape[0] == 1 and x.dtype.kind == "f"
 
 
-def _head(name: str, model: Model) -> Head:
-    return family(name)(image_size(model.examples[0].shape))
+def _head(name: str, model: Model, options: Options | None = None) -> Head:
+    stated = model.stated
+    if options and options.labels and not stated.classes and name == "end2end":  # whose outputs do not tell
+        stated = stated._replace(classes=len(read_class_names(Path(options.labels), 0)))
+    return family(name)(image_size(model.examples[0].shape), stated)
 
 
-def class_count(model: Model, head: Head) -> int:
+def _class_count(model: Model, head: Head) -> int:
     return head.class_count([y.shape for y in model.example_outputs]) or 0
 
 
 def _fitting(model: Model) -> list[str]:
-    heads = [_head(name, model) for name in HEADS] if _takes_one_image(model) else []
-    return [head.name for head in heads if class_count(model, head) and not head.objection(model.example_outputs)]
+    """A detector that gives each scale as an output of its own is none of ours, whatever the first looks like."""
+    shapes = [y.shape for y in model.example_outputs]
+    if not _takes_one_image(model) or sum(len(shape) == 3 for shape in shapes) > 2:
+        return []
+    outputs, heads = model.example_outputs, [_head(name, model) for name in HEADS]
+    fitting = [head for head in heads if _class_count(model, head) and not head.objection(outputs)]
+    return [head.name for head in fitting if not head.described(outputs).boxes_in_fractions]  # any sigmoid gives those
 
 
 def suggestions(model: Model) -> list[str]:
@@ -46,9 +57,9 @@ def chosen(model: Model, options: Options) -> Head | None:
     if not _takes_one_image(model):
         shapes = " and ".join(f"{x.dtype} {x.shape}" for x in model.examples)
         raise OffloadError(f"A detector takes one float image, as in (1, 3, 640, 640), and this model takes {shapes}.")
-    head, shapes = _head(name, model), " and ".join(str(y.shape) for y in model.example_outputs)
+    head, shapes = _head(name, model, options), " and ".join(str(y.shape) for y in model.example_outputs)
     mismatch = f"The head {name} reads {head.expected()}, and the model returns {shapes}"
-    if not class_count(model, head):
+    if not _class_count(model, head):
         raise OffloadError(f"{mismatch}.{advice}")
     if objection := head.objection(model.example_outputs):
         raise OffloadError(f"{mismatch}: {objection}.{advice}")

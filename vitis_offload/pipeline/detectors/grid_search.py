@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from vitis_offload.vision.detecting import Decoder
 
 # From the last subgraph's int8 outputs to the model's own.
 Tail = Callable[[list[np.ndarray]], list[np.ndarray]]
-_BOX, _SCORES, _OBJECTNESS = range(3)
-_LARGEST_NUDGE = 27
+_LARGEST_NUDGE, _MOST_CHANNELS_TRIED = 27, 1024
 _SAME_ANCHOR = 0.01  # relative
 _SCORE_TOLERANCE, _PIXEL_TOLERANCE, _SIZE_TOLERANCE = 1e-5, 0.02, 1e-4
+_EXTRA_TOLERANCE = 2e-3
+_PROTOTYPE_PIXELS = 6400  # of noise, among which every int8 comes many times
 
 
 class _Probe:
@@ -28,23 +30,31 @@ class _Probe:
     def __init__(self, head: Head, detection: Detection, ports: Sequence[Port], tail: Tail) -> None:
         self.head, self.detection, self.ports, self.tail = head, detection, ports, tail
         self.starts = np.cumsum([0, *(math.prod(port.shape[:-1]) for port in ports)])
-        # Real values near 0 are where a sigmoid or a softmax moves most.
-        zeros = [np.clip(np.rint(-offset / step), -100, 100) for step, offset in map(port_map, ports)]
-        self.calm = [np.full(port.shape, zero, np.int8) for port, zero in zip(ports, zeros)]
+        # At a real value of 1, a sigmoid or a softmax still moves, and a box of plain distances has a size.
+        ones = [np.clip(np.rint((1 - offset) / step), -100, 100) for step, offset in map(port_map, ports)]
+        self.calm = [np.full(port.shape, one, np.int8) for port, one in zip(ports, ones)]
         generator = np.random.default_rng(0)
         self._nudges = [generator.integers(1, _LARGEST_NUDGE, port.shape, np.int8) for port in ports]
-        self.at_rest = head.columns(tail(self.calm))
+        self.at_rest = self._fields(self.calm)
+
+    def _fields(self, outputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """Those that the model's rows have. Of a rotated box only the size counts: its angle moves its centre."""
+        columns, rotated = self.head.columns(self.tail(outputs)), self.detection.extra == "angle"
+        return {
+            name: x
+            for name, x in columns._replace(box=columns.box[:, 2:] if rotated else columns.box)._asdict().items()
+            if x is not None
+        }
 
     def rows(self, outputs: list[np.ndarray], grids: Sequence[Grid] = ()) -> np.ndarray:
         """What the vision core makes of these int8 values: through the grids, or else through the CPU part."""
         decoder = Decoder(replace(self.detection, grids=list(grids)), self.head.size, self.ports)
-        return decoder.rows(outputs if grids else self.tail(outputs), len(self.at_rest.box))
+        return decoder.rows(outputs if grids else self.tail(outputs), len(self.at_rest["box"]))
 
     def _changed(self, masks: list[np.ndarray]) -> np.ndarray:
-        """For the box, the scores and any objectness: which rows change when the masked values do."""
-        after = self.head.columns(self.tail([x + d * mask for x, d, mask in zip(self.calm, self._nudges, masks)]))
-        pairs = ((self.at_rest[at], after[at]) for at in (0, 2, 1))
-        return np.array([(a != b).reshape(len(a), -1).any(1) for a, b in pairs if a is not None and b is not None])
+        """For each field: which rows change when the masked values do."""
+        after = self._fields([x + d * mask for x, d, mask in zip(self.calm, self._nudges, masks)])
+        return np.array([(x != after[name]).reshape(len(x), -1).any(1) for name, x in self.at_rest.items()])
 
     def pixels(self) -> np.ndarray:
         """The pixel that each field of each row comes from, found one bit at a time."""
@@ -57,8 +67,8 @@ class _Probe:
 
     def channels(self, counts: Sequence[int]) -> np.ndarray:
         """The first channel of each field of each row, or -1. A field starts at 0, or where another one ends."""
-        found, tried, waiting = np.array(-1), set(), {0}
-        while waiting and (found < 0).any():
+        found, tried, waiting = np.array(-1), set[int](), {0}
+        while waiting and (found < 0).any() and len(tried) < _MOST_CHANNELS_TRIED:
             channel = min(waiting)
             changed = self._changed([np.arange(port.shape[-1]) == channel for port in self.ports]) & (found < 0)
             found = np.where(changed, channel, found)
@@ -72,22 +82,25 @@ def _rounded(values: np.ndarray) -> tuple[float, ...]:
 
 
 class _Search:
-    def __init__(self, probe: _Probe, pixels: np.ndarray, box_count: int) -> None:
-        self.probe, self.head, self.pixels = probe, probe.head, pixels
-        self.counts = (box_count, probe.at_rest.scores.shape[1], 1)
+    def __init__(self, probe: _Probe, pixels: np.ndarray, box_count: int, variant: int) -> None:
+        self.probe, self.head, self.pixels, self.variant = probe, probe.head, pixels, variant
+        self.counts = [box_count if name == "box" else x[0].size for name, x in probe.at_rest.items()]
         self.channels = probe.channels(self.counts)
         self.outputs = np.searchsorted(probe.starts, pixels, "right") - 1
         self.boxes = probe.rows(probe.calm)[:, :4].astype(np.float64)
 
-    def _field(self, kind: int, row: int) -> Field:
-        output = int(self.outputs[kind, row])
-        pixel = int(self.pixels[kind, row] - self.probe.starts[output])
-        return Field(output, pixel, int(self.channels[kind, row]), self.counts[kind])
+    def _fields(self, row: int) -> dict[str, Any]:
+        fields: dict[str, Any] = {"objectness": None}
+        for kind, name in enumerate(self.probe.at_rest):
+            output = int(self.outputs[kind, row])
+            pixel = int(self.pixels[kind, row] - self.probe.starts[output])
+            fields[name] = Field(output, pixel, int(self.channels[kind, row]), self.counts[kind])
+        return fields
 
     def _grid(self, rows: np.ndarray) -> Grid:
         """Boxes are linear in the anchor, and then in the stride, so one box of the last cell gives both."""
-        box, (height, width) = self._field(_BOX, rows[0]), self.head.size
-        port = self.probe.ports[box.output]
+        fields, (height, width) = self._fields(rows[0]), self.head.size
+        port = self.probe.ports[fields["box"].output]
         whole = math.prod(port.shape[:-1]) == len(rows) and min(port.shape[1:-1]) > 1
         columns = port.shape[-2] if whole else max(1, round(math.sqrt(len(rows) * width / height)))
         unit = Grid(
@@ -97,9 +110,8 @@ class _Search:
             anchor=(1, 1),
             first_row=int(rows[0]),
             row_step=int(rows[-1] - rows[0]) // max(1, len(rows) - 1) or 1,
-            box=box,
-            objectness=self._field(_OBJECTNESS, rows[0]) if len(self.pixels) > _OBJECTNESS else None,
-            scores=self._field(_SCORES, rows[0]),
+            variant=self.variant,
+            **fields,
         )
 
         def last_box(grid: Grid) -> np.ndarray:
@@ -113,7 +125,7 @@ class _Search:
     def grids(self) -> list[Grid]:
         """A grid is a run of rows that read the same channels of the same outputs, with boxes of one size at rest."""
         widths = np.array([port.shape[-1] for port in self.probe.ports])
-        ends = self.channels + np.array(self.counts[: len(self.channels)])[:, None]
+        ends = self.channels + np.array(self.counts)[:, None]
         if (self.channels < 0).any() or (self.outputs >= len(widths)).any() or (ends > widths[self.outputs]).any():
             return []
         groups = np.unique(np.vstack([self.outputs, self.channels]), axis=1, return_inverse=True)[1].ravel()
@@ -133,20 +145,58 @@ def _verified(probe: _Probe, grids: list[Grid]) -> bool:
         outputs = [generator.integers(-reach, reach, port.shape, np.int8) for port in probe.ports]
         wanted, got = probe.rows(outputs), probe.rows(outputs, grids)
         errors, sizes = np.abs(wanted - got), np.abs(wanted[:, 2:4]).max(1, keepdims=True)
-        if not (errors[:, 4:] <= _SCORE_TOLERANCE).all():
-            return False
-        if not (errors[:, :4] <= _PIXEL_TOLERANCE + _SIZE_TOLERANCE * sizes).all():
+        allowed, end = _EXTRA_TOLERANCE + _SIZE_TOLERANCE * np.abs(wanted), 4 + probe.detection.classes
+        allowed[:, :4], allowed[:, 4:end] = _PIXEL_TOLERANCE + _SIZE_TOLERANCE * sizes, _SCORE_TOLERANCE
+        if not (errors <= allowed).all():
             return False
     return True
 
 
-def find_grids(head: Head, detection: Detection, ports: Sequence[Port], tail: Tail) -> list[Grid]:
-    """Empty unless the grids give all that `tail` gives."""
+def _fitted_bins(probe: _Probe, grids: list[Grid]) -> list[float]:
+    """A file whose weights were once rounded has its bins a little off 0, 1, 2 and so on. Widths are linear in them."""
+    generator, grids = np.random.default_rng(4), [replace(grid, anchor=grid.stride) for grid in grids]
+    outputs = [generator.integers(-128, 128, port.shape, np.int8) for port in probe.ports]
+    alone = (replace(probe.detection, grids=grids, bins=list(bins)) for bins in np.eye(grids[0].box.count // 4))
+    count = len(probe.at_rest["box"])
+    shares = np.column_stack([Decoder(x, probe.head.size, probe.ports).rows(outputs, count)[:, 2] for x in alone])
+    widths = probe.rows(outputs)[:, 2].astype(np.float64)
+    sound = np.isfinite(shares).all() and np.isfinite(widths).all()
+    return np.linalg.lstsq(shares, widths, rcond=None)[0].round(5).tolist() if sound else []
+
+
+def find_grids(head: Head, detection: Detection, ports: Sequence[Port], tail: Tail) -> Detection:
+    """Without grids, unless they give all that `tail` gives."""
     with np.errstate(all="ignore"):  # a wrong guess may divide by zero, and then fails the check
         probe = _Probe(head, detection, ports, tail)
         pixels = probe.pixels()
-        for box_count in head.box_counts:
-            grids = _Search(probe, pixels, box_count).grids()
+        for box_count, variant in head.grid_forms:
+            probe.detection, search = detection, _Search(probe, pixels, box_count, variant)
+            grids = search.grids()
+            if grids and box_count > 4 and not _verified(probe, grids):
+                for _ in range(2):  # the strides and the bins each sharpen the other
+                    probe.detection = replace(detection, bins=_fitted_bins(probe, grids))
+                    grids = search.grids()
             if grids and _verified(probe, grids):
-                return grids
-    return []
+                return replace(probe.detection, grids=grids)
+    return detection
+
+
+def find_prototypes(detection: Detection, ports: Sequence[Port], tail: Tail) -> Detection | None:
+    """Where the model's second output comes from, if each of its values is some function of one int8."""
+    count, generator = detection.extra_count, np.random.default_rng(2)
+    given: list[list[np.ndarray]] = []
+    wanted = np.zeros((0, count), np.float32)
+    while len(wanted) < _PROTOTYPE_PIXELS:
+        given.append([generator.integers(-128, 128, port.shape, np.int8) for port in ports])
+        second = tail(given[-1])[1]
+        second = second.transpose(0, 2, 3, 1) if second.shape[1] == count else second
+        wanted = np.vstack([wanted, second.reshape(-1, count)])
+    for at, port in enumerate(ports):
+        integers = np.vstack([outputs[at].reshape(-1, port.shape[-1]) for outputs in given]).astype(int) + 128
+        for channel in range(port.shape[-1] - count + 1) if port.shape[:3] == second.shape[:3] else ():
+            places, table = integers[:, channel : channel + count], np.full((256, count), np.nan)
+            np.put_along_axis(table, places, wanted, 0)
+            if np.isfinite(table).all() and np.allclose(np.take_along_axis(table, places, 0), wanted, 1e-5, 1e-6):
+                rows = [list(_rounded(row)) for row in table.T]
+                return replace(detection, prototypes=Field(at, 0, channel, count), prototype_table=rows)
+    return None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from vitis_offload.bundle.detection import Detection
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.frontend.model import Model
 from vitis_offload.heads import Head
@@ -23,7 +24,11 @@ _CAMERA = (1080, 1920)
 
 class Detecting(Purpose):
     def __init__(self, model: Model, options: Options, head: Head) -> None:
-        self.head, self.head_name, self.count = head, head.name, choice.class_count(model, head)
+        self.head, self.head_name, self.detection = head, head.name, head.described(model.example_outputs)
+        if model.suppression:  # which was cut off, and whose thresholds the model's maker chose
+            kept: dict[str, Any] = {name: value for name, value in model.suppression.items() if name != "corners"}
+            self.detection.defaults = replace(self.detection.defaults, **kept)
+        self.count = self.detection.classes
         self.maps_ports = options.compiler == "native"
         super().__init__(model, options)
 
@@ -38,7 +43,7 @@ class Detecting(Purpose):
         return ["background"] * (self.count - len(names)) + names
 
     def describe(self, manifest: Manifest) -> None:
-        manifest.task, manifest.detection = "detect", Detection(self.head.name, self.count)
+        manifest.task, manifest.detection = "detect", self.detection
 
     def add_shortcuts(self, manifest: Manifest, model: HostModel, inputs: list[np.ndarray], folder: Path) -> list[str]:
         obstacle = fast_route.add(manifest, self.head, model, inputs, folder)

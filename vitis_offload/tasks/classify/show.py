@@ -11,7 +11,12 @@ from vitis_offload.tasks.result import Result
 class Show(show.Show):
     answer = "classes"
 
-    def facts(self, result: Result) -> tuple[Mapping[str, object], Sequence[str]]:
-        names, best = dict(enumerate(self.task.manifest.classes)), list(zip(result.classes[:5].tolist(), result.scores))
-        lines = [f"  class {i:>4}  {score:8.3f}  {names.get(i, '')}".rstrip() for i, score in best]
-        return {"top5": [{"class": i, "name": names.get(i), "score": float(score)} for i, score in best]}, lines
+    def _best(self, result: Result) -> list[tuple[int, str | None, float]]:
+        names = dict(enumerate(self.task.manifest.classes))
+        return [(i, names.get(i), score) for i, score in zip(result.classes[:5].tolist(), result.scores[:5].tolist())]
+
+    def facts(self, result: Result) -> Mapping[str, object]:
+        return {"top5": [{"class": i, "name": name, "score": score} for i, name, score in self._best(result)]}
+
+    def lines(self, result: Result) -> Sequence[str]:
+        return [f"  class {i:>4}  {score:8.3f}  {name or ''}".rstrip() for i, name, score in self._best(result)]

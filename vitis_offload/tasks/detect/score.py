@@ -22,6 +22,7 @@ from vitis_offload.scoring import boxes
 from vitis_offload.scoring.objects import ObjectScorer
 from vitis_offload.scoring.shapes import shapes_of
 from vitis_offload.tasks.detect.matching import matched
+from vitis_offload.tasks.detect.predict import Task
 from vitis_offload.tasks.raw import score
 from vitis_offload.tasks.raw.predict import Outputs
 from vitis_offload.vision.detecting import Selection
@@ -31,10 +32,13 @@ _RESULTS_FROM_A_BOARD = Path("coco_results.json")
 
 
 class Score(score.Score):
-    options = Selection(conf=0.001, iou=0.65, most=100, every_class=True)
+    least_match, judged_outputs = 80.0, 2
     scorer: ObjectScorer | None = None
 
-    least_match, judged_outputs = 80.0, 2
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        own = task.detection.defaults
+        self.options = task.options(conf=0.001, iou=own.scoring_iou, max_det=own.scoring_max_det, every_class=True)
 
     def match(self, expected: Outputs, actual: Outputs) -> np.ndarray:
         return matched(self.task, expected, actual)
@@ -49,7 +53,8 @@ class Score(score.Score):
         return agreed, total
 
     def open(self, path: Path, files: score.Files) -> Dataset:
-        detection, extra, points = self.task.detection, "", 0
+        detection, extra = self.task.detection, self.task.detection.extra
+        points = detection.extra_shape[0] if extra == "keypoints" else 0
         model = ModelClasses(detection.classes, heads.family(detection.head).background, self.manifest.classes, points)
         truth, self.saved = read_truth(path, model, files.images), files.save_results
         if not truth:

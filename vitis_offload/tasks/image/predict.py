@@ -20,8 +20,12 @@ class Task(predict.Task):
         """From 0 to 1, blue first. An output with no levels of its own is normalised as the input is."""
         steps, levels = self.manifest.preprocessing, self.manifest.levels
         values = self.first(outputs)[0].transpose(1, 2, 0)
-        mean, std = (levels[0], levels[1] - levels[0]) if levels else (steps.mean, steps.std)
-        pixels = values * np.mean(std) + np.mean(mean) if values.shape[2] == 1 else values * std + mean
+        if levels:
+            pixels = (values - levels[0]) / (levels[1] - levels[0])
+        elif values.shape[2] == 1:
+            pixels = values * np.mean(steps.std) + np.mean(steps.mean)
+        else:
+            pixels = values * steps.std + steps.mean
         return np.clip(pixels, 0, 1)[:, :, :: 1 if steps.bgr else -1]
 
     def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> np.ndarray:

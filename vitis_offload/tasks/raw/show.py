@@ -18,9 +18,12 @@ class Show:
     def __init__(self, task: Any) -> None:
         self.task = task
 
-    def facts(self, result: Any) -> tuple[Mapping[str, object], Sequence[str]]:
-        """JSON keys, and lines of text."""
-        return {}, []
+    def facts(self, result: Any) -> Mapping[str, object]:
+        """Keys for the JSON."""
+        return {}
+
+    def lines(self, result: Any) -> Sequence[str]:
+        return []
 
     def picture(self, result: Any, frame: np.ndarray) -> np.ndarray:
         """In 8-bit BGR, as the frame is."""

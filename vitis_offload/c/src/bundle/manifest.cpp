@@ -77,7 +77,8 @@ Preprocessing preprocessing_of(const Json& data) {
                       std::nullopt,
                       one_of(data["interpolation"], {"bilinear", "bicubic", "opencv"}),
                       data["letterbox"] ? one_of(data["letterbox"], {"centre", "top-left"}) : "",
-                      data["bgr"].flag()};
+                      data["bgr"].flag(),
+                      is_set(data["ties_to_even"])};
   data["std"].require(*std::min_element(steps.std.begin(), steps.std.end()) > 0, "above 0");
   if (data["crop"]) steps.crop = data["crop"].number();
   data["crop"].require(steps.crop.value_or(1) >= 0.1 && steps.crop.value_or(1) <= 1, "from 0.1 to 1");
@@ -99,7 +100,8 @@ vision::Grid grid_of(const Json& data) {
   for (int axis : {0, 1}) grid.stride[axis] = stride[axis], grid.anchor[axis] = anchor[axis];
   grid.first_row = count_of(data["first_row"]), grid.row_step = count_of(data["row_step"]);
   grid.box = field_of(data["box"]), grid.objectness = field_of(data["objectness"]);
-  grid.scores = field_of(data["scores"]);
+  grid.scores = field_of(data["scores"]), grid.extra = field_of(data["extra"]);
+  grid.variant = data["variant"] ? count_of(data["variant"]) : 0;
   return grid;
 }
 
@@ -109,7 +111,35 @@ std::vector<int8_t> table_of(const Json& values) {
 }
 
 Detection detection_of(const Json& data, const std::vector<Subgraph>& subgraphs) {
-  Detection detection{data["head"].text(), count_of(data["classes"]), data["grids"].each(grid_of)};
+  Detection detection;
+  vision::Detector& core = detection.core;
+  detection.head = data["head"].text(), detection.grids = data["grids"].each(grid_of);
+  core.classes = int32_t(data["classes"].whole(1, 1 << 24)), core.prototypes = field_of(data["prototypes"]);
+  if (data["extra"] && !data["extra"].text().empty()) {
+    core.extra = chosen<int32_t>(
+        data["extra"], {{"masks", vision::kMask}, {"keypoints", vision::kKeypoints}, {"angle", vision::kAngle}});
+    Shape shape = shape_of(data["extra_shape"]);
+    data["extra_shape"].require(!shape.empty() && element_count(shape) <= 1 << 16, "that of a few values");
+    core.extra_count = int32_t(element_count(shape)), core.point_size = int32_t(shape.back());
+  }
+  if (core.prototypes.count) {
+    for (const Json& row : data["prototype_table"].items()) {
+      for (float value : spread(row, 256)) detection.prototype_table.push_back(value);
+    }
+    data["prototype_table"].require(detection.prototype_table.size() == 256 * size_t(core.extra_count),
+                                    "a row for each prototype");
+  }
+  if (data["bins"]) detection.bins = data["bins"].each([](const Json& bin) { return float(bin.number()); });
+  core.corners = is_set(data["corners"]), core.boxes_in_fractions = is_set(data["boxes_in_fractions"]);
+  core.points_in_fractions = is_set(data["points_in_fractions"]);
+  if (Json own = data["defaults"]) {
+    detection.defaults = {float(own["conf"].number()),
+                          float(own["iou"].number()),
+                          count_of(own["max_det"]),
+                          own["agnostic"].flag(),
+                          nullptr,
+                          0};
+  }
   data["grids"].require(detection.grids.empty() || !subgraphs.empty(), "empty without a subgraph");
   return detection;
 }

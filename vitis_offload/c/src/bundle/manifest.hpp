@@ -40,12 +40,14 @@ struct Preprocessing {
   std::vector<float> mean, std;  // three of each
   std::optional<double> crop;
   std::string interpolation, letterbox;
-  bool bgr;
+  bool bgr, ties_to_even;
 };
 
 struct Detection {
   std::string head;
-  int32_t classes;
+  vision::Detector core{};  // but for its pointers, and the input's size
+  std::vector<float> prototype_table, bins;
+  offload_options defaults{0.25f, 0.45f, 300, false, nullptr, 0};  // format 2 had these for every model
   std::vector<vision::Grid> grids;  // empty if only the model's own outputs can be decoded
 };
 

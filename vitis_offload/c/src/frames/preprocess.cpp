@@ -32,7 +32,8 @@ std::array<Placement, 2> placements(const Preprocessing& steps, std::array<int, 
     int size = after[axis], shift = 0;
     if (!steps.letterbox.empty()) {
       double scale = std::min(double(after[0]) / before[0], double(after[1]) / before[1]);
-      size = std::clamp(int(before[axis] * scale + 0.5), 1, after[axis]);
+      double exact = before[axis] * scale;
+      size = std::clamp(int(steps.ties_to_even ? std::nearbyint(exact) : exact + 0.5), 1, after[axis]);
       shift = steps.letterbox == "centre" ? (after[axis] - size) / 2 : 0;
     } else if (steps.crop) {  // it rounds as torchvision does
       double scale = std::max(uncropped(0) / before[0], uncropped(1) / before[1]);
@@ -59,6 +60,11 @@ FittedFrame::FittedFrame(const offload_frame& frame, const Manifest& manifest) :
   if (shape.size() != 4 || !(has_pixels(shape[1]) || has_pixels(shape[3])) || input.dtype != "float32" ||
       *std::max_element(shape.begin(), shape.end()) > kLargestSide) {
     fail(OFFLOAD_BAD_ARGUMENT, "The input ", input.name, " is not a float32 image. Give offload_run its tensor.");
+  }
+  if (manifest.preprocessing_guessed) {
+    fail(OFFLOAD_BAD_ARGUMENT,
+         "This bundle was not told how its model's input is made from a photo. Build it again with --preprocess, or "
+         "--mean and --std; or give offload_run its tensor.");
   }
   Picture picture = picture_of(frame);
   channels_first_ = has_pixels(shape[1]);

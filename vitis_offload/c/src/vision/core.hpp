@@ -29,8 +29,13 @@ struct Grid {
   int32_t rows, columns;
   float stride[2], anchor[2];
   int32_t first_row, row_step;
-  Field box, objectness, scores;
+  Field box, objectness, scores, extra;
+  int32_t variant;  // of the family's formulas
 };
+
+// What a row has besides its box and its scores.
+enum Extra : int32_t { kNothing, kMask, kKeypoints, kAngle };
+constexpr int kRotatedValues = 9;  // of a box that was found: its angle, then x and y of each corner
 
 // The grids say how to read a subgraph's int8 outputs. The model's own, in float, need none.
 struct Detector {
@@ -38,6 +43,13 @@ struct Detector {
   int32_t classes, rows, columns;  // the last two are the input's
   const Grid* grids;
   int32_t grid_count;
+  int32_t extra, extra_count, point_size;  // the second counts values; a keypoint has 2 or 3
+  Field prototypes;                        // of masks, among the int8 outputs
+  const float* prototype_table;            // for each of their channels, what each int8 from -128 up stands for
+  const float* bins;  // the distance that each of a side's bins stands for, where that is not its index
+  int32_t bin_count;
+  // Of the model's own outputs: whether a box is two corners, and whether boxes and keypoints run from 0 to 1.
+  int32_t corners, boxes_in_fractions, points_in_fractions;
 };
 
 struct Outputs {
@@ -48,7 +60,9 @@ struct Outputs {
 struct Selection {
   float confidence, iou;
   int32_t most;
-  int32_t every_class;  // a box may come once for each class that passes, and not only for its best
+  int32_t every_class;    // a box may come once for each class that passes, and not only for its best
+  int32_t agnostic;       // a box suppresses those of other classes too
+  const uint8_t* wanted;  // for each class; or null for all
 };
 
 // How a frame lies in the model's input, along one axis: x in the frame is at x * size / before + shift.
@@ -58,12 +72,22 @@ struct Placement {
 
 }  // namespace vision
 
-// Fills `boxes`, which has room for selection->most, best first and in the frame's pixels. Returns how many.
+// How many values a box that was found has besides: a mask's coefficients; x, y and visibility of each keypoint; or
+// kRotatedValues.
+VISION_API int32_t vision_extra_values(const vision::Detector* detector);
+
+// Fills `boxes` and `extras`, which have room for selection->most, best first and in the frame's pixels. Returns how
+// many.
 VISION_API int32_t vision_detect(const vision::Detector* detector, const vision::Outputs* outputs,
                                  const vision::Selection* selection, const vision::Placement down_and_across[2],
-                                 offload_box* boxes);
+                                 offload_box* boxes, float* extras);
 
-// For a build to check its grids with: centre, size and every score of each row, in the input's pixels. Rows past
-// `room` are left out. Returns how many there are.
+// Sets to 1 the object's pixels in `mask`, which is of the frame's size. It touches nothing outside the box.
+VISION_API int32_t vision_mask(const vision::Detector* detector, const vision::Outputs* outputs,
+                               const vision::Placement down_and_across[2], const offload_box* box,
+                               const float* coefficients, uint8_t* mask);
+
+// For a build to check its grids with: centre, size, every score and the extra values of each row, in the input's
+// pixels. Rows past `room` are left out. Returns how many there are.
 VISION_API int32_t vision_rows(const vision::Detector* detector, const vision::Outputs* outputs, float* rows,
                                int32_t room);

@@ -38,22 +38,27 @@ struct Values {
 // The boxes that a model proposes, one in each row: a grid's cells, which hold logits, or else its own output.
 struct Table {
   int rows;
-  Values box, objectness, scores;
+  Values box, objectness, scores, extra;
+  Values label;  // if the model has chosen a class for each row, which then has one score
   const Grid* grid;
 };
 
 // In the input's pixels. Index 0 is x, and 1 is y.
 struct Shape {
   float centre[2], size[2];
+  float angle = 0;
 };
 
 struct Cell {
   float place[2];  // its column and its row
   const float *stride, *anchor;
   Values box;  // the last convolution's
+  Values angle = {};
+  int variant = 0;
+  const float* bins = nullptr;
 };
 
-enum class Suppression { kNone, kOverlap };
+enum class Suppression { kNone, kOverlap };  // the first is for a model that was trained to give each object once
 
 struct Family {
   int background;  // 1 if the first class stands for no object, and the classes share a softmax
@@ -62,6 +67,8 @@ struct Family {
   // These two are for the model's own outputs. The table has no rows if they do not fit.
   Table (*table)(const Detector& detector, const Outputs& outputs);
   Shape (*of_row)(const Detector& detector, const Table& table, int row);
+  // Along one axis, a keypoint's place from the last convolution's value.
+  float (*point)(const Cell& cell, int axis, float value) = nullptr;
 };
 
 #define FAMILY(name) extern const Family name;
@@ -76,13 +83,19 @@ inline int rows_of(const Tensor& output, int64_t width, bool transposed, Values&
   return int(rows);
 }
 
-inline Shape centre_and_size(const Detector&, const Table& table, int row) {
-  Values box = table.box.row(row);
-  return {{box[0], box[1]}, {box[2], box[3]}};
-}
-
 inline Shape between(float x0, float y0, float x1, float y1) {
   return {{(x0 + x1) / 2, (y0 + y1) / 2}, {x1 - x0, y1 - y0}};
 }
+
+// For a model that decodes its boxes itself.
+inline Shape as_given(const Detector& detector, const Table& table, int row) {
+  Values box = table.box.row(row);
+  float x = detector.boxes_in_fractions ? detector.columns : 1, y = detector.boxes_in_fractions ? detector.rows : 1;
+  if (detector.corners) return between(box[0] * x, box[1] * y, box[2] * x, box[3] * y);
+  return {{box[0] * x, box[1] * y}, {box[2] * x, box[3] * y}, detector.extra == kAngle ? table.extra.row(row)[0] : 0};
+}
+
+// Checks that the field lies in the int8 outputs. One that is absent does.
+bool read(const Field& field, int64_t cells, const Outputs& outputs, Values& values);
 
 }  // namespace vision

@@ -15,25 +15,19 @@ const Family* family_named(const char* wanted) {
   return nullptr;
 }
 
-bool read(const Field& field, int64_t cells, const Outputs& outputs, Values& values) {
-  if (!field.count) return true;
-  if (std::min({field.output, field.pixel, field.channel, field.count}) < 0 || field.output >= outputs.count)
-    return false;
-  const Tensor& port = outputs.tensors[field.output];
-  int64_t pixels = int64_t(port.shape[1]) * port.shape[2], width = port.shape[3];
-  if (!port.step || port.rank != 4 || field.pixel + cells > pixels || field.channel > width - field.count) return false;
-  Values all{port.data, port.step, port.offset, size_t(width), 1, int(width)};
-  values = all.row(field.pixel).part(field.channel, field.count);
-  return true;
-}
-
 Table table_of(const Grid& grid, int classes, const Outputs& outputs) {
   int64_t cells = int64_t(grid.rows) * grid.columns;
-  Table table{int(cells), {}, {}, {}, &grid};
+  Table table{int(cells), {}, {}, {}, {}, {}, &grid};
   bool fits = std::min(grid.rows, grid.columns) > 0 && grid.box.count >= 4 && grid.scores.count == classes &&
               read(grid.box, cells, outputs, table.box) && read(grid.objectness, cells, outputs, table.objectness) &&
-              read(grid.scores, cells, outputs, table.scores);
+              read(grid.scores, cells, outputs, table.scores) && read(grid.extra, cells, outputs, table.extra);
   return fits ? table : Table{};
+}
+
+bool extra_is_sound(const Detector& detector, const Family& family) {
+  int count = detector.extra_count, size = detector.point_size;
+  if (detector.extra == kKeypoints) return family.point && (size == 2 || size == 3) && count > 0 && count % size == 0;
+  return detector.extra == kMask ? count > 0 : count == (detector.extra == kAngle);
 }
 
 int64_t order_of(const Table& table, int row) {
@@ -109,9 +103,21 @@ class Gate {
 
 }  // namespace
 
+bool read(const Field& field, int64_t cells, const Outputs& outputs, Values& values) {
+  if (!field.count) return true;
+  if (std::min({field.output, field.pixel, field.channel, field.count}) < 0 || field.output >= outputs.count)
+    return false;
+  const Tensor& port = outputs.tensors[field.output];
+  int64_t pixels = int64_t(port.shape[1]) * port.shape[2], width = port.shape[3];
+  if (!port.step || port.rank != 4 || field.pixel + cells > pixels || field.channel > width - field.count) return false;
+  Values all{port.data, port.step, port.offset, size_t(width), 1, int(width)};
+  values = all.row(field.pixel).part(field.channel, field.count);
+  return true;
+}
+
 Proposals::Proposals(const Detector& detector, const Outputs& outputs)
     : family(family_named(detector.family)), detector_(detector) {
-  if (!family || outputs.count < 1 || detector.classes < 1) {
+  if (!family || outputs.count < 1 || detector.classes < 1 || !extra_is_sound(detector, *family)) {
     failure = family ? kDoesNotFit : kUnknownFamily;
     return;
   }
@@ -119,12 +125,14 @@ Proposals::Proposals(const Detector& detector, const Outputs& outputs)
   for (int at = 0; outputs.tensors[0].step && at < detector.grid_count; at++) {
     tables.add(table_of(detector.grids[at], detector.classes, outputs));
   }
-  for (const Table& table : tables) failure = table.rows ? failure : kDoesNotFit;
+  for (const Table& table : tables)
+    failure = table.rows && table.extra.count == detector.extra_count ? failure : kDoesNotFit;
   if (tables.failed) failure = kOutOfMemory;
 }
 
 void Proposals::passing(const Selection& selection, List<Candidate>& found) const {
   float confidence = selection.confidence;
+  bool every_class = selection.every_class || family->suppression == Suppression::kNone;
   float logit = confidence > 0 ? std::log(confidence / std::max(1 - confidence, 1e-6f)) - kSlack : -INFINITY;
   for (int at = 0; at < int(tables.size()); at++) {
     const Table& table = tables[at];
@@ -133,23 +141,52 @@ void Proposals::passing(const Selection& selection, List<Candidate>& found) cons
     for (int row = 0; row < table.rows; row++) {
       if (!gate.passes(row)) continue;
       Scores scores(table, row, family->background);
-      Candidate best{confidence, -1, at, row, order_of(table, row)};
+      auto add = [&](float score, int id) {
+        if (!selection.wanted || selection.wanted[id]) found.add({score, id, at, row, order_of(table, row)});
+      };
+      if (table.label.count) {
+        float id = table.label.row(row)[0];
+        if (scores[0] > confidence && id >= 0 && id < detector_.classes) add(scores[0], int(id));
+        continue;
+      }
+      float best = confidence;
+      int best_id = -1;
       for (int id = family->background; id < table.scores.count; id++) {
         float score = gate.passes(row, id) ? scores[id] : 0;
-        if (selection.every_class && score > confidence) found.add({score, id, at, row, best.order});
-        if (!selection.every_class && score > best.score) best.score = score, best.class_id = id;
+        if (every_class && score > confidence) add(score, id);
+        if (!every_class && score > best) best = score, best_id = id;
       }
-      if (best.class_id >= 0) found.add(best);
+      if (best_id >= 0) add(best, best_id);
     }
   }
 }
 
+Cell Proposals::cell(const Table& table, int row) const {
+  const Grid& grid = *table.grid;
+  Values angle = detector_.extra == kAngle ? table.extra.row(row) : Values{};
+  return {{float(row % grid.columns), float(row / grid.columns)},
+          grid.stride,
+          grid.anchor,
+          table.box.row(row),
+          angle,
+          grid.variant,
+          4 * detector_.bin_count == grid.box.count ? detector_.bins : nullptr};
+}
+
 Shape Proposals::shape(int index, int row) const {
   const Table& table = tables[index];
-  if (!table.grid) return family->of_row(detector_, table, row);
-  const Grid& grid = *table.grid;
-  return family->of_cell(
-      {{float(row % grid.columns), float(row / grid.columns)}, grid.stride, grid.anchor, table.box.row(row)});
+  return table.grid ? family->of_cell(cell(table, row)) : family->of_row(detector_, table, row);
+}
+
+float Proposals::extra(int at, int row, int index) const {
+  const Table& table = tables[at];
+  if (detector_.extra == kAngle) return shape(at, row).angle;
+  float value = table.extra.row(row)[index];
+  if (detector_.extra != kKeypoints) return value;
+  int axis = index % detector_.point_size;
+  if (axis == 2) return table.grid ? sigmoid(value) : value;
+  if (table.grid) return family->point(cell(table, row), axis, value);
+  return value * (!detector_.points_in_fractions ? 1 : axis ? detector_.rows : detector_.columns);
 }
 
 }  // namespace vision
@@ -165,9 +202,10 @@ int32_t vision_rows(const vision::Detector* detector, const vision::Outputs* out
       if (order < 0 || order >= room) continue;
       vision::Shape shape = proposals.shape(int(at), row);
       vision::Scores scores(table, row, proposals.family->background);
-      float* next = rows + order * (4 + detector->classes);
+      float* next = rows + order * (4 + detector->classes + detector->extra_count);
       for (float value : {shape.centre[0], shape.centre[1], shape.size[0], shape.size[1]}) *next++ = value;
-      for (int id = 0; id < detector->classes; id++) *next++ = scores[id];
+      for (int id = 0; id < detector->classes; id++) *next++ = id < table.scores.count ? scores[id] : 0;
+      for (int index = 0; index < detector->extra_count; index++) *next++ = proposals.extra(int(at), row, index);
     }
   }
   return count;

@@ -20,12 +20,16 @@ class Proposals {
   // Adds those that score enough. In a grid, scores are compared as integers first.
   void passing(const Selection& selection, List<Candidate>& found) const;
   Shape shape(int table, int row) const;
+  // One of a row's extra values; in the input's pixels, if it is a keypoint's place.
+  float extra(int table, int row, int index) const;
 
   int failure = 0;
   const Family* family = nullptr;
   List<Table> tables;
 
  private:
+  Cell cell(const Table& table, int row) const;
+
   const Detector& detector_;
 };
 

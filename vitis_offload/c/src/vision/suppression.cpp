@@ -1,8 +1,10 @@
-// From many overlapping candidates to one box for each object.
-#include "vision/proposals.hpp"
+#include "vision/suppression.hpp"
 
 namespace vision {
 namespace {
+
+constexpr size_t kMostRotated = 30000;  // that are looked at: each is compared with all before it
+constexpr float kTiny = 1e-7f;
 
 // Int8 scores often tie, and then the earlier row wins.
 bool is_worse(const Candidate& a, const Candidate& b) {
@@ -10,53 +12,77 @@ bool is_worse(const Candidate& a, const Candidate& b) {
   return a.order != b.order ? a.order > b.order : a.class_id > b.class_id;
 }
 
-offload_box box_of(const Shape& shape, const Candidate& candidate) {
-  auto side = [&](int axis, float sign) { return shape.centre[axis] + sign * shape.size[axis] / 2; };
-  return {side(0, -1), side(1, -1), side(0, 1), side(1, 1), candidate.score, candidate.class_id};
+bool is_same(const Shape& a, const Shape& b) {
+  return std::equal(a.centre, a.centre + 2, b.centre) && std::equal(a.size, a.size + 2, b.size);
 }
 
-float area(const offload_box& box) { return (box.x1 - box.x0) * (box.y1 - box.y0); }
-
-bool overlap(const offload_box& a, const offload_box& b, float iou) {
-  float width = std::min(a.x1, b.x1) - std::max(a.x0, b.x0), height = std::min(a.y1, b.y1) - std::max(a.y0, b.y0);
-  float shared = std::max(width, 0.0f) * std::max(height, 0.0f);
-  return shared > iou * (area(a) + area(b) - shared);
+bool overlap(const Shape& a, const Shape& b, float iou) {
+  float shared = 1;
+  for (int axis : {0, 1}) {
+    auto side = [&](const Shape& shape, float sign) { return shape.centre[axis] + sign * shape.size[axis] / 2; };
+    shared *= std::max(std::min(side(a, 1), side(b, 1)) - std::max(side(a, -1), side(b, -1)), 0.0f);
+  }
+  return shared > iou * (a.size[0] * a.size[1] + b.size[0] * b.size[1] - shared);
 }
 
-float in_frame(float place, Placement axis) {
-  return std::clamp((place - axis.shift) * axis.before / axis.size, 0.0f, float(axis.before));
+// A rotated box as the normal distribution that has its mean and its covariance.
+struct Gaussian {
+  float x, y, xx, yy, xy;
+  int32_t class_id;
+
+  explicit Gaussian(const Object& object)
+      : x(object.shape.centre[0]), y(object.shape.centre[1]), class_id(object.candidate.class_id) {
+    const Shape& shape = object.shape;
+    float along = shape.size[0] * shape.size[0] / 12, across = shape.size[1] * shape.size[1] / 12;
+    float cosine = std::cos(shape.angle), sine = std::sin(shape.angle);
+    xx = along * cosine * cosine + across * sine * sine;
+    yy = along * sine * sine + across * cosine * cosine;
+    xy = (along - across) * cosine * sine;
+  }
+  float determinant() const { return std::max(xx * yy - xy * xy, 0.0f); }
+};
+
+// By ProbIoU (Llerena et al., 2021), which is one less their Hellinger distance. `reach` is the Bhattacharyya distance
+// that the threshold stands for.
+bool overlap(const Gaussian& a, const Gaussian& b, float reach) {
+  float xx = a.xx + b.xx, yy = a.yy + b.yy, xy = a.xy + b.xy, x = a.x - b.x, y = a.y - b.y;
+  float joint = xx * yy - xy * xy, apart = (xx * y * y + yy * x * x - 2 * xy * x * y) / (4 * (joint + kTiny));
+  if (!(apart < reach)) return false;
+  return apart + std::log(joint / (4 * std::sqrt(a.determinant() * b.determinant()) + kTiny) + kTiny) / 2 < reach;
 }
 
 }  // namespace
-}  // namespace vision
 
-int32_t vision_detect(const vision::Detector* detector, const vision::Outputs* outputs,
-                      const vision::Selection* selection, const vision::Placement down_and_across[2],
-                      offload_box* boxes) {
-  using namespace vision;
-  Proposals proposals(*detector, *outputs);
-  if (proposals.failure) return proposals.failure;
-  List<Candidate> candidates;
-  proposals.passing(*selection, candidates);
-  if (candidates.failed) return kOutOfMemory;
-
+void suppress(const Proposals& proposals, const Selection& selection, bool rotated, List<Candidate>& candidates,
+              List<Object>& kept) {
+  float distance = 1 - selection.iou, reach = -std::log(1 - distance * distance);
+  bool suppresses = proposals.family->suppression != Suppression::kNone;
+  List<Gaussian> earlier;  // as Ultralytics has it, a rotated box that was suppressed still suppresses others
   // A heap, since most candidates are never reached.
   std::make_heap(candidates.begin(), candidates.end(), is_worse);
-  int32_t kept = 0, inside = 0;
-  for (Candidate* end = candidates.end(); end != candidates.begin() && kept < selection->most; end--) {
+  for (Candidate* end = candidates.end(); end != candidates.begin(); end--) {
+    if (int64_t(kept.size()) >= selection.most || earlier.size() >= kMostRotated) break;
     std::pop_heap(candidates.begin(), end, is_worse);
-    offload_box box = box_of(proposals.shape(end[-1].table, end[-1].row), end[-1]);
-    auto hides = [&](const offload_box& better) {
-      return better.class_id == box.class_id && overlap(better, box, selection->iou);
-    };
-    if (proposals.family->suppression == Suppression::kNone || std::none_of(boxes, boxes + kept, hides))
-      boxes[kept++] = box;
+    Object next{end[-1], proposals.shape(end[-1].table, end[-1].row)};
+    auto is_rival = [&](int32_t class_id) { return selection.agnostic || class_id == next.candidate.class_id; };
+    bool hidden;
+    if (rotated && suppresses) {
+      Gaussian own(next);
+      hidden = selection.iou < 1 &&
+               std::any_of(
+                   earlier.begin(), earlier.end(),
+                   [&](const Gaussian& better) { return is_rival(better.class_id) && overlap(better, own, reach); });
+      earlier.add(own);
+    } else {
+      hidden = std::any_of(kept.begin(), kept.end(), [&](const Object& better) {
+        if (!suppresses) return selection.agnostic && is_same(better.shape, next.shape);  // one cell, with two classes
+        return is_rival(better.candidate.class_id) && selection.iou < 1 &&
+               overlap(better.shape, next.shape, selection.iou);
+      });
+    }
+    if (!hidden) kept.add(next);
   }
-  for (int32_t at = 0; at < kept; at++) {
-    offload_box box = boxes[at];
-    for (float* y : {&box.y0, &box.y1}) *y = in_frame(*y, down_and_across[0]);
-    for (float* x : {&box.x0, &box.x1}) *x = in_frame(*x, down_and_across[1]);
-    if (box.x1 > box.x0 && box.y1 > box.y0) boxes[inside++] = box;
-  }
-  return inside;
+  kept.failed |= earlier.failed;
 }
+
+}  // namespace vision

@@ -17,11 +17,11 @@ Shape of_cell(const Cell& cell) {
 Table table(const Detector& detector, const Outputs& outputs) {
   Values all;
   int rows = rows_of(outputs.tensors[0], int64_t(5) + detector.classes, false, all);
-  return rows ? Table{rows, all.part(0, 4), all.part(4, 1), all.part(5, detector.classes), nullptr} : Table{};
+  return rows ? Table{rows, all.part(0, 4), all.part(4, 1), all.part(5, detector.classes), {}, {}, nullptr} : Table{};
 }
 
 }  // namespace
 
-const Family yolov5{0, Suppression::kOverlap, of_cell, table, centre_and_size};
+const Family yolov5{0, Suppression::kOverlap, of_cell, table, as_given};
 
 }  // namespace vision
