@@ -22,6 +22,8 @@ _HEADS = {"yolov5n_416": "yolov5", "yolov8n_320": "yolov8", "yolo11n_320": "yolo
 MODELS = {
     "resnet18": ("imagenet", ["timm:resnet18.a1_in1k"]),
     "resnet50": ("imagenet", ["timm:resnet50.a1_in1k"]),
+    "convnext_tiny": ("imagenet", ["timm:convnext_tiny.fb_in1k"]),
+    "vit_tiny": ("imagenet", ["timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"]),
     "segmenter": (
         "segmenter",
         [

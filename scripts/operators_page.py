@@ -25,7 +25,8 @@ On float32 values with fixed shapes.
 {patterns}
 
 Reshapes, permutes, slices, splits and gathers with constant indices are followed symbolically. A chain of them stays on
-the DPU if it amounts to nothing, a channel shuffle or slice, a crop or sub-sampling, or a pixel shuffle or unshuffle.
+the DPU if it amounts to nothing, a channel shuffle or slice, a crop or sub-sampling, a pixel shuffle or unshuffle, or
+pixels that move in runs, as when a map is cut into windows.
 
 ## Smooth activations
 
@@ -38,6 +39,41 @@ The ramps are fitted to the layer's calibration data, channel by channel. There 
 their error near that of the rounding, or below it in a layer to which the outputs are sensitive.
 `offload inspect BUNDLE` gives each layer's count and error. They need no `--allow`, since the float model keeps the
 true function. A function that they cannot follow stays on the CPU, with the reason.
+
+## Attention
+
+`softmax(scale * Q @ K.T + bias) @ V` is one layer, however it is spelled: with products or `einsum`,
+`scaled_dot_product_attention` or `MultiheadAttention`, channels first or last, in heads and in windows. The scale must
+be one number, and the bias or mask constant. The float model keeps the true function. In int8:
+
+1. A map of N pixels and C channels is, byte for byte, N filters of 1x1xC, so a convolution multiplies two tensors.
+2. A coarse, transposed copy of the logits gives each row's maximum, by max pooling. The fine logits lose that in the
+   accumulator, before they are rounded.
+3. Ramps make the exponentials, as two tensors: the small weights, and what their saturation cuts off.
+4. The row's sum is divided out roughly before the weighted sum, and exactly after it.
+
+Calibration centres the keys, and balances them against the queries channel by channel. Neither changes the function.
+
+**No program of AMD's that we have seen loads convolution weights from anything but constants.** Nothing in AMD's open
+sources forbids it, and AMD's simulator runs it, but no board has. The report lists it, and the self-test's
+`weights_from_input` and `weights_from_workspace` try it. `--attention cpu` keeps attention, softmaxes, norms and
+products of two tensors on the CPU, as does `--compiler vai_c_xir`, and a model that came quantized.
+
+## Norms
+
+Layer, RMS, group and instance norms run on the DPU, as operators or spelled out in means, squares and roots. In int8 a
+norm is a square, a sum held to eleven bits, ramps for `1 / sqrt(x)`, and a multiplication. Where the calibration data's
+pixels or maps differ much in size, a rough stage goes first. A layer norm's centring, gain and bias fold into the
+convolutions after it.
+
+## Pairs
+
+In a ViT a few tokens grow to a hundred times the others, and one int8 step would leave the others nothing. Such a
+tensor is held as two: the *bulk*, which has the ordinary pixels' range and saturates, and the *excess*, which is what
+that cuts off. A convolution starts a pair; adds, moves, gated activations and more convolutions take each half on its
+own; a norm ends it. A calibrated build at `--effort full` takes a pair where the share of the outputs' noise that it
+is predicted to save is larger than the share of the work that it adds. The report's layers for it end in `__above`,
+`__below` and `__excess`.
 
 ## Limits
 
@@ -60,7 +96,11 @@ in float:
 
 - Work that the CPU would finish sooner than its trip takes, such as the steps of a small LSTM, or YOLOv8's last fixed
   convolution. The subgraph that saves most always stays.
-- A sigmoid, or a curve like it, with no convolution after it in its subgraph.
+- A sigmoid, a curve like it, a softmax or a norm, with no convolution after it in its subgraph.
+- Attention on so many tiny matrices that their instructions would take longer than the CPU and the trip.
+- An attention block or a norm that calibration finds too inexact: under 18 dB on its own, and felt at the outputs. If
+  the whole model's int8 is bad and no one block is to blame, all of them. The build then starts again.
+  `--attention dpu` turns this check off.
 - DPU work with no convolution or dense layer next to it.
 - An add or multiplication none of whose inputs is made in its own subgraph.
 - Box decoding: arithmetic with constants after the last convolution, where one int8 scale would not serve.

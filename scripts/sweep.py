@@ -33,6 +33,7 @@ from vitis_offload.report import facts
 
 TOLERANCE = 1e-4
 FAMILY = r"(efficientnet_v2|mobilenet_v\d|regnet_.|swin_v2|wide_resnet|[a-z]+)"
+ALSO_BUILT = {"resnet50", "deeplabv3_resnet101", "mobilenet_v2"}  # performance.md gives their cycles
 PAGE = Path(__file__).parents[1] / "docs" / "models.md"
 TEXT = """# torchvision's models
 
@@ -136,7 +137,7 @@ def main() -> int:
         PAGE.write_text(page(arguments.results, every))
         return 0
     process.tune()
-    to_build = set() if arguments.no_builds else smallest_of_each_family(every)
+    to_build = set() if arguments.no_builds else smallest_of_each_family(every) | ALSO_BUILT
     paths = {
         name: arguments.results / f"{name}{'.built' * (name in to_build)}.json" for name in arguments.models or every
     }

@@ -36,6 +36,7 @@ def build(
     calib: Any = None,
     allow: Sequence[str] = (),
     keep_on_cpu: Sequence[str] = (),
+    attention: str = "auto",
     effort: str = "full",
     schedule: str = "fast",
     compiler: str = "native",
@@ -84,6 +85,7 @@ def build(
             scaled_ports,
             requantize=requantize,
             cache=cache,
+            attention=attention,
             accept_loss=accept_loss,
             trust_code=trust_code,
             transform_input=transform_input,
@@ -102,6 +104,7 @@ def partition(
     weights: str | os.PathLike[str] | None = None,
     allow: Sequence[str] = (),
     keep_on_cpu: Sequence[str] = (),
+    attention: str = "auto",
     trust_code: bool = False,
 ) -> Any:
     """The model as a tvm.IRModule, in float: mod["main"], and mod["vitis_ai_N"] for each DPU subgraph."""
@@ -111,7 +114,14 @@ def partition(
     from vitis_offload.progress import Progress
 
     with checked(locals()):
-        options = Options(resolve_target(target), weights, allow=allow, keep_on_cpu=keep_on_cpu, trust_code=trust_code)
+        options = Options(
+            resolve_target(target),
+            weights,
+            allow=allow,
+            keep_on_cpu=keep_on_cpu,
+            attention=attention,
+            trust_code=trust_code,
+        )
         return Analysis(model, example_inputs, options, Progress()).module()
 
 

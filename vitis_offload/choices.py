@@ -6,8 +6,9 @@ from pathlib import Path
 EFFORTS = ("full", "fast")
 SCHEDULES = ("fast", "safe", "serial")
 COMPILERS = ("native", "vai_c_xir")
+ATTENTIONS = ("auto", "cpu", "dpu")
 ALLOWED_REWRITES = ("cap-dilation", "silu-to-hardswish", "sigmoid-to-hardsigmoid", "leaky-slope")
 PREPROCESSINGS = ("imagenet", "0to1", "minus1to1", "0to255")
 TASKS = ("classify", "segment", "image", "detect", "raw")
 HEADS = tuple(sorted(path.stem for path in Path(__file__).with_name("heads").glob("[a-z]*.py")))
-BY_OPTION = {"effort": EFFORTS, "schedule": SCHEDULES, "compiler": COMPILERS}
+BY_OPTION = {"effort": EFFORTS, "schedule": SCHEDULES, "compiler": COMPILERS, "attention": ATTENTIONS}

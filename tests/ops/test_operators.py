@@ -90,9 +90,10 @@ ON_CPU = {
     "threshold": (lambda: nn.Threshold(0.1, 0), "where", "jumps"),
     "corners": (lambda: nn.UpsamplingBilinear2d(scale_factor=2), "resize", "aligns the corners"),
     "odd bilinear": (lambda: nn.Upsample(scale_factor=1.55, mode="bilinear"), "resize", "10x12 to 15x18"),
-    "attention": (lambda: Net(lambda x: x @ x.transpose(2, 3)), "matmul", "computed at run time"),
+    "attention": (lambda: Net(lambda x: x @ x.transpose(2, 3)), "matmul", "are not heads along the channels"),
     "transpose": (lambda: Net(lambda x: x.transpose(1, 3)), "permute_dims", "exchanging channels and pixels"),
-    "softmax": (lambda: nn.Softmax(1), "nn.softmax", "no engine for softmax"),
+    "softmax": (lambda: nn.Softmax(2), "nn.softmax", "not the channels of a map"),
+    "log softmax": (lambda: nn.LogSoftmax(1), "nn.log_softmax", "no engine for log_softmax"),
 }
 
 

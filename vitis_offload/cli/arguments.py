@@ -9,7 +9,16 @@ from typing import Any
 
 import vitis_offload
 from vitis_offload.api import DEFAULT_TARGET
-from vitis_offload.choices import ALLOWED_REWRITES, COMPILERS, EFFORTS, HEADS, PREPROCESSINGS, SCHEDULES, TASKS
+from vitis_offload.choices import (
+    ALLOWED_REWRITES,
+    ATTENTIONS,
+    COMPILERS,
+    EFFORTS,
+    HEADS,
+    PREPROCESSINGS,
+    SCHEDULES,
+    TASKS,
+)
 
 _EXAMPLES = """examples:
   offload build deeplabv3 --target DPUCZDX8G-zcu104 -o out
@@ -71,6 +80,8 @@ def _model_flags(command: Any) -> None:
     add("--allow", action="append", default=[], metavar="REWRITE", help=rewrites)
     kept = "modules to keep in float; may hold * and ?"
     add("--keep-on-cpu", action="append", default=[], metavar="PATTERN", help=kept)
+    where = "where attention and norms run: auto is the DPU, unless that is slower or too inexact"
+    add("--attention", choices=ATTENTIONS, default=ATTENTIONS[0], help=where)
     add("--head", choices=HEADS, help="a detector's family: how to read its outputs, and prepare its input")
     _schedule(command)
     add("--compiler", choices=COMPILERS, default=COMPILERS[0], help="who generates the DPU's code")

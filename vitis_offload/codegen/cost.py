@@ -114,8 +114,8 @@ class CostModel:
 
     def _count(self, parameters: Parameters, step: Step, filters: Filters) -> None:
         target = self.flow.target
-        count, height, width, _ = filters.weights.shape
-        taps, blocks = height * width, target.lines(count)
+        count, taps = filters.shape[0], filters.taps
+        blocks = target.lines(count)
         parameters.loads += 1  # the bias
         parameters.loaded_lines += blocks
         if step.engine == MISC:
@@ -181,6 +181,8 @@ class CostModel:
         load = Load(busy[CONV], busy[MISC], busy[LOAD], 0, busy[SAVE], channel, stalls, edges)
         if self.streams_weights:
             return load + self._weights(ruler, repeats.times * strips.count * rounds.count)
+        if any(step.kernel.reads != step.kernel.inputs for step in self._work):  # each instance has its own weights
+            return load + self._weights(ruler, repeats.times - repeats.share)
         return load
 
     def resident_weights(self, ruler: Ruler, share: float, round_cycles: float) -> Load:

@@ -166,7 +166,7 @@ class Dataflow:
         filters = filters_of(step.kernel)
         at_most(self.target.max_lines, lines, "lines in a pixel")
         if step.engine == MISC and filters:
-            at_most(self.target.bank_depth, filters.weights[0].size * lines, "lines of depthwise weights")
+            at_most(self.target.bank_depth, filters.taps * lines, "lines of depthwise weights")
         if step.engine == SAVE:
             return
         lanes, banks = self.lanes(step), self.target.rows

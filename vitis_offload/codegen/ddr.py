@@ -69,7 +69,7 @@ def assign_addresses(plan: list[Task], ports: list[Storage], constants: Constant
             for kernels in part.instances:
                 for storage in (kernels[position].output.storage for position in sorted(part.stored)):
                     lifetimes.setdefault(storage, [time, time])[1] = time
-                for storage in (view.storage for kernel in kernels for view in kernel.inputs):
+                for storage in (view.storage for kernel in kernels for view in kernel.reads):
                     if storage.region == CONSTANTS:
                         storage.address = constants.address(np.frombuffer(storage.data or b"", np.int8))
                     elif storage in lifetimes:

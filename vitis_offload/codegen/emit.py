@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
 
 from vitis_offload.codegen import forms, ordering
@@ -18,7 +17,7 @@ from vitis_offload.dpu.addressing import TRIP_BASES
 from vitis_offload.dpu.isa import CONV, CONV_LIKE_MODES, LOAD, SAVE, Instruction, field_limit
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Copy, Elementwise, Window
-from vitis_offload.graph.views import View
+from vitis_offload.graph.views import CONSTANTS, View
 
 _MAX_DDR_STEP = field_limit("LOAD", "jump_read")
 # Filters are taken in batches of this share of a bank through all of a round's rows, so the next batch loads meanwhile.
@@ -90,8 +89,11 @@ class Emitter:
     def _add(self, instruction: Instruction) -> None:
         self.instructions.append(instruction)
         self.layers.append(self._layer)
-        parameters = instruction.engine == LOAD and instruction.fields["bank_id"] >= self.target.weight_bank
-        self.streams.append(ordering.PARAMETER_STREAM if parameters else self._stream)
+        fields, stream = instruction.fields, self._stream
+        if instruction.engine == LOAD and fields["bank_id"] >= self.target.weight_bank:
+            # Weights that are a tensor load in turn with the feature maps, since they too must follow its SAVEs.
+            stream = ordering.PARAMETER_STREAM if fields["reg_id"] == CONSTANTS else ordering.stream(LOAD, 0)
+        self.streams.append(stream)
 
     def _init(self, op: str, fields: dict[str, int]) -> None:
         if self._inits.get(op) != fields:
@@ -100,8 +102,8 @@ class Emitter:
 
     def emit(self, plan: list[Task], progress: Callable[[float], None]) -> None:
         tasks = [list(_flows(task, self.target)) for task in plan]
-        steps = (step for flows in tasks for _, flow, _ in flows for step in flow.steps)
-        self._layout = Layout((step for step in steps if self._fast and step.engine in (LOAD, SAVE)), self.target)
+        steps = [step for flows in tasks for _, flow, _ in flows for step in flow.steps]
+        self._layout = Layout(steps if self._fast else [], self.target)
         for index, flows in enumerate(tasks):
             progress(index / len(plan))
             rings: dict[int, tuple[list[Placement], list[int]]] = {}
@@ -224,7 +226,7 @@ class Emitter:
         filters, width = kernel.filters, self.target.channels
         assert filters is not None
         firsts, counts = reaches = strip.flow.reaches(kernel)
-        batch = max(1, int(_BATCH_SHARE * self._depth) // (math.prod(filters.weights.shape[1:3]) * max(counts)))
+        batch = max(1, int(_BATCH_SHARE * self._depth) // (filters.taps * max(counts)))
         bias = self._parameters.bias(filters)
         for start, part in itertools.product(range(0, len(counts), batch), self._passes(strip, step, rows)):
             init, common = self._window(strip, step, kernel, part, columns)

@@ -32,7 +32,7 @@ def _cycles(kernel: Kernel, engine: int, target: Target) -> float:
     else:
         work, inits = width * lines * len(kernel.inputs), len(kernel.inputs)
     if engine == CONV and filters:
-        work *= target.lines(filters.weights.shape[3])
+        work *= target.lines(filters.shape[3])
         passes = -(-height // target.rows)
         return sum(passes * (work + lines * ruler.conv_issue_cycles + ruler.issue_cycles) for ruler in target.rulers)
     return -(-height // target.alu_rows) * sum(

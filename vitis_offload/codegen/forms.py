@@ -68,7 +68,7 @@ def augmented(kernel: Kernel, target: Target) -> Kernel | None:
     source, filters = kernel.inputs[0], kernel.filters
     thin, taps, stride = source.shape[2], kernel.size[1], kernel.stride[1]
     wide = taps * thin
-    if filters.weights.shape[3] != thin or source.step != 1 or source.pitch != thin or stride > taps:
+    if filters.shape[3] != thin or source.step != 1 or source.pitch != thin or stride > taps:
         return None
     if wide > 4 * target.channels or target.lines(wide) >= taps * target.lines(thin):
         return None
@@ -78,8 +78,8 @@ def augmented(kernel: Kernel, target: Target) -> Kernel | None:
         return None
     rows = tuple(row * thin - before for row in source.rows)
     view = View(source.storage, rows, kernel.output.width, stride * thin, 1, range(wide), margins=(before, after))
-    weights = filters.weights.reshape(*filters.weights.shape[:2], 1, wide)
-    folded = replace(filters, weights=weights, starts=np.zeros_like(filters.starts))
+    weights = filters.weights.reshape(*filters.shape[:2], 1, wide)
+    folded = replace(filters, source=weights, starts=np.zeros_like(filters.starts))
     size, strides, pad = (kernel.size[0], 1), (kernel.stride[0], 1), (kernel.pad[0], 0)
     return replace(kernel, inputs=[view], filters=folded, size=size, stride=strides, pad=pad)
 

@@ -63,7 +63,7 @@ def _joined(phases: list[Window], output: View) -> Window | None:
         before = pad - phase.pad[1]
         weights.append(np.pad(part.weights, ((0, 0), (0, 0), (before, width - before - phase.size[1]), (0, 0))))
     bias, starts = np.concatenate([part.bias for part in parts]), np.concatenate([part.starts for part in parts])
-    filters = replace(parts[0], weights=np.concatenate(weights), bias=bias, starts=starts)
+    filters = replace(parts[0], source=np.concatenate(weights), bias=bias, starts=starts)
     return replace(first, output=output, filters=filters, size=(first.size[0], width), pad=(first.pad[0], pad))
 
 

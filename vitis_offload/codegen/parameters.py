@@ -6,29 +6,29 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from vitis_offload.dpu.isa import Instruction
+from vitis_offload.dpu.isa import Instruction, field_limit
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Filters
-from vitis_offload.graph.views import CONSTANTS
+from vitis_offload.graph.views import CONSTANTS, View
 
 # A LOAD's fixed cost would outweigh a short filter, so each bank gets its filters of several CONVs at once.
 _SHORT_FILTER = 64  # lines
 _LOAD_LINES = 256
 _REPACKED_FILTER = 16  # from this length on, they are picked out of the weights as they lie where possible, to save DDR
+_MAX_DDR_STEP = field_limit("LOAD", "jump_read")
 
 
 def block_reaches(filters: Filters, width: int) -> tuple[list[int], list[int]]:
     """For each CONV's worth of filters, the first input line that they read and how many."""
     starts, blocks = filters.starts, np.arange(0, len(filters.starts), width)
     first = np.minimum.reduceat(starts, blocks) // width
-    stop = -(-(np.maximum.reduceat(starts, blocks) + filters.weights.shape[3]) // width)
+    stop = -(-(np.maximum.reduceat(starts, blocks) + filters.shape[3]) // width)
     return first.tolist(), (stop - first).tolist()
 
 
 def _lies_as_in_bank(filters: Filters, target: Target) -> bool:
     """Whether each filter's bytes in DDR are its lines, without padding between the taps."""
-    _, height, width, channels = filters.weights.shape
-    return (height * width == 1 or channels % target.channels == 0) and not filters.starts.any()
+    return (filters.taps == 1 or filters.shape[3] % target.channels == 0) and not filters.starts.any()
 
 
 def blocks_per_load(filters: Filters, filter_lines: int, target: Target) -> int:
@@ -61,7 +61,9 @@ class ParameterLoader:
         self.target, self.address, self.add, self.merge = target, address, add, merge
         self._conv, self._alu, self._bias = (ParameterRing(target.bank_depth) for _ in range(3))
 
-    def _load(self, bank: int, line: int, address: int, length: int, channels: int, step: int = 0) -> None:
+    def _load(
+        self, bank: int, line: int, address: int, length: int, channels: int, step: int = 0, region: int = CONSTANTS
+    ) -> None:
         self.add(
             Instruction(
                 "LOAD",
@@ -71,7 +73,7 @@ class ParameterLoader:
                 channel=channels,
                 jump_read=step or channels,
                 jump_write=self.target.lines(channels),
-                reg_id=CONSTANTS,
+                reg_id=region,
                 ddr_addr=address,
             )
         )
@@ -118,6 +120,18 @@ class ParameterLoader:
             count = len(weights[lane::lanes])
             self._load(self.target.weight_bank + lane, line, address + lane * size, count, size, lanes * size)
 
+    def _load_tensor(self, line: int, view: View) -> None:
+        """Each pixel is a filter. They go to the banks in turn."""
+        lanes, channels, region = self.target.channels, view.shape[2], view.storage.region
+        step = lanes * view.step * view.pitch
+        for lane in range(min(lanes, view.width)):
+            own = range(lane, view.width, lanes)
+            runs = [own] if step <= _MAX_DDR_STEP else [own[at : at + 1] for at in range(len(own))]
+            for at, run in enumerate(runs):
+                start = (line + at * self.target.lines(channels)) % self.target.bank_depth
+                bank, jump = self.target.weight_bank + lane, step if len(run) > 1 else 0
+                self._load(bank, start, view.address(0, run), len(run), channels, jump, region)
+
     def _load_repacked(self, line: int, blocks: list[np.ndarray]) -> None:
         """Each of `blocks` is already whole lines wide."""
         width = self.target.channels
@@ -130,13 +144,16 @@ class ParameterLoader:
     def block(self, filters: Filters, block: int, reaches: tuple[list[int], list[int]], channels: int) -> int:
         """One CONV's filters, for an input of so many channels. `reaches` is from `block_reaches`."""
         (firsts, counts), width = reaches, self.target.channels
-        taps = filters.weights.shape[1] * filters.weights.shape[2]
+        taps = filters.taps
         together = blocks_per_load(filters, taps * max(counts), self.target) if self.merge else 1
         group = range(len(counts))[block - block % together :][:together]
         line, missing = self._conv.find((filters, group.start), taps * sum(counts[group.start : group.stop]))
         if missing:
             spans = {b: range(firsts[b] * width, (firsts[b] + counts[b]) * width) for b in group}
-            if len(group) == 1:
+            if filters.tensor:
+                own = range(filters.shape[0])[group.start * width : group.stop * width]
+                self._load_tensor(line, filters.tensor.pick(columns=own))
+            elif len(group) == 1:
                 self._load_block(line, self._widened(filters, block, spans[block][: channels - spans[block].start]))
             elif taps * counts[0] >= _REPACKED_FILTER and _lies_as_in_bank(filters, self.target):
                 self._load_in_place(line, filters.weights[group.start * width : group.stop * width])

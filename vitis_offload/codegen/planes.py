@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from vitis_offload.codegen.dataflow import Step
-from vitis_offload.dpu.isa import SAVE
+from vitis_offload.codegen.forms import filters_of
+from vitis_offload.dpu.isa import LOAD, SAVE
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.views import WORKSPACE, Storage, View
 
@@ -75,10 +76,11 @@ def likely_step(view: View, target: Target) -> int:
 class Layout:
     """Where the bytes of each view really lie. The storages must have their addresses."""
 
-    def __init__(self, transfers: Iterable[Step], target: Target) -> None:
+    def __init__(self, steps: list[Step], target: Target) -> None:
         by_storage: dict[Storage, list[Step]] = {}
-        for step in transfers:
-            if step.view.storage.region == WORKSPACE:
+        weights = {f.tensor.storage for step in steps if (f := filters_of(step.kernel)) and f.tensor}  # stay whole
+        for step in (step for step in steps if step.engine in (LOAD, SAVE)):
+            if step.view.storage.region == WORKSPACE and step.view.storage not in weights:
                 by_storage.setdefault(step.view.storage, []).append(step)
         self._planes = {storage: _best_planes(storage, steps, target) for storage, steps in by_storage.items()}
 

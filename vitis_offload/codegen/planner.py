@@ -15,7 +15,7 @@ from vitis_offload.codegen.pooling import stepwise_pools
 from vitis_offload.codegen.search import TaskSearch
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
-from vitis_offload.graph.kernels import Kernel, Window
+from vitis_offload.graph.kernels import Kernel, Products, Window
 from vitis_offload.graph.views import WORKSPACE, Storage, View
 
 _LONGEST_RUN = 12  # in units
@@ -48,7 +48,7 @@ def _jobs(kernels: list[Kernel], target: Target) -> list[_Job]:
         if users:
             pieces: list = phases.split(kernel, target) if isinstance(kernel, Window) else [kernel]
             jobs.append(_Job(kernel, pieces, max(users)))
-            for view in (view for piece in pieces for view in piece.inputs):
+            for view in (view for piece in pieces for view in piece.reads):
                 readers.setdefault(view.storage, []).append((-len(jobs), view))
     return jobs[::-1]
 
@@ -88,8 +88,14 @@ class Planner:
         tasks = [self._family(family, pack) for family in families.values()]
         return [task for own in tasks if own for task in own] if all(tasks) else None
 
+    def _products(self, kernel: Products) -> list[Task] | None:
+        """Flattened on either schedule: a matrix is one row high, which would leave all lanes but one idle."""
+        return self._tasks([[[forms.flattened([window], self.target) or [window] for window in kernel.windows]]])
+
     def _together(self, start: int, stop: int) -> list[Task] | None:
         jobs = self.jobs[start:stop]
+        if products := [job.kernel for job in jobs if isinstance(job.kernel, Products)]:
+            return self._products(products[0]) if len(jobs) == 1 else None
         if any(len(job.pieces) > 1 for job in jobs):
             return self._phased(jobs[0].pieces, self.fast) if len(jobs) == 1 else None
         kernels = [job.pieces[0] for job in jobs]

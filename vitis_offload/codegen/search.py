@@ -109,7 +109,7 @@ class _PartSearch:
 
 def _reads_all_channels(kernel: Kernel) -> bool:
     filters = forms.filters_of(kernel)
-    return filters is not None and filters.weights.shape[3] == kernel.inputs[0].shape[2] and not filters.starts.any()
+    return filters is not None and filters.shape[3] == kernel.inputs[0].shape[2] and not filters.starts.any()
 
 
 def _grouped(kernels: list[Kernel]) -> list[Filters]:
@@ -216,7 +216,9 @@ def _signature(parts: list[Instances]) -> tuple:
         window = (kernel.size, kernel.stride, kernel.pad) if isinstance(kernel, Window) else ()
         f = forms.filters_of(kernel)
         filters = (
-            (numbers.setdefault(f, len(numbers)), f.weights.shape, hash(f.starts.tobytes()), f.activation) if f else ()
+            (numbers.setdefault(f, len(numbers)), f.shape, hash(f.starts.tobytes()), f.activation, not f.tensor)
+            if f
+            else ()
         )
         return (type(kernel), isinstance(kernel, Copy) and kernel.reduce, *views, window, filters)
 

@@ -30,12 +30,12 @@ def _fold(view: View, factor: int) -> View | None:
 
 def _folded_conv(kernel: Window, filters: Filters, factor: int, source: View, output: View) -> Window:
     """`source` is the input either as it was, or folded like the output."""
-    count, height, taps, reach = filters.weights.shape
+    count, height, taps, reach = filters.shape
     channels, (stride, pad) = kernel.inputs[0].shape[2], (kernel.stride[1], kernel.pad[1])
     group = source.shape[2] // channels
     bias = np.tile(filters.bias, factor)
     if group == factor and filters.is_depthwise and forms.is_channelwise(kernel) and forms.is_pointwise(kernel):
-        tiled = replace(filters, weights=np.tile(filters.weights, (factor, 1, 1, 1)), starts=np.arange(len(bias)))
+        tiled = replace(filters, source=np.tile(filters.weights, (factor, 1, 1, 1)), starts=np.arange(len(bias)))
         return replace(kernel, inputs=[source], output=output, filters=replace(tiled, bias=bias))
     dense = np.zeros((count, height, taps, channels), np.int8)
     for index, start in enumerate(filters.starts):
@@ -45,12 +45,12 @@ def _folded_conv(kernel: Window, filters: Filters, factor: int, source: View, ou
     weights = np.zeros((factor, count, height, width * group, channels), np.int8)
     for column in range(factor):
         weights[column, :, :, spare + column * stride :][:, :, :taps] = dense
-    weights = weights.reshape(len(bias), height, width, group * channels)
+    joined = weights.reshape(len(bias), height, width, group * channels)
     return replace(
         kernel,
         inputs=[source],
         output=output,
-        filters=replace(filters, weights=weights, bias=bias, starts=np.zeros(len(bias), int)),
+        filters=replace(filters, source=joined, bias=bias, starts=np.zeros(len(bias), int)),
         size=(height, width),
         stride=(kernel.stride[0], factor * stride // group),
         pad=(kernel.pad[0], (pad + spare) // group),
@@ -81,7 +81,7 @@ def _folded(kernel: Kernel, factor: int, before: list[Kernel], folded: list[Kern
 
 def _fits(kernel: Kernel, target: Target) -> bool:
     filters = forms.filters_of(kernel)
-    lines = filters.weights[0, :, :, 0].size * target.lines(filters.weights.shape[3]) if filters else 0
+    lines = filters.weights[0, :, :, 0].size * target.lines(filters.shape[3]) if filters else 0
     return lines <= target.bank_depth // 2
 
 

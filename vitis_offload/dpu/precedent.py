@@ -35,6 +35,12 @@ PRECEDENTS = (
         "a pixel of over 1024 bytes, or a step of over 512",
         lambda f: f["channel"] > 1024 or f["jump_write"] > 512,
     ),
+    Precedent(
+        "weights_from_workspace",
+        "LOAD",
+        "convolution weights that are a tensor, and not constants",
+        lambda f: f["conv_weights"] and f["reg_id"] != 0,
+    ),
     Precedent("save_argmax", "SAVE", "argmax or max over channels", lambda f: f["argmax"]),
     Precedent("conv_kernel", "CONV", "a kernel over 13", lambda f: max(f["kernel_h"], f["kernel_w"]) > 13),
     Precedent(

@@ -59,6 +59,7 @@ class Layer(abc.ABC):
     absorbs_scales: ClassVar[bool] = False  # its own parameters can undo a scale on each channel of its input
     is_input: ClassVar[bool] = False
     is_constant: ClassVar[bool] = False
+    is_composite: ClassVar[bool] = False  # attention, a softmax or a norm, which many int8 layers stand for
     only_moves: ClassVar[bool] = False  # it does no arithmetic
     broadcasts: ClassVar[bool] = False  # it joins its inputs element by element, repeating the smaller
     aggregates: ClassVar[bool] = False  # each channel is a summary of the same channel of its input
@@ -69,10 +70,10 @@ class Layer(abc.ABC):
     origin: str = ""  # the module path in the user's model
     fix: int = 0
     given_fix: int | None = None  # the one that a model that came quantized has here
-    # While quantizing, a channel holds (the model's own value - offset) * scale. Only a mapped output has an offset.
+    # While quantizing, a channel holds (the model's own value - offset) * scale. Outputs and keys may have an offset.
     scale: np.ndarray | None = None
     offset: np.ndarray | None = None
-    reach: np.ndarray | None = None  # how far from its offset a mapped output's values matter
+    reach: np.ndarray | None = None  # how far from its offset the values of a mapped output, or of a bulk, matter
 
     def __init_subclass__(cls) -> None:
         Layer.kinds[cls.__name__] = cls
@@ -86,6 +87,15 @@ class Layer(abc.ABC):
 
     @property
     def multiplications(self) -> int:
+        return 0
+
+    @property
+    def exponentials(self) -> int:
+        return 0
+
+    @property
+    def least_cycles(self) -> int:
+        """If it is made of many small pieces, roughly what their instructions cost however little each does."""
         return 0
 
     @property
@@ -127,6 +137,16 @@ class Layer(abc.ABC):
         return False
 
     @property
+    def is_pixelwise(self) -> bool:
+        """Whether each of its pixels comes from that pixel of its inputs alone, and all in the same way."""
+        return False
+
+    @property
+    def moves_only_pixels(self) -> bool:
+        """Whether each of its pixels is a whole pixel of its one input."""
+        return False
+
+    @property
     def has_relu6(self) -> bool:
         return False
 
@@ -139,6 +159,11 @@ class Layer(abc.ABC):
     def gate_gain(self) -> float:
         """If it is x * gate(x), the top of the gate. Otherwise 0."""
         return 0.0
+
+    @property
+    def ends_like_relu(self) -> bool:
+        """Whether it is a curve that far from 0 is x above, and 0 below."""
+        return False
 
     @property
     def operators(self) -> list[str]:
@@ -270,7 +295,8 @@ class LayerGraph:
             limits = [(-math.inf, math.inf) if user is None else user.input_bounds() for user in users]
             low, high = min((x for x, _ in limits), default=-math.inf), max((x for _, x in limits), default=math.inf)
             if layer.reach is not None or math.isfinite(low) or math.isfinite(high):
-                ends = (low, high) if layer.reach is None else (-layer.reach, layer.reach)
+                reach = math.inf if layer.reach is None else layer.reach
+                ends = np.maximum(low, -reach), np.minimum(high, reach)
                 lowest, highest = ((end * layer.scales).astype(np.float32) for end in ends)
                 found[layer] = lowest, highest
         return found

@@ -85,7 +85,8 @@ class Concat(Movement):
 @lowers("concat")
 def concat(node: Node, context: Context) -> Placed:
     """Along channels, rows or columns. The producers write straight into the result."""
-    axis, first = node.attrs["axis"] % len(node.shape), node.args[0]
+    axis = node.attrs["axis"] % len(node.shape)
+    first = next((arg for arg in node.args if arg.value is None), node.args[0])  # a class token has no layout
     order = context.layout(*(arg for arg in node.args if arg.shape == first.shape)).order
     sized = [index for index in order if node.shape[index] > 1 or index == axis]
     channel_axis = sized[-1] if len(sized) > 2 or sized[-1] == axis or node.shape[order[-1]] > 1 else order[-1]

@@ -22,6 +22,7 @@ from vitis_offload.graph.kernels import Filters, Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
+from vitis_offload.ops.movement import Reshape
 from vitis_offload.ops.patterns import (
     USE_NATIVE,
     Context,
@@ -118,6 +119,10 @@ class Conv(Sliding):
     @property
     def is_pointwise(self) -> bool:
         return self.size == self.stride == self.upsample == (1, 1) and self.shape[:2] == self.input_size
+
+    @property
+    def is_pixelwise(self) -> bool:
+        return self.is_pointwise and self.pad == (0, 0)
 
     @property
     def is_affine(self) -> bool:
@@ -421,6 +426,21 @@ class Conv(Sliding):
         return dense
 
 
+def _on_patches(conv: Conv, target: Target) -> Conv | None:
+    """If it cuts its input into patches, as a ViT does: the same sums without a stride.
+
+    A row of a patch becomes one pixel, and a row of patches one row, along which the taps then lie evenly apart.
+    """
+    (rows, columns), (height, width, count) = conv.size, conv.shape
+    wide = columns * conv.inputs[0].shape[2]
+    plain = conv.groups == 1 and conv.dilation == (1, 1) and not any(conv.pad + conv.far_pad)
+    if conv.stride != conv.size or not plain or wide > target.max_channels:
+        return None
+    whole = Remap.of(conv.inputs[0], np.arange(height * rows), np.arange(width * columns))
+    source, weights = Reshape.of(whole, (height, rows * width, wide)), conv.weights.reshape(count, 1, rows, wide)
+    return replace(conv, inputs=[source], weights=weights, stride=(1, 1), dilation=(1, width))
+
+
 def _conv(node: Node, context: Context, weights: np.ndarray, **geometry: Any) -> Placed:
     require(node.attrs["data_layout"] in ("NCHW", "NCW"), "its layout is not channels first", "Use NCHW.")
     source, order = image(node.args[0], context)
@@ -436,6 +456,9 @@ def _conv(node: Node, context: Context, weights: np.ndarray, **geometry: Any) ->
     if context.for_amd_compiler:
         layer.check_limits(context.target)
         return Placed(layer, order)
+    if max(layer.stride) > STRIDE.bound(context.target) and (patches := _on_patches(layer, context.target)):
+        context.note("patches laid side by side")
+        layer = patches
     if layer.is_depthwise and not layer.is_transposed and layer.loaded_pad > DEPTHWISE_PAD.bound(context.target):
         above_below, left_right = zip(layer.pad, layer.far_pad)
         layer = replace(layer, inputs=[Remap.padding(source, above_below, left_right)], pad=(0, 0))
@@ -452,7 +475,10 @@ def _filters_and_pad(node: Node) -> tuple[np.ndarray, Pair]:
 
 @lowers("nn.conv2d", "nn.conv1d")
 def convolution(node: Node, context: Context) -> Placed:
-    """Any dilation, padding and groups. A kernel or channels past the limits are split, and the parts added."""
+    """Any dilation, padding and groups. A kernel or channels past the limits are split, and the parts added.
+
+    Patches that do not overlap may have any stride.
+    """
     weights, pad = _filters_and_pad(node)
     return _conv(node, context, weights, stride=pair(node.attrs["strides"], 1), pad=pad)
 

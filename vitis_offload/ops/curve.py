@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from vitis_offload.graph.layer import Builder, ChannelLink, Layer, ancestors
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.activation import is_relu, leaky
-from vitis_offload.ops.formula import Chain, Formula, chains_to, evaluate, expression
+from vitis_offload.ops.composite import named_after
+from vitis_offload.ops.formula import Chain, Formula, chains_to, evaluate, expression, tabulate
 from vitis_offload.ops.outline import Outline, leaky_slopes, outline_of
 from vitis_offload.ops.patterns import PATTERNS, Context, Layout, Placed, Unsupported
 from vitis_offload.ops.ramps import Line, Ramps
@@ -39,12 +40,21 @@ class Curve(Layer):
         return outline_of(self.formula)
 
     @property
+    def is_pixelwise(self) -> bool:
+        return True
+
+    @property
     def is_gate(self) -> bool:
         return self.outline.unit_range is not None
 
     @property
     def gate_gain(self) -> float:
         return self.outline.gain
+
+    @property
+    def ends_like_relu(self) -> bool:
+        far = np.array([-1000.0, -30, 30, 1000])
+        return bool(self.gate_gain) and np.allclose(tabulate(self.formula, far), np.maximum(far, 0), atol=1e-2)
 
     @property
     def operators(self) -> list[str]:
@@ -76,11 +86,7 @@ class Curve(Layer):
     def as_ramps(self) -> Layer:
         """The int8 layers that stand for it. The last one, which is returned, takes its name."""
         source = self.inputs[0]
-        last = (self.ramps or self.typical_ramps()).layer(source, self.fix)
-        *parts, _ = (x for x in ancestors([last], lambda x: [] if x is source else x.inputs) if x is not source)
-        for index, part in enumerate(parts, 1):
-            part.name, part.origin = f"{self.name}__step{index}", self.origin
-        return replace(last, name=self.name, origin=self.origin, scale=self.scale)
+        return named_after(self, (self.ramps or self.typical_ramps()).layer(source, self.fix), [source])
 
     @classmethod
     def probes(cls, x: Layer) -> Iterator[tuple[str, str, Layer]]:

@@ -10,13 +10,12 @@ from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.conv import Conv, site_conv
 from vitis_offload.ops.movement import Reshape
-from vitis_offload.ops.patterns import Context, Layout, Placed, constant, lowers, require
+from vitis_offload.ops.patterns import Context, Layout, Placed, constant, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads
 
 
-@lowers("matmul")
 def dense(node: Node, context: Context) -> Placed:
-    """With constant weights. A flatten in front is absorbed by reordering the weights."""
+    """A product with constant weights."""
     x, weights = node.args[0], constant(node.args[1], "weights")
     require(weights.ndim >= 2 and len(x.shape) >= weights.ndim, "its weights are not one matrix", "Use nn.Linear.")
     # PyTorch repeats a Linear's weights along the batch when its input is not contiguous.

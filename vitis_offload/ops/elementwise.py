@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ class Binary(Layer):
     def shift(self) -> int:
         """From the operands' common fix point to the output's."""
         raise NotImplementedError
+
+    @property
+    def is_pixelwise(self) -> bool:
+        return all(source.shape == self.shape for source in self.inputs)
 
     def activate(self, y: Any) -> Any:
         return y.relu() if self.relu else y
@@ -133,6 +138,11 @@ class Mul(Binary):
         if self.shift > _MAX_SHIFT:
             finer = max(self.inputs, key=lambda source: source.fix - source.lowest_fix * (source.lowest_fix > 0))
             finer.cap_fix(finer.fix - 1)
+
+
+def added(*terms: Layer) -> Layer:
+    """At the first one's fix point."""
+    return reduce(lambda total, term: Add(inputs=[total, term], shape=total.shape, fix=total.fix), terms)
 
 
 def _operand(node: Node, operand: Node, layout: Layout, context: Context) -> Layer:

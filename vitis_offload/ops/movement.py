@@ -54,6 +54,10 @@ class Reshape(Movement):
 
     @property
     def carries_offsets(self) -> bool:
+        return self.moves_only_pixels
+
+    @property
+    def moves_only_pixels(self) -> bool:
         return self.inputs[0].shape[2] == self.shape[2]
 
     def move(self, *x: Any) -> Any:
@@ -118,6 +122,17 @@ class Relabel(Reshape):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
+class Saturation(Reshape):
+    """Says in float what int8 does anyway: it clamps to the range of its fix point."""
+
+    def forward(self, *x: Any) -> Any:
+        return x[0].clamp(-128 * 2.0**-self.fix, 127 * 2.0**-self.fix)
+
+    def to_relax(self, *x: Any) -> Any:
+        return relax.op.clip(x[0], -128 * 2.0**-self.fix, 127 * 2.0**-self.fix)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class Select(Movement):
     """Output channel c is input channel `channels[c]`: a slice, a shuffle or a repeat."""
 
@@ -130,6 +145,10 @@ class Select(Movement):
         if np.array_equal(channels, np.arange(source.shape[2])):
             return source
         return Select(inputs=[source], shape=(*source.shape[:2], len(channels)), channels=channels.astype(np.int64))
+
+    @property
+    def is_pixelwise(self) -> bool:
+        return True
 
     @property
     def is_slice(self) -> bool:

@@ -105,6 +105,17 @@ class Context(Protocol):
     def take(self, node: Node, layout: Layout) -> Layer:
         """A layer that holds the value in this layout."""
 
+    def elements(self, node: Node, index: np.ndarray) -> tuple[Layer, np.ndarray]:
+        """A layer that holds the value, and where in it these elements are. The last axis should be channels."""
+
+    def settled(self, held: Placed) -> Placed:
+        """The same, with an order in place of its index if there is one."""
+
+    def users(self, node: Node) -> list[Node]: ...
+
+    def block(self, node: Node) -> str:
+        """A lasting name for the attention, norm or product at this node. Raises if it must stay on the CPU."""
+
     def note(self, rewrite: str) -> None:
         """Record an exact rewrite, for the report."""
 

@@ -208,6 +208,12 @@ def _fitted(layer: Pool, context: Context) -> Pool:
     return layer
 
 
+def mean_of_map(x: Layer, context: Context) -> Layer:
+    size = x.shape[:2]
+    pool = Pool(inputs=[x], shape=(1, 1, x.shape[2]), window=size, stride=size, divisor=math.prod(size))
+    return x if size == (1, 1) else _fitted(pool, context)
+
+
 def _corrected(layer: Pool, counts: tuple[np.ndarray, np.ndarray], context: Context) -> Layer:
     """An average whose windows hold different numbers of pixels is the sum, times a constant map."""
     gain = math.prod(layer.window) / np.outer(*counts)

@@ -92,6 +92,10 @@ class Remap(Movement):
     def kind(self) -> str:
         return "broadcast" if self.inputs[0].shape[:2] == (1, 1) else "pad" if self.pad_amounts() else "resample"
 
+    @property
+    def moves_only_pixels(self) -> bool:
+        return ZERO not in self.rows and ZERO not in self.columns
+
     def move(self, *x: Any) -> Any:
         y = x[0][..., self.rows, :, :][..., self.columns, :]
         y[..., self.rows == ZERO, :, :] = 0

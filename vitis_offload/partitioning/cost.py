@@ -51,8 +51,8 @@ def milliseconds_on_cpu(layer: Layer) -> float:
     if layer.operators:
         return _milliseconds(elements, 0, elements * sum(map(_is_transcendental, layer.operators)))
     if layer.is_convolution:
-        return _milliseconds(max(elements, layer.weight_count), layer.multiplications, 0)
-    return 0.0 if layer.shares_fix or layer.weight_count else _milliseconds(elements, 0, 0)
+        return _milliseconds(max(elements, layer.weight_count), layer.multiplications, layer.exponentials)
+    return 0.0 if layer.shares_fix or layer.weight_count else _milliseconds(elements, 0, layer.exponentials)
 
 
 def conversion_milliseconds(ports: Iterable[Layer]) -> float:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, ancestors
@@ -12,6 +14,7 @@ from vitis_offload.graph.source import Node
 from vitis_offload.ops import Constant, Input, Reshape
 from vitis_offload.ops.curve import function_of_one_tensor
 from vitis_offload.ops.patterns import PATTERNS, Layout, Placed, Unsupported
+from vitis_offload.ops.spelled_norms import spelled_norm
 from vitis_offload.partitioning import rearrange, reasons
 
 # Raises Unsupported for a layer that another back end cannot take.
@@ -19,7 +22,10 @@ LayerCheck = Callable[[Layer, Target], None]
 
 
 class Matcher:
-    """The `Context` that patterns see. `barred` are the nodes that must stay on the CPU, with the reasons."""
+    """The `Context` that patterns see. `barred` are the nodes that must stay on the CPU, with the reasons.
+
+    `blocks` is the reason for which all attention and norms must, or that for some of them by name.
+    """
 
     def __init__(
         self,
@@ -28,7 +34,15 @@ class Matcher:
         target: Target,
         barred: dict[Node, Unsupported],
         check: LayerCheck | None,
+        blocks: Unsupported | Mapping[str, Unsupported],
     ) -> None:
+        self._refused_blocks, self._users = blocks, {node: list[Node]() for node in nodes}
+        self._blocks, seen = dict[Node, str](), Counter[str]()
+        for node in nodes:
+            seen[node.op] += 1
+            self._blocks[node] = f"{node.op} {seen[node.op]}"
+            for arg in node.args:
+                self._users[arg].append(node)
         self.target, self._check = target, check
         self.for_amd_compiler = check is not None
         self.order = {node: index for index, node in enumerate(nodes) if node.args and node not in barred}
@@ -66,7 +80,7 @@ class Matcher:
             if node.args[0] not in self.held or node.dtype != "float32":
                 raise reasons.ONLY_MOVES
             return rearrange.moved(self.held[node.args[0]], node)
-        held = function_of_one_tensor(node, self) or self._by_its_pattern(node)
+        held = spelled_norm(node, self) or function_of_one_tensor(node, self) or self._by_its_pattern(node)
         if not held.layer.inputs:  # it does nothing, but the DPU must have something to return
             held = held._replace(layer=Reshape(inputs=[held.layer], shape=held.layer.shape))
         self._adopt(held.layer, node)
@@ -102,7 +116,9 @@ class Matcher:
         usual = Layout.channels_at(min(1, len(dims) - 1), dims)
         for held in (self.held[node] for node in nodes if node in self.held):
             if held.order is None:
-                options = (usual, Layout.channels_at(len(dims) - 1, dims))
+                lying = rearrange.as_it_lies(held.layer, rearrange.indices(held, dims))
+                in_heads = lying.order[-1] == len(dims) - 1 and lying.shape[2] > dims[-1] > 1
+                options = (*[lying] * in_heads, usual, Layout.channels_at(len(dims) - 1, dims), lying)
                 return next((option for option in options if rearrange.realized(held, dims, option)), usual)
             # Axes of size 1 can stand anywhere; prefer the reading in which the channels are where they usually are.
             for option in (usual, *(Layout.channels_at(axis, dims) for axis in reversed(range(len(dims))))):
@@ -125,6 +141,27 @@ class Matcher:
                 self.imports[layer] = (node, layout)
             self._taken[key] = layer
         return self._taken[key]
+
+    def elements(self, node: Node, index: np.ndarray) -> tuple[Layer, np.ndarray]:
+        held = self.held.get(node)
+        if held is None:
+            first, last = (np.unravel_index(index.ravel()[at], node.shape) for at in (0, index.shape[-1] - 1))
+            moved = np.flatnonzero(np.not_equal(first, last))
+            layout = Layout.channels_at(int(moved[-1]) if len(moved) else len(node.shape) - 1, node.shape)
+            held = Placed(self.take(node, layout), layout.order)
+        return held.layer, rearrange.indices(held, node.shape).ravel()[index]
+
+    def settled(self, held: Placed) -> Placed:
+        return held if held.index is None else rearrange.at(held.layer, held.index)
+
+    def users(self, node: Node) -> list[Node]:
+        return self._users[node]
+
+    def block(self, node: Node) -> str:
+        name, refused = self._blocks[node], self._refused_blocks
+        if refusal := refused if isinstance(refused, Unsupported) else refused.get(name):
+            raise refusal
+        return name
 
     def note(self, rewrite: str) -> None:
         self.notes[rewrite] += 1

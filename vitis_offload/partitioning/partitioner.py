@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from vitis_offload.partitioning import cost, given, reasons
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
+from vitis_offload.rewrite.norms import with_folded_norms
 
 Item = Node | Layer
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
@@ -76,6 +77,11 @@ def _decoding(nodes: list[Node]) -> list[Node]:
     return found
 
 
+def _is_best_exact(layer: Layer) -> bool:
+    """At a subgraph's end, these save no conversion by being on the DPU, and lose precision."""
+    return (bool(layer.operators) and not layer.gate_gain) or (layer.is_composite and not layer.is_convolution)
+
+
 class _Attempt:
     def __init__(self, source: SourceGraph, matcher: Matcher) -> None:
         self.source, self.matcher = source, matcher
@@ -113,7 +119,7 @@ class _Attempt:
         return {source for source, item in edges if isinstance(source, Layer) and self.stage[source] < self.stage[item]}
 
     def _is_convolution(self, layer: Layer) -> bool:
-        return layer.weight_count > 0 and is_heavy(self.matcher.owners[layer])
+        return (layer.weight_count > 0 or layer.is_convolution) and is_heavy(self.matcher.owners[layer])
 
     def _misplaced(self, part: list[Layer]) -> dict[Layer, Unsupported]:
         convolutions = list(filter(self._is_convolution, part))
@@ -121,7 +127,7 @@ class _Attempt:
             return dict.fromkeys(part, reasons.NO_CONVOLUTION)
         members = set(part)
         before = set(ancestors(convolutions, lambda layer: layer.inputs if layer in members else []))
-        last_curves = [x for x in part if x.operators and not x.gate_gain and x not in before]
+        last_curves = [x for x in part if x not in before and _is_best_exact(x)]
         return dict.fromkeys(filter(self._joins_other_stages, part), reasons.INPUTS_ELSEWHERE) | dict.fromkeys(
             last_curves, reasons.CURVE_AT_THE_END
         )
@@ -132,6 +138,13 @@ class _Attempt:
         ports = {source for layer in part for source in self.sources(layer) if source not in members}
         crossing = [x for x in ports | (members & self.exported) if isinstance(x, Layer)]
         return sum(map(cost.milliseconds_on_cpu, part)) - cost.conversion_milliseconds(crossing)
+
+    def _is_slower(self, layer: Layer) -> bool:
+        """Than leaving the DPU for this one layer."""
+        if not layer.least_cycles:
+            return False
+        trip = cost.CALL_MS + cost.conversion_milliseconds([layer, *layer.inputs])
+        return self.matcher.target.milliseconds(layer.least_cycles) > trip + cost.milliseconds_on_cpu(layer)
 
     def _not_worth_a_trip(self) -> dict[Layer, Unsupported]:
         """The stage that saves most stays in any case: whoever asks for a DPU bundle wants one."""
@@ -149,6 +162,7 @@ class _Attempt:
 
     def better_on_cpu(self) -> dict[Node, Unsupported]:
         misplaced = {layer: reason for part in self._parts for layer, reason in self._misplaced(part).items()}
+        misplaced |= {layer: reasons.SLOWER for part in self._parts for layer in part if self._is_slower(layer)}
         return {self.matcher.owners[layer]: why for layer, why in (misplaced or self._not_worth_a_trip()).items()}
 
     def subgraph(self, name: str, stage: int) -> Subgraph:
@@ -204,12 +218,19 @@ def partition_graph(
     keep_on_cpu: Sequence[str] = (),
     check: LayerCheck | None = None,
     narrow: Callable[[LayerGraph], LayerGraph] = lambda graph: graph,
+    blocks: Unsupported | Mapping[str, Unsupported] | None = None,
 ) -> Partition:
-    """For AMD's compiler, `check` refuses the layers that it cannot take and `narrow` rewrites those that it could."""
+    """For AMD's compiler, `check` refuses the layers that it cannot take and `narrow` rewrites those that it could.
+
+    `blocks` is why all attention and norms must stay on the CPU, or why some must, by their `block`.
+    """
     nodes = source.nodes()
     barred = _barred(nodes, keep_on_cpu)
+    if check or any(node.given_fix is not None for node in nodes):
+        blocks = reasons.ATTENTION_NOT_AMD if check else reasons.ATTENTION_QUANTIZED
     while True:
-        attempt = _Attempt(source, given.pass_on_fixes(Matcher(nodes, source.outputs, target, barred, check)))
+        matcher = Matcher(nodes, source.outputs, target, barred, check, blocks or {})
+        attempt = _Attempt(source, given.pass_on_fixes(matcher))
         more = attempt.better_on_cpu()
         if not more:
             break
@@ -221,9 +242,8 @@ def partition_graph(
             steps += [item for item, at in stage.items() if at == number and isinstance(item, Node)]
             continue
         subgraph = attempt.subgraph(f"vitis_ai_{sum(isinstance(step, Subgraph) for step in steps)}", number)
-        subgraph.graph = fit_to_banks(
-            narrow(fuse(subgraph.graph, target, rewrites)), target, rewrites, check is not None
-        )
+        fused = fuse(with_folded_norms(subgraph.graph, rewrites), target, rewrites)
+        subgraph.graph = fit_to_banks(narrow(fused), target, rewrites, check is not None)
         name_layers(subgraph.graph, subgraph.name)
         steps.append(subgraph)
     downloads = {step: found for step in steps if isinstance(step, Node) and (found := attempt.download(step))}

@@ -12,7 +12,7 @@ import numpy as np
 
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
-from vitis_offload.ops import Concat, DepthToSpace, Remap, Reshape, Select
+from vitis_offload.ops import Concat, DepthToSpace, Gather, Remap, Reshape, Select
 from vitis_offload.ops.patterns import Layout, Placed
 
 _MOST_PIECES = 64
@@ -37,16 +37,27 @@ def _in_order(index: np.ndarray, layer: Layer) -> bool:
 def moved(held: Placed, node: Node) -> Placed:
     """How the DPU holds the result of a node that only rearranges its argument."""
     assert node.move is not None
-    index = np.asarray(node.move(indices(held, node.args[0].shape)))
+    return at(held.layer, np.asarray(node.move(indices(held, node.args[0].shape))))
+
+
+def as_it_lies(layer: Layer, index: np.ndarray) -> Layout:
+    """The axes in the order that they have in the layer. Several may share its channels, as heads do."""
+    steps = [
+        int(index[(0,) * axis + (1,) + (0,) * (index.ndim - axis - 1)] - index.flat[0]) if size > 1 else math.inf
+        for axis, size in enumerate(index.shape)
+    ]
+    channels = math.prod(size for size, step in zip(index.shape, steps) if abs(step) < layer.shape[2])
+    order = tuple(sorted(range(index.ndim), key=lambda axis: -steps[axis]))
+    return Layout(order, (1, index.size // channels, channels))
+
+
+def at(layer: Layer, index: np.ndarray) -> Placed:
+    """These elements of the layer, by the order of their axes if they are all of it."""
     if index.size:
-        steps = [
-            int(index[(0,) * axis + (1,) + (0,) * (index.ndim - axis - 1)]) if size > 1 else math.inf
-            for axis, size in enumerate(index.shape)
-        ]
-        order = tuple(sorted(range(index.ndim), key=lambda axis: -steps[axis]))
-        if _in_order(index.transpose(order), held.layer):
-            return Placed(held.layer, order)
-    return Placed(held.layer, None, index)
+        order = as_it_lies(layer, index).order
+        if _in_order(index.transpose(order), layer):
+            return Placed(layer, order)
+    return Placed(layer, None, index)
 
 
 def same_order(first: tuple[int, ...], second: tuple[int, ...], dims: tuple[int, ...]) -> bool:
@@ -88,6 +99,14 @@ def _pixels_into_channels(layer: Layer, index: np.ndarray) -> Layer | None:
     return Select.of(Concat.of(parts), np.argsort(np.concatenate(sets)))
 
 
+def _whole_pixels(layer: Layer, index: np.ndarray) -> Layer | None:
+    """As windows are cut: pixels move in runs, and their channels stay together."""
+    table, picks = index[..., 0] // layer.shape[2], index[0, 0] % layer.shape[2]
+    in_runs = 2 * np.count_nonzero(np.diff(table.ravel()) != 1) < table.size
+    together = in_runs and np.array_equal(index, table[..., None] * layer.shape[2] + picks)
+    return Gather.of(Select.of(layer, picks), table) if together else None
+
+
 def realized(held: Placed, dims: tuple[int, ...], layout: Layout) -> Layer | None:
     """Layers that give the value in this layout, if the DPU can make them."""
     if held.order is not None and same_order(held.order, layout.order, dims):
@@ -98,6 +117,8 @@ def realized(held: Placed, dims: tuple[int, ...], layout: Layout) -> Layer | Non
     tables = _separable(held.layer, index)
     if tables:
         return Select.of(Remap.of(held.layer, *tables[:2]), tables[2])
-    return _pixel_shuffle(held.layer, index) or (
-        _pixels_into_channels(held.layer, index) if index[..., 0].size > 1 else None
+    return (
+        _pixel_shuffle(held.layer, index)
+        or _whole_pixels(held.layer, index)
+        or (_pixels_into_channels(held.layer, index) if index[..., 0].size > 1 else None)
     )

@@ -5,12 +5,12 @@ from __future__ import annotations
 import fnmatch
 
 from vitis_offload.graph.source import Node
-from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.ops.patterns import USE_NATIVE, Unsupported
 
-_NORM = "Use batch norm, which folds away, and fine-tune."
+_NORM = "Use one of PyTorch's own norms, which the DPU runs."
 _AT_THE_END = "It costs little at the end of a model; elsewhere, replace it or move it there."
 _WAYS_OUT = {
-    **dict.fromkeys(("nn.layer_norm", "nn.group_norm", "nn.instance_norm", "nn.rms_norm", "variance", "rsqrt"), _NORM),
+    **dict.fromkeys(("variance", "rsqrt"), _NORM),
     **dict.fromkeys(("nn.conv3d", "nn.max_pool3d", "nn.avg_pool3d"), "Use 2-D operators."),
 }
 
@@ -36,6 +36,17 @@ NOT_WORTH_A_TRIP = Unsupported(
     "a trip to the DPU, with its conversions, would take longer than the CPU does",
     "Nothing is needed: it is quicker on the CPU, and exact.",
 )
+SLOWER = Unsupported(
+    "it is made of so many small matrices that the DPU would take longer than the CPU",
+    "Nothing is needed: it is quicker on the CPU, and exact.",
+)
+ATTENTION_OFF = Unsupported("--attention cpu keeps it in float", "Drop that flag.")
+ATTENTION_NOT_AMD = Unsupported("AMD's compiler takes no attention, norm or product of two tensors", USE_NATIVE)
+ATTENTION_QUANTIZED = Unsupported(
+    "the quantized model gives no ranges for its inner steps", "Build with --requantize and --calib."
+)
+_EXACT_THERE = "Nothing is needed: it is exact on the CPU. --attention dpu puts it on the DPU all the same."
+SPOILS_THE_OUTPUTS = Unsupported("with attention and norms in int8, the model would be too inexact", _EXACT_THERE)
 DECODES = Unsupported(
     "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values",
     "Nothing is needed: it is cheap on the CPU, and exact.",
@@ -44,6 +55,13 @@ DECODES = Unsupported(
 
 def no_engine(op: str) -> Unsupported:
     return Unsupported(f"the DPU has no engine for {op.removeprefix('nn.')}", _WAYS_OUT.get(op, _AT_THE_END))
+
+
+def too_inexact(decibels: float) -> Unsupported:
+    return Unsupported(
+        f"in int8 it would be too inexact: {decibels:.0f} dB on the calibration data",
+        _EXACT_THERE,
+    )
 
 
 def wrong_type(node: Node) -> Unsupported | None:

@@ -17,6 +17,8 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.loading import Declared, load_model
 from vitis_offload.graph.source import SourceGraph
 from vitis_offload.media.preprocess import WAYS_TO_DECLARE
+from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.partitioning import reasons
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
 from vitis_offload.pipeline.checks import variety
@@ -38,6 +40,7 @@ class Analysis:
     def __init__(self, spec: Any, examples: Any, options: Options, progress: Progress, download: bool = True) -> None:
         self.options, self.progress = options, progress
         self.allowed = parse_allowed(options.allow)
+        self._inexact: dict[str, Unsupported] = {}
         with progress.step("Loading the model"):
             declared = Declared(options.trust_code, options.transform_input)
             self.model = load_model(spec, examples, options.weights, options.calib is not None, download, declared)
@@ -87,10 +90,17 @@ class Analysis:
         options = self.options
         if options.compiler == "vai_c_xir":
             return partition_graph(source, options.target, options.keep_on_cpu, amd_limits.check, amd_limits.narrow)
-        return partition_graph(source, options.target, options.keep_on_cpu)
+        blocks = reasons.ATTENTION_OFF if options.attention == "cpu" else self._inexact
+        return partition_graph(source, options.target, options.keep_on_cpu, blocks=blocks)
 
     def partitioned(self, allowed: Sequence[str]) -> Partition:
         return self._partition(approximate(self.source, allowed))
+
+    def leave_on_cpu(self, blocks: dict[str, Unsupported]) -> None:
+        self._inexact |= blocks
+        with self.progress.step(f"Partitioning again, with {len(blocks)} inexact block(s) on the CPU"):
+            self.partition = self.partitioned(self.allowed)
+        vars(self).pop("_own_ms", None)
 
     def module(self) -> Any:
         return float_module(self.partition, self.imported.input_names)

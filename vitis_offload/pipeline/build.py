@@ -22,6 +22,7 @@ from vitis_offload.dpu.program import Port
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.store import save_graph
 from vitis_offload.pipeline.analysis import Analysis
+from vitis_offload.pipeline.calibrate.blocks import TooInexact, check_blocks
 from vitis_offload.pipeline.calibrate.calibration import Calibration, first_look
 from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
 from vitis_offload.pipeline.checks import accuracy
@@ -173,10 +174,12 @@ class _Build:
             allowed, manifest.inputs, exact, self.options.scaled_ports or purpose.maps_ports, level
         )
 
-    def judge(self, report: Report, expected: accuracy.Runs, actual: accuracy.Runs) -> None:
+    def judge(self, report: Report, calibration: Calibration, expected: accuracy.Runs, actual: accuracy.Runs) -> None:
         """Before any code is generated for a bundle that nobody should use."""
         refitted = self.options.effort != "fast" or self.given.keeps_integers
         losses = accuracy.losses(self.manifest, report["accuracy"], expected, actual, refitted)
+        if self.options.attention == "auto" and not self.manifest.timing_only:
+            check_blocks(calibration, bool(losses) and not self.options.accept_loss)
         if losses and not self.manifest.timing_only:
             self.analysis.refuse_or_accept(" ".join(losses), text.blame(report))
         self.manifest.accepted_losses = self.analysis.accepted_losses
@@ -197,7 +200,8 @@ class _Build:
             for name, r in calibration.subgraphs.items()
         ]
         facts.add_layer_errors(subgraphs, calibration.errors)
-        self.judge({"accuracy": outputs, "subgraphs": subgraphs, "calibration": calibration.facts}, wanted, actual)
+        measured: Report = {"accuracy": outputs, "subgraphs": subgraphs, "calibration": calibration.facts}
+        self.judge(measured, calibration, wanted, actual)
         for entry in subgraphs:
             facts.add_ramps(entry, calibration.subgraphs[entry["name"]].exact)
         if self.options.compiler == "native":
@@ -227,9 +231,8 @@ class _Build:
         return report
 
 
-def build_bundle(spec: Any, examples: Any, options: Options, output: Path, progress: Progress) -> Report:
-    """Returns the report."""
-    analysis = Analysis(spec, examples, options, progress)
+def _write_bundle(analysis: Analysis, output: Path) -> Report:
+    options, progress = analysis.options, analysis.progress
     with staged(output) as folder, tempfile.TemporaryDirectory() as scratch:
         job = _Build(analysis, folder, Path(scratch))
         report = job.run()
@@ -237,3 +240,13 @@ def build_bundle(spec: Any, examples: Any, options: Options, output: Path, progr
         finishing.complete(folder, output, job.manifest, report, options.compiler_command, progress)
         seal(folder, job.manifest)
     return report
+
+
+def build_bundle(spec: Any, examples: Any, options: Options, output: Path, progress: Progress) -> Report:
+    """Returns the report."""
+    analysis = Analysis(spec, examples, options, progress)
+    while True:
+        try:
+            return _write_bundle(analysis, output)
+        except TooInexact as refusal:
+            analysis.leave_on_cpu(refusal.blocks)

@@ -71,6 +71,7 @@ class Options:
     command: list[str] = field(default_factory=list)
     requantize: bool = False
     cache: bool = True
+    attention: str = "auto"
     accept_loss: bool = False
     trust_code: bool = False
     transform_input: bool | None = None

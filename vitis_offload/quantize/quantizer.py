@@ -10,9 +10,11 @@ from vitis_offload.bundle.reports import Step
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import sensitivity
 from vitis_offload.quantize.activations import Batch, float_outputs, output_sqnr
+from vitis_offload.quantize.balance import with_balanced_attention
 from vitis_offload.quantize.concats import loose_concats
 from vitis_offload.quantize.equalize import align, equalize
 from vitis_offload.quantize.original import Original
+from vitis_offload.quantize.pairs import choose_pairs, with_bulk_ranges
 from vitis_offload.quantize.ranges import Ranges
 from vitis_offload.quantize.refit import refit
 from vitis_offload.quantize.rounding import round_graph
@@ -50,11 +52,16 @@ class Quantizer:
     def prepare(self, batch: Batch, held_out: int, original: Original | None = None) -> None:
         """The last `held_out` samples only judge the steps."""
         self._batch, self._held_out = batch, held_out
+        self._plain = Ranges(with_balanced_attention(self._plain.graph, batch))
         self._original = original if original and original.has_ports_of(self._plain.graph) else None
-        stats = sensitivity.measure(self._plain.graph, [x[:-held_out][:_SENSITIVITY_SAMPLES] for x in batch])
+        fitted = [x[:-held_out][:_SENSITIVITY_SAMPLES] for x in batch]
+        stats = sensitivity.measure(self._plain.graph, fitted)
         self._gains = sensitivity.own_gains(self._plain.graph, stats)
+        if pairs := choose_pairs(self._plain.graph, fitted, self._gains):
+            self._plain = Ranges(with_bulk_ranges(self._plain.graph, pairs), pairs=pairs)
+            stats = sensitivity.measure(self._plain.graph, fitted)
         graph, self._stats = equalize(self._plain.graph, stats, self._loose)
-        self._equalized = None if graph is self._plain.graph else Ranges(graph, self._loose)
+        self._equalized = None if graph is self._plain.graph else Ranges(graph, self._loose, pairs)
 
     def observe(self, sample: Batch) -> Batch:
         self._seen += 1
@@ -85,7 +92,8 @@ class Quantizer:
             return best.steps[-1]["kept"]
 
         def refitted(graph: LayerGraph) -> LayerGraph:
-            return refit(graph, self._batch, self._held_out, progress, self._original)
+            original = None if self._plain.pairs else self._original  # which has no halves to aim at
+            return refit(graph, self._batch, self._held_out, progress, original)
 
         consider("ranges", best.graph, fixed)
         if self._equalized:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Curve
-from vitis_offload.quantize.activations import Batch, float_values
+from vitis_offload.quantize.activations import Batch, to_numpy, torch_inputs
 from vitis_offload.quantize.concats import with_relabelled_parts
+from vitis_offload.quantize.pairs import Tail, with_pairs
 from vitis_offload.quantize.ramp_fitting import fit_ramps
 from vitis_offload.quantize.sensitivity import Gains, relative_stakes
+from vitis_offload.quantize.witnesses import witnesses
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
 _BINS = 0x7F800000 >> _DROPPED_BITS
@@ -114,19 +118,28 @@ class Reservoir:
 class Ranges:
     """Histograms of all of a graph's tensors, by layer name. `loose` names concats whose parts keep their steps."""
 
-    def __init__(self, graph: LayerGraph, loose: frozenset[str] = frozenset()) -> None:
-        self.graph, self.loose = graph, loose
+    def __init__(
+        self, graph: LayerGraph, loose: frozenset[str] = frozenset(), pairs: dict[str, Tail] | None = None
+    ) -> None:
+        self.graph, self.loose, self.pairs = graph, loose, pairs or {}
         self.histograms = {layer.name: Histogram() for layer in graph.layers}
         self._curve_inputs = {layer.name: Reservoir() for layer in graph.of(Curve)}
+        self._witnesses = witnesses(graph)
         self._users, self._bounds = graph.users(), graph.bounds()
         for layer in graph.outputs:
             if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES and layer.offset is None:
                 self.histograms[layer.name] = Scores()
 
+    def _witnessed(self, layer: Layer, *x: Any) -> Any:
+        if layer.name in self._witnesses:
+            self._witnesses[layer.name].add(layer, *map(to_numpy, x))
+        return layer.forward(*x)
+
     def observe(self, batch: Batch) -> Batch:
         """Returns the graph's outputs."""
         outputs = {}
-        for layer, value in float_values(self.graph, batch):
+        for layer, computed in self.graph.walk(torch_inputs(self.graph, batch), self._witnessed):
+            value = to_numpy(computed)
             for curve in (user for user in self._users[layer] if user and user.operators):
                 self._curve_inputs[curve.name].add(value, layer.scales)
             needed = np.clip(value, *self._bounds[layer]) if layer in self._bounds else value
@@ -149,6 +162,11 @@ class Ranges:
         stakes = relative_stakes(graph, gains) if gains else {}
         for layer in graph.of(Curve):
             layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows, stakes.get(layer))
+        if self.pairs:
+            graph = with_pairs(graph, self.pairs)
+            settle(graph, self.loose)
+        for witnessed in (layer for layer in graph.layers if layer.name in self._witnesses):
+            self._witnesses[witnessed.name].fit(witnessed)
         return with_relabelled_parts(graph, self.loose)
 
 

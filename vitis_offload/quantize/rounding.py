@@ -10,7 +10,7 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.fixedpoint import quantize_weights, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Constant, Conv, Curve
+from vitis_offload.ops import Composite, Constant, Conv, Curve
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 
 
@@ -51,6 +51,7 @@ def rounded(layer: Layer) -> Layer:
 
 
 rounded.register(Curve, Curve.as_ramps)
+rounded.register(Composite, Composite.in_int8)
 
 
 @rounded.register
@@ -85,4 +86,4 @@ def shape_only(graph: LayerGraph) -> LayerGraph:
 
     graph = graph.rebuilt(lambda _, new: replace(new, fix=0 if new.gives_index else 7)).rebuilt(blank, Conv)
     graph = graph.rebuilt(lambda _, new: replace(new, data=np.zeros(new.shape, np.int8)), Constant)
-    return graph.rebuilt(lambda _, new: new.as_ramps(), Curve)
+    return graph.rebuilt(lambda _, new: new.as_ramps(), Curve).rebuilt(lambda _, new: new.in_int8(), Composite)
