@@ -4,6 +4,8 @@
  * preprocess W H BUNDLE...: the frame to BUNDLE/input.
  * predict W H CONFIDENCE IOU BUNDLE...: prints each one's status and message, or its boxes.
  * detect W H BUNDLE: prints the boxes and all that they have, with each option set, and writes their masks.
+ * track W H BUNDLE: prints ids, as the frame moves.
+ * yuv W H BUNDLE: as predict, for each order of YUV.
  */
 #include <assert.h>
 #include <pthread.h>
@@ -158,6 +160,39 @@ static void detect(const char* folder, const offload_frame* frame) {
   offload_close(model);
 }
 
+/* Three frames of a model with keypoints, and one more after forgetting. */
+static void track(const char* folder, const offload_frame* frame) {
+  offload_model* model;
+  offload_session* session;
+  offload_prediction found;
+  must(offload_open(folder, &model));
+  must(offload_start(model, &session));
+  for (int turn = 0; turn < 4; turn++) {
+    offload_frame moved = *frame;
+    moved.pixels += 3 * 2 * turn, moved.width -= 8;
+    if (turn == 3) offload_forget_tracks(session);
+    must(offload_track(session, &moved, NULL, &found));
+    for (size_t i = 0; i < found.box_count; i++) {
+      printf("id %d %f %f\n", (int)found.ids[i], found.boxes[i].x0, found.keypoints[i * found.keypoint_count].x);
+    }
+  }
+  offload_stop(session);
+  offload_close(model);
+}
+
+/* The same bytes as NV12, in one piece and in two, and as YUYV. */
+static void yuv(const char* folder, offload_frame frame) {
+  offload_planes planes = {frame, NULL};
+  planes.frame.height /= 2, planes.frame.order = OFFLOAD_NV12;
+  predict(folder, &planes.frame, (offload_thresholds){0.1f, 0.6f});
+  planes.frame.order = OFFLOAD_NV12_APART, planes.chroma = frame.pixels + (planes.frame.height + 2) * frame.row_bytes;
+  predict(folder, &planes.frame, (offload_thresholds){0.1f, 0.6f});
+  frame.order = OFFLOAD_YUYV;
+  predict(folder, &frame, (offload_thresholds){0.1f, 0.6f});
+  frame.width--;
+  predict(folder, &frame, (offload_thresholds){0.1f, 0.6f});
+}
+
 int main(int count, char** words) {
   if (!strcmp(words[1], "run")) return run(words[2]), 0;
   int width = atoi(words[2]), height = atoi(words[3]), predicts = !strcmp(words[1], "predict");
@@ -167,6 +202,8 @@ int main(int count, char** words) {
   for (int i = predicts ? 6 : 4; i < count; i++) {
     if (predicts) predict(words[i], &frame, (offload_thresholds){atof(words[4]), atof(words[5])});
     else if (!strcmp(words[1], "detect")) detect(words[i], &frame);
+    else if (!strcmp(words[1], "track")) track(words[i], &frame);
+    else if (!strcmp(words[1], "yuv")) yuv(words[i], frame);
     else preprocess(words[i], &frame);
   }
   free_buffer(pixels);

@@ -117,6 +117,29 @@ def test_masks_keypoints_and_angles_are_pythons(programs, tmp_path, kind):
     check_boxes(rows(programs.example(bundle, frame, tmp_path).stdout, "box", 6), model.predict(frame), 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:This bundle was built with --accept-loss")
+def test_tracks_are_pythons(programs, tmp_path):
+    bundle, frame, expected = yolo_family.built("keypoints"), random_frame(108, 192), []
+    model = vitis_offload.load(bundle)
+    for turn in range(4):
+        found = model.track(frame[:, 2 * turn :][:, :184], stream=turn == 3)
+        expected += zip(found.ids, found.boxes[:, 0], found.keypoints[:, 0, 0])
+    assert len(expected) > 4
+    np.testing.assert_allclose(
+        rows(programs.on_frame("track", frame, bundle, work=tmp_path), "id", 3), expected, atol=1e-3
+    )
+
+
+def test_yuv_frames_give_pythons_boxes(programs, tmp_path):
+    model, frame = vitis_offload.load(built("yolov8")), random_frame(108, 192)
+    lines = frame.reshape(108, -1)
+    frames = [lines[:81, :192], np.vstack([lines[:54, :192], lines[56:83, :192]]), lines[:, :384].reshape(108, 192, 2)]
+    *said, odd = programs.on_frame("yuv", frame, built("yolov8"), work=tmp_path).split("status")[1:]
+    for route, pixels, order in zip(said, frames, ["nv12", "nv12", "yuyv"], strict=True):
+        check_boxes(rows(route, "box", 6), model.predict(pixels, 0.1, 0.6, order=order))
+    assert "even width" in odd
+
+
 def test_the_example_runs_a_model_that_has_no_task(programs, segmenter, tmp_path):
     model = vitis_offload.load(segmenter)
     raw = variant(segmenter, tmp_path / "raw", lambda manifest: manifest.update(task="raw"))

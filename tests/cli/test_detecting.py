@@ -107,12 +107,29 @@ def test_a_camera_runs_until_ctrl_c(run, monkeypatch):
 
         def read(self):
             self.count += 1
-            if self.count == 12:
+            time.sleep(1 / 30)
+            if self.count == 30:
                 os.kill(os.getpid(), signal.SIGINT)
             return True, np.full((48, 64, 3), self.count % 256, np.uint8)
 
     monkeypatch.setattr(cv2, "VideoCapture", lambda source: Camera() if source == 0 else real(source))
-    assert json.loads(run(0, "-o", "out.avi", "--json").out)["frames"] == len(frames_of("out.avi")) > 5
+    results = json.loads(run(0, "-o", "out.avi", "--json").out)["results"]
+    assert len(results) > 5 and 1 <= len(frames_of("out.avi")) - round(30 * results[-1]["seconds"]) < 10
+
+
+def test_tracks_are_the_same_on_several_threads(run, tmp_path):
+    scene = cv2.resize(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8), (200, 90))
+    writer = cv2.VideoWriter("in.avi", cv2.VideoWriter_fourcc(*"MJPG"), 12, (160, 90))
+    for left in range(12):
+        writer.write(scene[:, left : left + 160].copy())
+    writer.release()
+    model, results = vitis_offload.load(built("yolov8")), run("in.avi", "--track", "--threads", 4, "--json").out
+    ids = [model.track(frame).ids.tolist() for frame in frames_of("in.avi")]
+    assert [entry["ids"] for entry in json.loads(results)["results"]] == ids and set(ids[0]) & set(ids[-1])
+    model.forget_tracks()
+    assert model.track(frames_of("in.avi")[0]).ids.tolist() == ids[0]
+    assert "#1 " in run("in.avi", "--track", "-o", "out.mp4").out
+    assert "for a video" in run(write_photos(tmp_path / "in", 1)[0], "--track", status=2).err
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGHUP", "SIGTERM", "a closed pipe"])
@@ -167,11 +184,14 @@ def test_a_video_goes_to_boxes_on_the_emulated_board(kind, tmp_path):
     command([PROJECT / "board" / "emulate", board], env={"PYTHON": sys.executable})
     env = {"PATH": f"{board / 'bin'}:/usr/bin:/bin", "PYTHONPATH": str(STAND_IN), "PYTHONDONTWRITEBYTECODE": "1"}
     source = write_video(tmp_path / "in.avi", 3)
-    result = json.loads(command([launcher, "run", source, "-o", tmp_path / "out.mp4", "--json"], env=env).stdout)
+    result = json.loads(
+        command([launcher, "run", source, "-o", tmp_path / "out.mp4", "--json", "--track"], env=env).stdout
+    )
     assert result["device"] == "dpu" and result["frames"] == len(frames_of(tmp_path / "out.mp4")) == 3
-    here = vitis_offload.load(built(kind)).predict(frames_of(source)[2])
-    # The two OpenCVs decode and resize a little differently.
-    assert result["results"][2]["scores"][0] == pytest.approx(here.scores[0], abs=0.03)
+    here = vitis_offload.load(built(kind)).track(frames_of(source)[0])
+    # The two OpenCVs decode a little differently.
+    assert result["results"][0]["scores"][0] == pytest.approx(here.scores[0], abs=0.03)
+    assert result["results"][0]["ids"][:2] == [1, 2]
     photo = write_photos(tmp_path / "images", 1)[0]
     (tmp_path / "labels").mkdir()
     (tmp_path / "labels" / "photo0.txt").write_text("0 0.5 0.5 0.5 0.5")

@@ -32,6 +32,9 @@ target_include_directories(offload PRIVATE src)
 target_include_directories(offload SYSTEM PRIVATE third_party)
 # Fused multiply-adds would round otherwise than Python does.
 target_compile_options(offload PRIVATE -Wall -Wextra -ffp-contract=off)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  target_compile_options(offload PRIVATE -mssse3)
+endif()
 target_link_libraries(offload PRIVATE ${OFFLOAD_TVM_RUNTIME} ${OFFLOAD_TVM_FFI} m Threads::Threads ${CMAKE_DL_LIBS})
 
 # Whatever is built for a board needs VART, so that a board never simulates.

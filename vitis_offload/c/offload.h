@@ -90,15 +90,23 @@ offload_status offload_run(offload_session* session, const offload_buffer* input
 
 /* ---- Frames ---- */
 
-typedef enum { OFFLOAD_BGR, OFFLOAD_RGB } offload_order;
+/* YUV is BT.601 from 16 to 235, as in OpenCV, and has an even width. NV12 has an even height too, and its second plane
+ * right after the last row of the first. */
+typedef enum { OFFLOAD_BGR, OFFLOAD_RGB, OFFLOAD_NV12, OFFLOAD_YUYV, OFFLOAD_NV12_APART } offload_order;
 
-/* Three bytes for each pixel, at any size. For a cv::Mat m: {m.data, m.cols, m.rows, m.step, OFFLOAD_BGR}. */
+/* At any size. For a cv::Mat m: {m.data, m.cols, m.rows, m.step, OFFLOAD_BGR}. */
 typedef struct {
   const uint8_t* pixels;
   int width, height;
   size_t row_bytes; /* 0 if the rows have no gaps */
   offload_order order;
 } offload_frame;
+
+/* For NV12 whose second plane lies elsewhere, as from a video decoder. Pass &planes.frame, with OFFLOAD_NV12_APART. */
+typedef struct {
+  offload_frame frame;
+  const uint8_t* chroma; /* its rows are as far apart as the frame's */
+} offload_planes;
 
 /* Resizes and normalises a frame into the model's first input, for offload_run. */
 offload_status offload_preprocess(const offload_model* model, const offload_frame* frame, offload_buffer input);
@@ -151,6 +159,7 @@ typedef struct {
   const offload_keypoint* keypoints;
   const offload_rotated* rotated; /* for each box, which is then the upright one around it; or NULL */
   int has_masks;                  /* if so, offload_mask makes each box's */
+  const int32_t* ids;             /* of each box's track, from offload_track; or NULL */
 } offload_prediction;
 
 /* For a classifier, a segmenter or a detector. `thresholds` may be NULL. On failure the prediction is empty. */
@@ -159,6 +168,12 @@ offload_status offload_predict(offload_session* session, const offload_frame* fr
 /* The same, with all of a detector's options, or NULL. */
 offload_status offload_detect(offload_session* session, const offload_frame* frame, const offload_options* options,
                               offload_prediction* prediction);
+
+/* The same for a stream's next frame: the boxes that are being followed, with their ids. A session follows one stream,
+ * until offload_forget_tracks. */
+offload_status offload_track(offload_session* session, const offload_frame* frame, const offload_options* options,
+                             offload_prediction* prediction);
+void offload_forget_tracks(offload_session* session); /* NULL is allowed */
 
 /* The mask of a box of the session's last prediction: a byte for each of the frame's pixels, 1 on the object. */
 offload_status offload_mask(const offload_session* session, size_t box, offload_buffer mask);

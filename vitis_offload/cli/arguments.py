@@ -182,6 +182,7 @@ def _run(command: Any) -> None:
     add("--classes", type=_words, metavar="A,B", help="the only classes to give, by name or number")
     add("--max-det", type=_count, metavar="N", help="the most boxes to give (default: the bundle's, mostly 300)")
     add("--agnostic", action="store_true", default=None, help="a box suppresses those of other classes too")
+    add("--track", action="store_true", help="give a detector's boxes ids that last from frame to frame")
     add("--frames", type=_count, metavar="N", help="stop a video or a camera after this many")
     add("--threads", type=_count, metavar="N", help="frames worked on at once (default: the DPU's cores, and one)")
 

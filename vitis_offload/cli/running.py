@@ -172,8 +172,8 @@ def run(arguments: Namespace, console: Console) -> int | None:
     bundle.manifest.check_gives_answers()
     options = _options(arguments, bundle.manifest)
     if not any(map(is_stream, rest)):
-        if arguments.frames or arguments.threads:
-            raise OffloadError("--frames and --threads are for a video or a camera.")
+        if arguments.frames or arguments.threads or arguments.track:
+            raise OffloadError("--frames, --threads and --track are for a video or a camera.")
         work = partial(_run_bundle, paths=rest, arguments=arguments, options=options, console=console)
     elif len(rest) == 1:
         bundle.manifest.check_takes_photos()

@@ -19,7 +19,8 @@ from vitis_offload.cli.process import ending_signals
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import replacing
 from vitis_offload.media import video
-from vitis_offload.media.overlap import overlapped
+from vitis_offload.media.frames import as_frame
+from vitis_offload.media.overlap import Turns, overlapped
 from vitis_offload.report.text import counted
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
@@ -68,19 +69,38 @@ def _threads(device: Device, given: int | None) -> int:
     return min(_MOST_THREADS, given or getattr(device, "cores", 0) + 1)
 
 
+def _answering(session: Session, options: Any, tracks: bool) -> Callable[[int, Any], Any]:
+    """From a frame's number and pixels to its result, on any thread."""
+    if not tracks:
+        return lambda _, pixels: session.answer(pixels, options)
+    task, tracker, turns = session.task, session.task.tracker(), Turns()
+
+    def tracked(number: int, pixels: Any) -> Any:
+        try:
+            found = session.answer(pixels, task.options_to_track(options))
+        except BaseException:
+            turns.taken(number, lambda: None)
+            raise
+        return turns.taken(number, lambda: task.followed(found, tracker, options))
+
+    return tracked
+
+
 def run_stream(
     device: Device, name: str, arguments: Namespace, options: Any, console: Console
 ) -> tuple[dict[str, Any], str]:
     session, output = Session(device.bundle, device), arguments.output and Path(arguments.output)
     show = tasks.show_for(session.task)
     drawing = bool(output) and _is_video(output, show)
-    source, threads = video.Source(name), _threads(device, arguments.threads)
+    answer, source = _answering(session, options, arguments.track), video.Source(name)
+    name, threads = source.name, _threads(device, arguments.threads)
     wants_json = console.as_json or (output and not drawing)
 
-    def work(frame: video.Frame) -> tuple[Any, video.Frame]:
-        result = session.answer(frame.pixels, options)
+    def work(numbered: tuple[int, video.Frame]) -> tuple[Any, video.Frame]:
+        number, frame = numbered
+        result = answer(number, frame.pixels)
         said = show.facts(result) if wants_json else {}, show.lines(result)
-        return said, frame._replace(pixels=show.picture(result, frame.pixels)) if drawing else frame
+        return said, frame._replace(pixels=show.picture(result, as_frame(frame.pixels))) if drawing else frame
 
     unheard = False
     count, start = 0, time.perf_counter()
@@ -89,7 +109,8 @@ def run_stream(
         write: Any = output and stack.enter_context(
             video.writing(output, source.steady_fps()) if drawing else _json_file(output)
         )
-        stream = overlapped(work, itertools.islice(source.frames(), arguments.frames), threads, stop)
+        frames = enumerate(itertools.islice(source.frames(), arguments.frames))
+        stream = overlapped(work, frames, threads, stop, not source.is_live)
         for (shown, lines), picture in stack.enter_context(contextlib.closing(stream)):
             entry = {"frame": count, "seconds": round(picture.seconds, 4), **shown}
             if write:
@@ -108,12 +129,13 @@ def run_stream(
     for message in source.damage():
         console.warn(message)
     wrote = f" Wrote {output}." if output else ""
-    if stop.is_set() and not source.is_camera:  # for a camera, that is the usual end
+    if stop.is_set() and not source.is_live:  # for a camera, that is the usual end
         console.warn(f"Stopped after {counted(count, 'frame')}.{wrote}")
         raise KeyboardInterrupt
     if not stop.is_set() and count != arguments.frames and source.ended_early():
         promised = f" of its {source.promised}" if source.promised else ""
         console.warn(f"{name} ended after {count}{promised} frames: it is cut short, damaged or unplugged.")
-    facts = {"input": name, "frames": count, "fps": count / seconds, "threads": threads}
+    facts = {"input": name, "frames": count, "fps": count / seconds, "threads": threads, "dropped": source.dropped}
     summary = f"{counted(count, 'frame')} at {count / seconds:.1f} frames a second, with {counted(threads, 'thread')}."
+    summary += f" {counted(source.dropped, 'stale frame')} dropped." * bool(source.dropped)
     return {**facts, "output": arguments.output}, summary + wrote

@@ -1,18 +1,47 @@
-"""Frames as OpenCV has them: uint8, with rows, columns, and blue first."""
+"""Frames as OpenCV has them: uint8, with rows, columns, and blue first. Or as a camera or a decoder has them."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Union
 
 import numpy as np
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.media.images import opencv, read_image
 
+ORDERS = ("bgr", "rgb", "nv12", "yuyv")  # as offload.h numbers them
+
+
+class YuvFrame:
+    """NV12, as (rows * 3 / 2, columns), or YUYV, as (rows, columns, 2). It is made BGR only to be drawn on."""
+
+    def __init__(self, pixels: np.ndarray, order: str) -> None:
+        shape, is_planar = pixels.shape, order == "nv12"
+        fits = len(shape) == 2 and not shape[0] % 3 if is_planar else shape[2:] == (2,)
+        if not fits or pixels.dtype != np.uint8 or shape[1] % 2 or not pixels.size:
+            wanted = "(rows * 3 / 2, columns)" if is_planar else "(rows, columns, 2)"
+            raise OffloadError(f"A frame in {order.upper()} is uint8 of shape {wanted}, with even sides, not {shape}.")
+        self.pixels, self.order, self.shape = pixels, order, (shape[0] * 2 // 3 if is_planar else shape[0], shape[1], 3)
+
+
+AnyFrame = Union[np.ndarray, YuvFrame]
+
+
+def frame_in(image: object, order: str) -> AnyFrame:
+    """With no conversion. A file says its own order."""
+    if not isinstance(order, str) or order.lower() not in ORDERS:
+        raise OffloadError(f"Unknown order {order!r}. Use one of: {', '.join(ORDERS)}.")
+    if not isinstance(image, np.ndarray) or order.lower() == "bgr":
+        return as_frame(image)
+    return as_frame(image)[:, :, ::-1] if order.lower() == "rgb" else YuvFrame(image, order.lower())
+
 
 def as_frame(image: object) -> np.ndarray:
     """From a path or an array. Grey is repeated, and alpha is dropped."""
+    if isinstance(image, YuvFrame):
+        return opencv().cvtColor(image.pixels, getattr(opencv(), f"COLOR_YUV2BGR_{image.order.upper()}"))
     if isinstance(image, (str, os.PathLike)) and "\0" not in str(image):
         return np.ascontiguousarray(read_image(Path(image))[:, :, ::-1])
     if not isinstance(image, np.ndarray):

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.media.images import opencv
+from vitis_offload.media.fitting import INTERPOLATIONS, Fitting, fit
+from vitis_offload.media.frames import AnyFrame
 
-INTERPOLATIONS = ("bilinear", "bicubic", "opencv")
 LETTERBOXES = ("centre", "top-left")
-PADDING = 114  # the grey that YOLO's trainers pad with
 # The usual ranges of an input, by the names that --preprocess takes: mean and std.
 PRESETS = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -30,32 +29,6 @@ WAYS_TO_DECLARE = """one of these, as it was trained:
 A model's FILE.py can say it, as in PREPROCESSING = "imagenet". In Python it is preprocessing="imagenet"."""
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _LEVELS = np.arange(256, dtype=np.float32) / 255
-
-
-def _resampled(image: np.ndarray, size: int, kept: range, cubic: bool) -> np.ndarray:
-    """Resize axis 0 to `size`, and keep some rows.
-
-    The filter widens when shrinking, as Pillow's does; OpenCV's does not.
-    """
-    if size == len(image):
-        return image[kept.start : kept.stop]
-    scale = len(image) / size
-    width = max(scale, 1.0)
-    reach = width * (2 if cubic else 1)
-    centres = (np.array(kept) + 0.5) * scale
-    taps = np.floor(centres - reach + 0.5).astype(int)[:, None] + np.arange(2 * math.ceil(reach) + 1)
-    x = np.abs(taps + 0.5 - centres[:, None]) / width
-    keys = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((-0.5 * x + 2.5) * x - 4) * x + 2, 0))
-    weights = (keys if cubic else np.maximum(0, 1 - x)) * ((taps >= 0) & (taps < len(image)))
-    weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-    total = np.full((len(kept), *image.shape[1:]), 0.5, np.float32)
-    for rows, shares in zip(np.clip(taps, 0, len(image) - 1).T, weights.T):
-        total += image[rows] * shares[:, None, None]
-    return np.clip(total, 0, 255).astype(np.uint8)
-
-
-def _within(kept: range, size: int) -> range:
-    return range(max(0, kept.start), min(size, kept.stop))
 
 
 def takes_images(shape: tuple[int, ...]) -> bool:
@@ -122,26 +95,15 @@ class Preprocessing:
         sizes = [max(new, int(old * scale + 1e-6)) for new, old in zip(least, before)]
         return [(size, range(size)[round((size - kept) / 2) :][:kept]) for size, kept in zip(sizes, after)]
 
-    def placed(self, image: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[slice, ...]]:
-        """The image resized and cropped, and the part of the input that it fills: all of it, but for a letterbox."""
-        (height, rows), (width, columns) = self.geometry(image.shape[:2], size)
-        down, across = _within(rows, height), _within(columns, width)
-        if self.interpolation == "opencv":
-            image = opencv().resize(image, (width, height))[down.start : down.stop, across.start : across.stop]
-        else:
-            cubic = self.interpolation == "bicubic"
-            image = _resampled(np.ascontiguousarray(image.swapaxes(0, 1)), width, across, cubic)
-            image = _resampled(np.ascontiguousarray(image.swapaxes(0, 1)), height, down, cubic)
-        top, left = down.start - rows.start, across.start - columns.start
-        return image, (slice(top, top + len(down)), slice(left, left + len(across)))
+    def placement(self, before: tuple[int, ...], after: tuple[int, ...]) -> list[tuple[int, int, int]]:
+        """For rows and columns: the frame's size, its size in the input, and where it starts there."""
+        return [(old, new, -kept.start) for old, (new, kept) in zip(before, self.geometry(before[:2], after))]
 
-    def resized(self, image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-        image, window = self.placed(image, size)
-        if not self.letterbox:
-            return image
-        canvas = np.full((*size, 3), PADDING, np.uint8)
-        canvas[window] = image
-        return canvas
+    def resized(self, frame: AnyFrame, size: tuple[int, ...]) -> np.ndarray:
+        """An array keeps the order of its channels, and YUV becomes BGR."""
+        pixels = np.empty((*size, 3), np.uint8)
+        fit(frame, Fitting(self.placement(frame.shape, size), self.interpolation, bgr=True), pixels)
+        return pixels
 
     def unpadded(self, picture: np.ndarray, before: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
         """A picture of the whole letterboxed input, at any scale, without the bars."""

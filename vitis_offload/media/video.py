@@ -1,12 +1,11 @@
-"""Reading a video or a camera, and writing a video."""
+"""Reading a video, a camera or a network stream, and writing a video."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,8 @@ import numpy as np
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import replacing
-from vitis_offload.media import containers
+from vitis_offload.media import containers, live
+from vitis_offload.media.frames import AnyFrame
 from vitis_offload.media.images import opencv
 
 # The suffixes that can be written, with codecs that OpenCV's own builds have.
@@ -24,56 +24,53 @@ _USUAL_FPS = 30.0
 _COUNT_ERROR = 0.02  # some containers give only a duration, from which OpenCV works out a count of frames
 _SLACK_SECONDS = 0.3  # by which a whole file's last frame may fall short of its duration
 _MOST_FAILED_READS = 3000  # in a row. OpenCV answers alike for a damaged frame and for the end of the file.
+_MOST_FAILED_WAITS = 3  # for any other source, where each may last until a time-out
 _LONGEST_PAUSE = 60.0  # in seconds. A longer one is a break in the file's clock.
 _FRAMES_TIMED, _FASTEST_FPS = 20_000, 120.0
 
 
 class Frame(NamedTuple):
-    pixels: np.ndarray
+    pixels: Any  # BGR, or a YuvFrame from a camera or a pipeline
     seconds: float  # from the start
 
 
-def is_camera(name: str) -> bool:
-    return name.startswith(("/dev/video", "/dev/v4l/")) or bool(
-        re.fullmatch(r"\d\d?", name) and not Path(name).exists()
-    )
-
-
 def is_stream(name: str) -> bool:
-    return is_camera(name) or (Path(name).suffix.lower() in (*CODECS, *_READ_ONLY) and not Path(name).is_dir())
+    is_file = Path(name).suffix.lower() in (*CODECS, *_READ_ONLY) and not os.path.isdir(name)
+    return is_file or live.is_live(name) or live.is_pipeline(name)
 
 
 class Source:
     def __init__(self, name: str) -> None:
-        cv2, self.name, self.is_camera = opencv(), name, is_camera(name)
-        if not self.is_camera and not Path(name).exists():
+        cv2, self.is_live, self.dropped = opencv(), live.is_live(name), 0
+        self._is_file = not self.is_live and not live.is_pipeline(name)
+        self.name = name if self._is_file else live.shown(name)
+        if self._is_file and not Path(name).exists():
             raise OffloadError(f"There is no file {name}.")
-        self._capture = cv2.VideoCapture(int(name) if name.isdecimal() else os.path.abspath(name))
+        self._capture = cv2.VideoCapture(os.path.abspath(name)) if self._is_file else live.opened(name)
         if not self._capture.isOpened():
-            raise OffloadError(
-                f"Cannot open camera {name}. Check `ls /dev/video*`, and that no other program is using it."
-                if self.is_camera
-                else f"Cannot open {name}: it is cut short or damaged, or this OpenCV lacks its codec."
-            )
+            raise OffloadError(f"Cannot open {name}: it is cut short or damaged, or this OpenCV lacks its codec.")
+        self._unconverted = None if self._is_file else live.Unconverted(self._capture, name)
         fps = self._capture.get(cv2.CAP_PROP_FPS)
         self.fps = fps if 0 < fps <= 1000 else _USUAL_FPS
-        self.promised = 0 if self.is_camera else max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))
+        self.promised = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT))) if self._is_file else 0
         self._seconds_promised = self.promised / fps if fps > 0 else 0.0
         self._count, self._end, self._damaged = 0, 0.0, list[float]()
 
-    def _next(self) -> np.ndarray | None:
-        for failures in range(1 if self.is_camera else _MOST_FAILED_READS):
-            if (pixels := self._capture.read()[1]) is not None:
-                self._damaged += [self._end] * bool(failures)
+    def _next(self) -> AnyFrame | None:
+        for failures in range(_MOST_FAILED_READS if self._is_file else _MOST_FAILED_WAITS):
+            pixels = self._capture.read()[1]
+            if pixels is not None and self._unconverted:
+                pixels = self._unconverted.frame(pixels)
+            if pixels is not None:
+                self._damaged += [self._end] * (bool(failures) and self._is_file)
                 return pixels
         return None
 
-    def frames(self) -> Iterator[Frame]:
-        """Past any damage. A camera's, and those of a file that has no clock, come at the nominal rate."""
+    def _every_frame(self) -> Generator[Frame, None, None]:
         stamp, seconds, step = 0.0, 0.0, 1 / self.fps
         try:
             while (pixels := self._next()) is not None:
-                before, stamp = stamp, 0.0 if self.is_camera else self._capture.get(opencv().CAP_PROP_POS_MSEC) / 1000
+                before, stamp = stamp, self._capture.get(opencv().CAP_PROP_POS_MSEC) / 1000
                 if self._count:
                     step = stamp - before if 0 < stamp - before <= _LONGEST_PAUSE else 1 / self.fps
                     seconds += step
@@ -82,9 +79,20 @@ class Source:
         finally:
             self._capture.release()
 
+    def frames(self) -> Generator[Frame, None, None]:
+        """Past any damage. Of a live source, the newest each time that one is asked for."""
+        if not self.is_live:
+            yield from self._every_frame()
+            return
+        start = None
+        with contextlib.closing(live.newest(self._every_frame())) as newest:
+            for given, (number, frame, arrived) in enumerate(newest):
+                start, self.dropped = start or arrived, number - given
+                yield Frame(frame.pixels, arrived - start)
+
     def steady_fps(self) -> float:
         """For a copy. A file whose rate varies gives its mean, at which its quick stretches would lose frames."""
-        if self.is_camera:
+        if not self._is_file:
             return self.fps
         cv2 = opencv()
         packets = cv2.VideoCapture(os.path.abspath(self.name), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])  # undecoded
@@ -102,8 +110,8 @@ class Source:
 
     def ended_early(self) -> bool:
         """By time as well as by count: a trimmed file, or one whose rate varies, has fewer frames than it counts."""
-        if self.is_camera or self._count >= self.promised * (1 - _COUNT_ERROR) - 1:
-            return self.is_camera
+        if not self._is_file or self._count >= self.promised * (1 - _COUNT_ERROR) - 1:
+            return self.is_live
         seconds = containers.played_seconds(Path(self.name)) or self._seconds_promised
         return self._end < seconds - _SLACK_SECONDS and not containers.is_whole_matroska(Path(self.name))
 

@@ -11,9 +11,9 @@ from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.report import text
 
-_CAMERA_ROWS, _CAMERA_ROW_BYTES = 1080, 1920 * 3
 _MS_PER_BYTE = 1e-6  # the published 4 ns to stream a float
-_PASSES_OVER_INPUT, _PASSES_OVER_OUTPUTS = 4, 2  # resize, pad, reorder and look up; compare, and find what passed
+_PASSES_OVER_OUTPUTS = 2  # compare, and find what passed
+_BYTES_PER_FLOAT_INPUT = 5  # a level is read, and a float written
 _SELECTING_MS = 1.0  # a guess, for some 150 small calls into NumPy
 _NEGLIGIBLE_MS = 2.0
 
@@ -21,7 +21,7 @@ _NEGLIGIBLE_MS = 2.0
 class BoxRoute(NamedTuple):
     """How a detector gets from a frame to boxes."""
 
-    input_rows: int  # that a 1080p frame is resized to
+    fitting_ms: float  # from the frame to the input's bytes
     table: bool  # pixels go straight to int8
     grids: bool  # boxes come straight from int8
 
@@ -36,14 +36,13 @@ def skipped_ops(partition: Partition, route: BoxRoute | None) -> list[Node]:
 
 
 def _around_the_network(partition: Partition, route: BoxRoute) -> Estimate:
-    read = min(_CAMERA_ROWS, 2 * route.input_rows) * _CAMERA_ROW_BYTES  # two rows for each that it makes
-    written = _PASSES_OVER_INPUT * math.prod(partition.source.inputs[0].shape) * (1 if route.table else 2)
+    floats = 0 if route.table else _BYTES_PER_FLOAT_INPUT * math.prod(partition.source.inputs[0].shape)
     if route.grids:
         searched = sum(math.prod(layer.shape) for layer in partition.subgraphs[-1].graph.outputs)
     else:
         searched = 4 * sum(math.prod(node.shape) for node in partition.source.outputs)
     decoding = _PASSES_OVER_OUTPUTS * searched * _MS_PER_BYTE + _SELECTING_MS
-    return {"preprocessing_ms": (read + written) * _MS_PER_BYTE, "decoding_ms": decoding}
+    return {"preprocessing_ms": route.fitting_ms + floats * _MS_PER_BYTE, "decoding_ms": decoding}
 
 
 def frame(partition: Partition, dpu_ms: float, route: BoxRoute | None = None) -> Estimate:

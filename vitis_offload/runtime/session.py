@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import nested
 from vitis_offload.bundle.tensors import check_in_range, conformed
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.media.frames import as_frame
+from vitis_offload.media.frames import AnyFrame, as_frame, frame_in
 from vitis_offload.media.preprocess import image_size
 from vitis_offload.runtime import vm
 from vitis_offload.runtime.devices import Device
@@ -40,6 +41,8 @@ class Session:
         self.network = Network(bundle, self.handlers, self._to_int8, float_library)
         table = manifest.input_table if self._to_int8 else None
         self._table = InputTable(table, manifest.preprocessing, image_size(self.inputs[0].shape)) if table else None
+        self._trackers: dict[Hashable, Any] = {}
+        self._tracking = threading.Lock()
 
     def handlers(self) -> dict[str, vm.Handler]:
         return {spec.name: self.device.open(spec) for spec in self.bundle.manifest.subgraphs}
@@ -68,7 +71,7 @@ class Session:
         is_rgb = named == "rgb" and isinstance(image, np.ndarray)
         return self.bundle.manifest.preprocessing.apply(frame if is_rgb else frame[:, :, ::-1], self.inputs[0].shape)
 
-    def prepare(self, frame: np.ndarray) -> np.ndarray:
+    def prepare(self, frame: AnyFrame) -> np.ndarray:
         """What it returns may be overwritten by the same thread's next frame."""
         if self._table:
             return self._table.applied(frame)
@@ -81,7 +84,7 @@ class Session:
         """As much of the model as the task needs run."""
         return self.network.to_int8(prepared) if self._to_int8 else self.run_flat([prepared])
 
-    def answer(self, frame: np.ndarray, options: Any = None) -> Any:
+    def answer(self, frame: AnyFrame, options: Any = None) -> Any:
         return self.task.decode(self.infer(self.prepare(frame)), frame, options)
 
     def answer_and_outputs(self, given: np.ndarray | list[np.ndarray], options: Any) -> tuple[Any, list[np.ndarray]]:
@@ -102,9 +105,11 @@ class Session:
         classes: Sequence[int | str] | None = None,
         max_det: int | None = None,
         agnostic: bool | None = None,
+        order: str = "bgr",
     ) -> Any:
         """The result of the bundle's task for an image file, or for an 8-bit BGR frame as OpenCV gives it.
 
+        `order` may also be "rgb", "nv12" or "yuyv".
         A detector gives `boxes`, `scores`, `classes`, `names` and `draw()`, and perhaps `masks`, `keypoints`, or
         `corners` and `angles`. The options are for it alone, and its bundle has their defaults. A classifier gives
         `classes`, `scores` and `names`, a segmenter each pixel's class, and an image model its image.
@@ -112,4 +117,32 @@ class Session:
         self.bundle.manifest.check_gives_answers()
         self.bundle.manifest.check_takes_photos()
         options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
-        return self.answer(as_frame(image), options)
+        return self.answer(frame_in(image, order), options)
+
+    def track(
+        self,
+        image: str | os.PathLike[str] | np.ndarray,
+        conf: float | None = None,
+        iou: float | None = None,
+        *,
+        classes: Sequence[int | str] | None = None,
+        max_det: int | None = None,
+        agnostic: bool | None = None,
+        order: str = "bgr",
+        stream: Hashable = None,
+    ) -> Any:
+        """As `predict`, for a stream's next frame: the objects that are being followed, with their `ids`.
+
+        With several cameras, give each a `stream` of its own, such as its name.
+        """
+        self.bundle.manifest.check_gives_answers()
+        self.bundle.manifest.check_takes_photos()
+        tracker = self._trackers.get(stream) or self._trackers.setdefault(stream, self.task.tracker())
+        options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
+        found = self.answer(frame_in(image, order), self.task.options_to_track(options))
+        with self._tracking:
+            return self.task.followed(found, tracker, options)
+
+    def forget_tracks(self, stream: Hashable = None) -> None:
+        """For a new video."""
+        self._trackers.pop(stream, None)

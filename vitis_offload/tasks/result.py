@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vitis_offload.errors import OffloadError
+from vitis_offload.media.frames import AnyFrame
 
 _OPTIONAL = ("masks", "keypoints", "corners", "angles", "ids")  # None where a model does not give them
 
@@ -40,7 +41,7 @@ class Result:
     Indexing it by a slice, a mask or an array of numbers gives a result with those rows.
     """
 
-    def __init__(self, frame: np.ndarray | None = None, **fields: Any) -> None:
+    def __init__(self, frame: AnyFrame | None = None, **fields: Any) -> None:
         self.frame, self.fields = frame, fields
 
     def __getattr__(self, name: str) -> Any:

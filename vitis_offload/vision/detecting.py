@@ -13,7 +13,7 @@ from vitis_offload.bundle.detection import EXTRAS, Detection, Grid
 from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import OffloadError
-from vitis_offload.vision.library import core
+from vitis_offload.vision_core import core
 
 _OUT_OF_MEMORY = -3
 _BOX = np.dtype([("boxes", np.float32, 4), ("scores", np.float32), ("classes", np.int32)])

@@ -6,7 +6,7 @@ from ctypes import c_float
 
 import numpy as np
 
-from vitis_offload.vision.library import core
+from vitis_offload.vision_core import core
 
 _BOX = np.dtype([("corners", np.float32, 4), ("score", np.float32), ("class", np.int32)])  # an offload_box
 

@@ -137,6 +137,19 @@ offload_status offload_detect(offload_session* session, const offload_frame* fra
   });
 }
 
+offload_status offload_track(offload_session* session, const offload_frame* frame, const offload_options* options,
+                             offload_prediction* prediction) {
+  return status_of([&] {
+    *given(prediction, "prediction") = {};
+    offload_options defaults = given(session, "session")->defaults();
+    *prediction = session->track(*given(frame, "frame"), options ? *options : defaults);
+  });
+}
+
+void offload_forget_tracks(offload_session* session) {
+  if (session) session->forget_tracks();
+}
+
 offload_status offload_mask(const offload_session* session, size_t box, offload_buffer mask) {
   return status_of([&] { given(session, "session")->mask(box, mask); });
 }

@@ -1,8 +1,10 @@
 #include "detector.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "error.hpp"
+#include "vision/tracker.hpp"
 
 namespace offload {
 namespace {
@@ -68,6 +70,27 @@ offload_prediction Detector::detect(std::vector<vision::Tensor> outputs, const F
     found.keypoint_count = detector_.extra_count / detector_.point_size;
     found.keypoints = reinterpret_cast<const offload_keypoint*>(extras_.data());
   }
+  return found;
+}
+
+offload_options Detector::options_to_track(offload_options options) const {
+  check_options(options, manifest_.detection->core.classes);
+  options.confidence = vision_tracker_floor(options.confidence);
+  return options;
+}
+
+offload_prediction Detector::followed(offload_prediction found, float confidence) {
+  tracker_.resize(vision_tracker_bytes() / sizeof(int32_t) + 1);
+  ids_.resize(boxes_.size() + 1);  // so that it is never NULL
+  vision_track(tracker_.data(), boxes_.data(), int32_t(boxes_.size()), confidence, ids_.data());
+  size_t kept = 0, each = vision_extra_values(&detector_);
+  for (size_t at = 0; at < boxes_.size(); at++) {
+    if (!ids_[at]) continue;
+    for (size_t value = 0; value < each; value++) extras_[kept * each + value] = extras_[at * each + value];
+    boxes_[kept] = boxes_[at], ids_[kept++] = ids_[at];
+  }
+  boxes_.resize(kept);
+  found.box_count = kept, found.ids = ids_.data();
   return found;
 }
 

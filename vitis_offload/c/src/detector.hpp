@@ -14,6 +14,10 @@ class Detector {
   // The outputs must last for as long as masks are asked for.
   offload_prediction detect(std::vector<vision::Tensor> outputs, const FittedFrame& frame,
                             const offload_options& options);
+  offload_options options_to_track(offload_options options) const;
+  // Keeps only those boxes of the last `detect` that are in a track.
+  offload_prediction followed(offload_prediction found, float confidence);
+  void forget_tracks() { tracker_.clear(); }
   void mask(size_t box, offload_buffer mask) const;
   // When the outputs are about to be overwritten.
   void forget() { boxes_.clear(); }
@@ -27,6 +31,7 @@ class Detector {
   vision::Placement placements_[2]{};
   std::vector<offload_box> boxes_;
   std::vector<float> extras_;
+  std::vector<int32_t> tracker_, ids_;
 };
 
 }  // namespace offload

@@ -162,4 +162,9 @@ offload_prediction Session::predict(const offload_frame& frame, const offload_op
   return prediction;
 }
 
+offload_prediction Session::track(const offload_frame& frame, const offload_options& options) {
+  if (manifest_.task != OFFLOAD_DETECT) fail(OFFLOAD_BAD_ARGUMENT, "offload_track is for a detector.");
+  return detector_.followed(predict(frame, detector_.options_to_track(options)), options.confidence);
+}
+
 }  // namespace offload

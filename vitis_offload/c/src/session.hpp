@@ -25,6 +25,8 @@ class Session {
 
   void run(const std::vector<offload_buffer>& inputs, const std::vector<offload_buffer>& outputs);
   offload_prediction predict(const offload_frame& frame, const offload_options& options);
+  offload_prediction track(const offload_frame& frame, const offload_options& options);
+  void forget_tracks() { detector_.forget_tracks(); }
   offload_options defaults() const { return default_options(manifest_); }
   // Of a box of the last prediction.
   void mask(size_t box, offload_buffer mask) const { detector_.mask(box, mask); }

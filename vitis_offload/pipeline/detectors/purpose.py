@@ -17,9 +17,8 @@ from vitis_offload.pipeline.detectors import choice, fast_route
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options
 from vitis_offload.pipeline.purpose import Purpose
+from vitis_offload.report import fitting_cost
 from vitis_offload.report.estimates import BoxRoute
-
-_CAMERA = (1080, 1920)
 
 
 class Detecting(Purpose):
@@ -52,10 +51,10 @@ class Detecting(Purpose):
 
     def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute:
         """Until a build has found out, it is taken to be a usual one of its family."""
-        rows = self.preprocessing.geometry(_CAMERA, self.head.size)[0][0]
+        fitting = fitting_cost.milliseconds(self.preprocessing, self.head.size)
         if manifest and manifest.detection:
-            return BoxRoute(rows, bool(manifest.input_table), bool(manifest.detection.grids))
-        return BoxRoute(rows, len(partition.subgraphs) == 1, bool(partition.subgraphs))
+            return BoxRoute(fitting, bool(manifest.input_table), bool(manifest.detection.grids))
+        return BoxRoute(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs))
 
 
 def purpose_of(model: Model, options: Options) -> Purpose:

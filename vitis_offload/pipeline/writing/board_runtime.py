@@ -15,7 +15,7 @@ import vitis_offload
 from vitis_offload.bundle.contents import RUNTIME_FOLDER
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import cache_folder
-from vitis_offload.vision import library
+from vitis_offload.vision_core import compiled_file, file_name
 
 _LAUNCHER = '''#!/usr/bin/env python3
 """Runs this bundle. Try ./offload bench, or ./offload --help."""
@@ -129,7 +129,7 @@ def add_launcher(folder: Path) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     for machine in {"aarch64", platform.machine()}:
-        shutil.copyfile(library.compiled_file(machine), folder / package.name / "vision" / library.file_name(machine))
+        shutil.copyfile(compiled_file(machine), folder / package.name / file_name(machine))
     (folder / "offload").write_text(_LAUNCHER)
     (folder / "offload").chmod(0o755)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vitis_offload.media.frames import AnyFrame
 from vitis_offload.tasks.raw import predict
 from vitis_offload.tasks.result import Result
 
@@ -18,7 +19,7 @@ class Task(predict.Task):
         spec = self.spec
         return spec.dtype.startswith("float") and len(spec.shape) > 1 and spec.shape[1] == math.prod(spec.shape) > 1
 
-    def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> Result:
+    def decode(self, outputs: predict.Outputs, frame: AnyFrame | None = None, options: Any = None) -> Result:
         """Int8 scores often tie. The lower index wins, as with argmax."""
         scores = outputs[0].ravel()
         order = np.argsort(-scores, kind="stable")

@@ -15,10 +15,12 @@ import numpy as np
 
 from vitis_offload.bundle.detection import MOST_BOXES, Detection
 from vitis_offload.errors import OffloadError
+from vitis_offload.media.frames import AnyFrame
 from vitis_offload.media.preprocess import image_size
 from vitis_offload.tasks.raw import predict
 from vitis_offload.tasks.result import Deferred, Result
 from vitis_offload.vision.detecting import Decoder, Placement, Selection
+from vitis_offload.vision.tracking import Tracker, lowest_score
 
 
 class Task(predict.Task):
@@ -68,13 +70,22 @@ class Task(predict.Task):
             )
         return selection._replace(agnostic=bool(selection.agnostic), classes=named)
 
-    def _placement(self, frame: np.ndarray | None) -> Placement:
+    def _placement(self, frame: AnyFrame | None) -> Placement:
         if frame is None:
             return [(size, size, 0) for size in self._size]
-        geometry = self.manifest.preprocessing.geometry(frame.shape[:2], self._size)
-        return [(old, new, -kept.start) for old, (new, kept) in zip(frame.shape, geometry)]
+        return self.manifest.preprocessing.placement(frame.shape, self._size)
 
-    def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> Result:
+    def tracker(self) -> Tracker:
+        return Tracker()
+
+    def options_to_track(self, options: Selection) -> Selection:
+        return options._replace(conf=lowest_score(options.conf))
+
+    def followed(self, found: Result, tracker: Tracker, options: Selection) -> Result:
+        found.fields["ids"] = tracker.ids(found.boxes, found.scores, found.classes, options.conf)
+        return found[found.ids > 0]
+
+    def decode(self, outputs: predict.Outputs, frame: AnyFrame | None = None, options: Any = None) -> Result:
         placement = self._placement(frame)
         found, extras = self._decoder.detect(outputs, options or self.options(), placement)
         fields: dict[str, Any] = {**found, "names": self.names(found["classes"])}

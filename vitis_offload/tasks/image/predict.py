@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vitis_offload.media.frames import AnyFrame
 from vitis_offload.tasks.raw import predict
 
 
@@ -28,6 +29,6 @@ class Task(predict.Task):
             pixels = values * steps.std + steps.mean
         return np.clip(pixels, 0, 1)[:, :, :: 1 if steps.bgr else -1]
 
-    def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> np.ndarray:
+    def decode(self, outputs: predict.Outputs, frame: AnyFrame | None = None, options: Any = None) -> np.ndarray:
         pixels = self.without_padding(np.rint(255 * self.pixels(outputs)).astype(np.uint8), frame)
         return np.ascontiguousarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from vitis_offload.bundle.manifest import Manifest, nested
+from vitis_offload.errors import OffloadError
+from vitis_offload.media.frames import AnyFrame
 
 Outputs = Sequence[np.ndarray]
 
@@ -33,15 +35,25 @@ class Task:
     def options(self, **given: Any) -> Any:
         """For `decode`, from what a caller asks for. They are checked here, once for many frames."""
 
-    def decode(self, outputs: Outputs, frame: np.ndarray | None = None, options: Any = None) -> Any:
+    def decode(self, outputs: Outputs, frame: AnyFrame | None = None, options: Any = None) -> Any:
         """What `predict` returns. There is no frame if the model was given tensors."""
         return nested(self.manifest.structure, outputs)
+
+    def tracker(self) -> Any:
+        """What `followed` remembers of one stream."""
+        raise OffloadError(f"Tracks follow a detector's boxes, and this bundle's task is {self.name}.")
+
+    def options_to_track(self, options: Any) -> Any:
+        """To decode with, for `followed`."""
+
+    def followed(self, found: Any, tracker: Any, options: Any) -> Any:
+        """The rows of the stream's next frame that are in a track, with their `ids`."""
 
     def first(self, outputs: Outputs) -> np.ndarray:
         """The first output, of the shape that `spec` has."""
         return outputs[0].transpose(0, 3, 1, 2) if self.manifest.channels_last and outputs[0].ndim == 4 else outputs[0]
 
-    def without_padding(self, picture: np.ndarray, frame: np.ndarray | None) -> np.ndarray:
+    def without_padding(self, picture: np.ndarray, frame: AnyFrame | None) -> np.ndarray:
         """The part of a map of rows and columns that lies over the frame, and not over a letterbox's bars."""
         steps = self.manifest.preprocessing
         if frame is None or not steps.letterbox:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vitis_offload.media.frames import AnyFrame
 from vitis_offload.media.images import stretched
 from vitis_offload.tasks.raw import predict
 
@@ -28,6 +29,6 @@ class Task(predict.Task):
         is_probability = output.min() >= 0 and output.max() <= 1  # or else a logit
         return (output[0, 0] > (0.5 if is_probability else 0)).astype(np.int64)
 
-    def decode(self, outputs: predict.Outputs, frame: np.ndarray | None = None, options: Any = None) -> np.ndarray:
+    def decode(self, outputs: predict.Outputs, frame: AnyFrame | None = None, options: Any = None) -> np.ndarray:
         mask = self.without_padding(self._classes(self.first(outputs)), frame)
         return mask if frame is None or self.manifest.preprocessing.crop else stretched(mask, frame.shape[:2])

@@ -6,22 +6,35 @@
 #include <cstring>
 
 #include "error.hpp"
-#include "frames/resize.hpp"
 
 namespace offload {
 namespace {
 
-constexpr uint8_t kBorder = 114;
 constexpr int kLargestSide = 1 << 15;
 
-Picture picture_of(const offload_frame& frame) {
+vision::Frame checked(const offload_frame& frame) {
+  int order;  // C lets an enum hold any number
+  std::memcpy(&order, &frame.order, sizeof order);
+  if (order < OFFLOAD_BGR || order > OFFLOAD_NV12_APART)
+    fail(OFFLOAD_BAD_ARGUMENT, "A frame has no order ", order, ".");
+  bool is_planar = order == OFFLOAD_NV12 || order == OFFLOAD_NV12_APART;
   bool sized = std::min(frame.width, frame.height) > 0 && std::max(frame.width, frame.height) <= kLargestSide;
-  if (!frame.pixels || !sized || (frame.row_bytes && frame.row_bytes < 3 * size_t(frame.width))) {
-    fail(OFFLOAD_BAD_ARGUMENT, "A frame needs pixels, sides of 1 to ", kLargestSide,
-         ", and three bytes for each pixel of a ", "row. This one is ", frame.width, " by ", frame.height,
-         ", with rows of ", frame.row_bytes, " bytes.");
+  size_t each = is_planar               ? 1
+                : order == OFFLOAD_YUYV ? 2
+                                        : 3,
+         row_bytes = frame.row_bytes ? frame.row_bytes : each * frame.width;
+  if (!frame.pixels || !sized || row_bytes < each * frame.width) {
+    fail(OFFLOAD_BAD_ARGUMENT, "A frame needs pixels, sides of 1 to ", kLargestSide, ", and ", each,
+         " bytes for each pixel of a row. This one is ", frame.width, " by ", frame.height, ", with rows of ",
+         frame.row_bytes, " bytes.");
   }
-  return {frame.pixels, frame.height, frame.width, frame.row_bytes ? frame.row_bytes : 3 * size_t(frame.width)};
+  const uint8_t* chroma = order == OFFLOAD_NV12_APART ? reinterpret_cast<const offload_planes&>(frame).chroma
+                          : is_planar                 ? frame.pixels + frame.height * row_bytes
+                                                      : frame.pixels;
+  if (!chroma || (each < 3 && frame.width % 2) || (is_planar && frame.height % 2)) {
+    fail(OFFLOAD_BAD_ARGUMENT, "A frame in YUV needs an even width. NV12 needs an even height and a second plane too.");
+  }
+  return {frame.pixels, chroma, ptrdiff_t(row_bytes), is_planar ? OFFLOAD_NV12 : order};
 }
 
 // For rows, then columns.
@@ -45,8 +58,6 @@ std::array<Placement, 2> placements(const Preprocessing& steps, std::array<int, 
   return found;
 }
 
-Cut cut_of(Placement place, int room) { return {place.size, std::max(0, -place.shift), std::min(place.size, room)}; }
-
 bool has_pixels(int64_t channels) { return channels == 1 || channels == 3; }
 
 float average(const std::vector<float>& three) { return (three[0] + three[1] + three[2]) / 3; }
@@ -66,30 +77,29 @@ FittedFrame::FittedFrame(const offload_frame& frame, const Manifest& manifest) :
          "This bundle was not told how its model's input is made from a photo. Build it again with --preprocess, or "
          "--mean and --std; or give offload_run its tensor.");
   }
-  Picture picture = picture_of(frame);
+  frame_ = checked(frame);
   channels_first_ = has_pixels(shape[1]);
-  frame_is_bgr_ = frame.order == OFFLOAD_BGR;
-  swapped_ = frame_is_bgr_ != steps.bgr;
   rows = int(shape[channels_first_ ? 2 : 1]);
   columns = int(shape[channels_first_ ? 3 : 2]);
-  auto places = placements(steps, {picture.rows, picture.columns}, {rows, columns});
+  auto places = placements(steps, {frame.height, frame.width}, {rows, columns});
   down = places[0], across = places[1];
+}
 
-  Cut kept_rows = cut_of(down, rows), kept_columns = cut_of(across, columns);
-  std::vector<uint8_t> kept = steps.interpolation == "opencv" ? resized_like_opencv(picture, kept_rows, kept_columns)
-                                                              : resized_smoothly(picture, kept_rows, kept_columns,
-                                                                                 steps.interpolation == "bicubic");
-  pixels_.assign(3 * size_t(rows) * columns, kBorder);
-  size_t top = std::max(0, down.shift), left = std::max(0, across.shift), row_bytes = 3 * size_t(kept_columns.count);
-  for (int y = 0; y < kept_rows.count; y++) {
-    std::memcpy(&pixels_[3 * ((top + y) * columns + left)], &kept[y * row_bytes], row_bytes);
-  }
+void FittedFrame::fit(const uint8_t* table, uint8_t* input) const {
+  const Preprocessing& steps = manifest_.preprocessing;
+  vision::Interpolation interpolation = steps.interpolation == "opencv"    ? vision::kOpenCv
+                                        : steps.interpolation == "bicubic" ? vision::kBicubic
+                                                                           : vision::kBilinear;
+  vision::Fitting fitting{rows, columns, down, across, interpolation, steps.bgr, true, table};
+  if (vision_fit(&frame_, &fitting, input)) throw std::bad_alloc();
 }
 
 void FittedFrame::write_floats(void* input) const {
   const Preprocessing& steps = manifest_.preprocessing;
   const Shape& shape = manifest_.inputs[0].shape;
-  size_t count = pixels_.size() / 3, channels = shape[channels_first_ ? 1 : 3];
+  std::vector<uint8_t> pixels(3 * size_t(rows) * columns);
+  fit(nullptr, pixels.data());
+  size_t count = pixels.size() / 3, channels = shape[channels_first_ ? 1 : 3];
   auto* bytes = static_cast<char*>(input);
   auto put = [&](size_t pixel, size_t channel, float value) {
     size_t place = channels_first_ ? channel * count + pixel : pixel * channels + channel;
@@ -97,8 +107,8 @@ void FittedFrame::write_floats(void* input) const {
   };
   if (channels == 1) {
     float mean = average(steps.mean), std = average(steps.std);
-    for (size_t i = 0, red = frame_is_bgr_ ? 2 : 0; i < count; i++) {
-      const uint8_t* pixel = &pixels_[3 * i];
+    for (size_t i = 0, red = steps.bgr ? 2 : 0; i < count; i++) {
+      const uint8_t* pixel = &pixels[3 * i];
       put(i, 0, ((0.299f * pixel[red] + 0.587f * pixel[1] + 0.114f * pixel[2 - red]) / 255 - mean) / std);
     }
   } else {
@@ -106,7 +116,7 @@ void FittedFrame::write_floats(void* input) const {
       float table[256];
       for (int level = 0; level < 256; level++)
         table[level] = (level / 255.0f - steps.mean[channel]) / steps.std[channel];
-      for (size_t i = 0; i < count; i++) put(i, channel, table[pixels_[3 * i + source_of(channel)]]);
+      for (size_t i = 0; i < count; i++) put(i, channel, table[pixels[3 * i + channel]]);
     }
   }
   size_t one = count * channels * sizeof(float);
@@ -114,11 +124,9 @@ void FittedFrame::write_floats(void* input) const {
 }
 
 void FittedFrame::write_bytes(const std::vector<std::vector<int8_t>>& tables, int8_t* input) const {
-  for (int channel = 0; channel < 3; channel++) {
-    const int8_t* table = tables[channel].data();
-    const uint8_t* source = pixels_.data() + source_of(channel);
-    for (size_t i = 0, size = pixels_.size(); i < size; i += 3) input[i + channel] = table[source[i]];
-  }
+  uint8_t table[3][256];
+  for (int channel = 0; channel < 3; channel++) std::memcpy(table[channel], tables[channel].data(), sizeof *table);
+  fit(reinterpret_cast<const uint8_t*>(table), reinterpret_cast<uint8_t*>(input));
 }
 
 }  // namespace offload

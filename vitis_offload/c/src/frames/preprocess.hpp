@@ -2,12 +2,13 @@
 #pragma once
 
 #include "bundle/manifest.hpp"
+#include "vision/fit.hpp"
 
 namespace offload {
 
 using vision::Placement;
 
-// A frame at the size of the model's input, still in bytes.
+// A frame, and how it goes into the model's input. The frame's pixels must outlast it.
 class FittedFrame {
  public:
   FittedFrame(const offload_frame& frame, const Manifest& manifest);
@@ -21,12 +22,11 @@ class FittedFrame {
   Placement down, across;
 
  private:
-  // Of a pixel's three bytes, the one for a channel of the model.
-  int source_of(int channel) const { return swapped_ ? 2 - channel : channel; }
+  void fit(const uint8_t* table, uint8_t* input) const;
 
   const Manifest& manifest_;
-  bool channels_first_, frame_is_bgr_, swapped_;
-  std::vector<uint8_t> pixels_;
+  bool channels_first_;
+  vision::Frame frame_;
 };
 
 }  // namespace offload

@@ -1,4 +1,4 @@
-"""The core as a shared library. A bundle's copy of this package has it beside this file; a host compiles it once."""
+"""The vision core as a shared library. A bundle's copy of this package has it beside this file; a host compiles it."""
 
 from __future__ import annotations
 
@@ -18,25 +18,30 @@ from pathlib import Path
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import cache_folder, write_file
 
-_SOURCES = Path(__file__).parents[1] / "c"
+_SOURCES = Path(__file__).parent / "c"
 # Fused multiply-adds would round otherwise on a board than on a host.
 _FLAGS = "-std=c++17 -O2 -g0 -fPIC -fno-exceptions -fno-rtti -fvisibility=hidden -ffp-contract=off"
-_CPUS = {"aarch64": "cortex_a53", "x86_64": "x86_64"}
+_ZIG = (sys.executable, "-m", "ziglang")
+_CPUS = {"aarch64": "cortex_a53", "x86_64": "x86_64_v2"}
 
 
 def file_name(machine: str) -> str:
     return f"core-{machine}.so"
 
 
+def compiling(machine: str) -> list[str]:
+    """The command, less its files."""
+    target = [f"--target={machine}-linux-gnu", f"-mcpu={_CPUS[machine]}"]
+    return [*_ZIG, "c++", *_FLAGS.split(), *target, f"-I{_SOURCES}", f"-I{_SOURCES / 'src'}"]
+
+
 def _compiled(machine: str) -> bytes:
     """Linked with no sysroot, it records no glibc version, and so loads on old boards."""
     sources = sorted(_SOURCES.glob("src/vision/**/*.cpp"))
-    flags = [*_FLAGS.split(), f"--target={machine}-linux-gnu", f"-mcpu={_CPUS[machine]}", f"-I{_SOURCES}"]
     with tempfile.TemporaryDirectory() as work:
-        steps = [["c++", *flags, f"-I{_SOURCES / 'src'}", "-c", str(x), "-o", f"{x.stem}.o"] for x in sources]
-        for words in (*steps, ["ld.lld", "-shared", "-o", "core.so", *(f"{x.stem}.o" for x in sources)]):
+        steps = [[*compiling(machine), "-c", str(x), "-o", f"{x.stem}.o"] for x in sources]
+        for command in (*steps, [*_ZIG, "ld.lld", "-shared", "-o", "core.so", *(f"{x.stem}.o" for x in sources)]):
             environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": work, "ZIG_LOCAL_CACHE_DIR": work}
-            command = [sys.executable, "-m", "ziglang", *words]
             result = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, check=False)
             if result.returncode:
                 raise OffloadError(f"Compiling the vision core failed: {result.stderr.strip()[-400:]}")

@@ -1,0 +1,68 @@
+"""Frames of every kind against OpenCV and a plain NumPy filter. The emulated board runs this too."""
+
+import math
+
+import cv2
+import numpy as np
+
+from vitis_offload.media.fitting import INTERPOLATIONS
+from vitis_offload.media.frames import ORDERS, as_frame, frame_in
+from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.runtime.input_table import InputTable
+
+FITS = [{}, {"crop": 0.875}, {"letterbox": "centre"}, {"letterbox": "top-left"}]
+
+
+def filtered(image, size, cubic):
+    """Along axis 0, as Pillow does but in float32."""
+    scale = len(image) / size
+    width, centres = max(scale, 1), (np.arange(size) + 0.5) * scale
+    reach = width * (2 if cubic else 1)
+    taps = np.floor(centres - reach + 0.5).astype(int)[:, None] + np.arange(2 * math.ceil(reach) + 1)
+    x = np.abs(taps + 0.5 - centres[:, None]) / width
+    keys = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((-0.5 * x + 2.5) * x - 4) * x + 2, 0))
+    weights = (keys if cubic else np.maximum(0, 1 - x)) * ((taps >= 0) & (taps < len(image)))
+    total = np.full((size, *image.shape[1:]), 0.5, np.float32)
+    for rows, shares in zip(taps.clip(0, len(image) - 1).T, (weights / weights.sum(1, keepdims=True)).T):
+        total += image[rows] * shares.astype(np.float32)[:, None, None]
+    return total.clip(0, 255).astype(np.uint8)
+
+
+def expected(bgr, steps, size):
+    (height, rows), (width, columns) = steps.geometry(bgr.shape[:2], size)
+    if steps.interpolation == "opencv":
+        resized = cv2.resize(np.ascontiguousarray(bgr), (width, height))
+    else:
+        cubic = steps.interpolation == "bicubic"
+        resized = filtered(filtered(bgr.swapaxes(0, 1), width, cubic).swapaxes(0, 1), height, cubic)
+    padded = np.pad(resized, [(size[0],) * 2, (size[1],) * 2, (0, 0)], constant_values=114)
+    return padded[np.ix_(np.add(rows, size[0]), np.add(columns, size[1]))][:, :, :: 1 if steps.bgr else -1]
+
+
+def made(random, order, rows, columns):
+    """With gaps between its rows."""
+    shape = {"nv12": (rows * 3 // 2, columns), "yuyv": (rows, columns, 2)}.get(order, (rows - 1, columns - 1, 3))
+    return frame_in(random.integers(0, 256, (shape[0], shape[1] + 3, *shape[2:]), np.uint8)[:, 3:], order)
+
+
+def check(count, opencv_slack=0):
+    """OpenCV's builds for ARM may round a resized pixel otherwise."""
+    random = np.random.default_rng(0)
+    for case in range(count):
+        size, order = tuple(random.integers(1, 50, 2).tolist()), ORDERS[case % 4]
+        steps = Preprocessing(interpolation=INTERPOLATIONS[case % 3], bgr=case % 5 < 2, **FITS[random.integers(4)])
+        tables = random.integers(-128, 128, (3, 256))[[0, 1, 2] if case % 7 < 3 else [0, 0, 0]]
+        route, step = InputTable(tables.tolist(), steps, size), random.integers(1, 4)
+        whole = [side * step + (order in ORDERS[:2] or side * step % 2) for side in size]  # which has quicker loops
+        for sides in (2 * random.integers(1, 70, 2), whole, whole):
+            frame = made(random, order, *sides)
+            levels, wanted = (
+                steps.resized(frame, size)[:, :, :: 1 if steps.bgr else -1],
+                expected(as_frame(frame), steps, size),
+            )
+            assert np.abs(levels - wanted.astype(int)).max() <= opencv_slack * (steps.interpolation == "opencv"), case
+            assert np.array_equal(route.applied(frame)[0], tables[np.arange(3), levels]), case
+
+
+if __name__ == "__main__":
+    check(120, opencv_slack=1)

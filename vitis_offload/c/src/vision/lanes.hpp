@@ -1,0 +1,76 @@
+// The few vector operations that compilers do not find by themselves: in NEON, in SSSE3, and plainly for the rest.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#elif defined(__SSSE3__)
+#include <tmmintrin.h>
+#endif
+
+// A loop that scripts/frame_cost.py finds by its name.
+#define VISION_LOOP extern "C" __attribute__((noinline))
+
+namespace vision {
+
+using Bytes = uint8_t __attribute__((vector_size(16)));
+using Shorts = uint16_t __attribute__((vector_size(16)));
+using Longs = uint64_t __attribute__((vector_size(16)));
+using Floats = float __attribute__((vector_size(16)));
+
+constexpr int kOverrun = 64;  // bytes past its end that a row of our own has, for whole vectors
+
+template <typename Value>
+inline Value loaded(const void* from) {
+  Value value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <typename Value>
+inline void store(void* to, Value value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// Lane i is values[places[i]], or 0 where the place is 128 or more. x86 takes any other modulo 16.
+inline Bytes shuffled(Bytes values, Bytes places) {
+#if defined(__aarch64__)
+  return Bytes(vqtbl1q_u8(uint8x16_t(values), uint8x16_t(places)));
+#elif defined(__SSSE3__)
+  return Bytes(_mm_shuffle_epi8(__m128i(values), __m128i(places)));
+#else
+  Bytes result;
+  for (int lane = 0; lane < 16; lane++) result[lane] = places[lane] < 16 ? values[places[lane]] : 0;
+  return result;
+#endif
+}
+
+// (one * other) >> 16, of values under 32768.
+inline Shorts high_product(Shorts one, Shorts other) {
+#if defined(__aarch64__)
+  return Shorts(vqdmulhq_s16(int16x8_t(one), int16x8_t(other))) >> 1;
+#elif defined(__SSSE3__)
+  return Shorts(_mm_mulhi_epu16(__m128i(one), __m128i(other)));
+#else
+  for (int lane = 0; lane < 8; lane++) one[lane] = uint16_t(uint32_t(one[lane]) * other[lane] >> 16);
+  return one;
+#endif
+}
+
+// Room for plain data, zeroed, with an overrun. It is null if there was no memory.
+template <typename Item>
+class Buffer {
+ public:
+  explicit Buffer(size_t count) : items_(static_cast<Item*>(std::calloc(count * sizeof(Item) + kOverrun, 1))) {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { std::free(items_); }
+  operator Item*() const { return items_; }
+
+ private:
+  Item* items_;
+};
+
+}  // namespace vision
