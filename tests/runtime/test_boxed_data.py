@@ -280,7 +280,7 @@ def test_eval_gives_the_same_from_each_form_and_from_a_boards_results(data, monk
     first, *others = (evaluate(model, float_session(model.bundle), path, Progress()) for path in files)
     assert first["task"] == "detection" and first["int8"]["map"] > 20 and first["float"]["map50"] > 10
     assert all(np.allclose(list(other["int8"].values()), list(first["int8"].values())) for other in others)
-    assert "mAP50 int8" in text.evaluated(first)
+    assert "mAP50 int8" in text.evaluated(first) and f"3 samples in {data}/images/val" in text.evaluated(first)
     with monkeypatch.context() as board:
         board.setattr("importlib.util.find_spec", lambda name: None)
         unscored = evaluate(model, None, files[2], Progress(), Files(save_results=data / "results.json"))

@@ -171,6 +171,7 @@ class ClassScores(TypedDict, total=False):
 class Evaluated(TypedDict, total=False):
     task: str
     samples: int
+    data: str  # the folder or the file that they are in
     outputs: list[OutputError]
     agreement: float | None
     psnr_db: float

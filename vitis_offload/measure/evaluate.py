@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from vitis_offload import tasks
@@ -22,6 +23,13 @@ def _opened(manifest: Manifest, path: Path, files: Files, progress: Progress) ->
     for warning in data.warnings:
         progress.warn(warning)
     return score, data
+
+
+def _place(data: Dataset) -> str:
+    """Where the samples really are, which a data.yaml may hide."""
+    if not isinstance(data.source, list):
+        return os.path.abspath(data.source)
+    return os.path.commonpath([os.path.abspath(photo.parent) for photo in data.source])
 
 
 def evaluate(
@@ -48,7 +56,7 @@ def evaluate(
             advance(done / samples.count)
     if not done:
         raise OffloadError(f"None of the images in {path} could be read.")
-    result: Evaluated = {"task": score.scored_as or "unlabelled", "samples": done}
+    result: Evaluated = {"task": score.scored_as or "unlabelled", "samples": done, "data": _place(data)}
     if exact:
         result |= {"outputs": fidelity.result(), "agreement": fidelity.result()[0]["agreement"]}
     return {**result, **score.scores()}
@@ -56,5 +64,5 @@ def evaluate(
 
 def score_results(manifest: Manifest, path: Path, results: Path, images: Path | None, progress: Progress) -> Evaluated:
     """Answers that were found elsewhere, such as on a board."""
-    score, _ = _opened(manifest, path, Files(images), progress)
-    return {"samples": score.load_results(results), "task": score.scored_as, **score.scores()}
+    score, data = _opened(manifest, path, Files(images), progress)
+    return {"samples": score.load_results(results), "task": score.scored_as, "data": _place(data), **score.scores()}

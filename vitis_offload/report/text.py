@@ -16,6 +16,12 @@ _SCORES = {
     "top1": "top-1",
     "top5": "top-5",
     "miou": "mIoU",
+    "mask_map": "mask mAP",
+    "mask_map50": "mask mAP50",
+    "yolo_mask_map": "mask mAP, on yolo val's grid",
+    "yolo_mask_map50": "mask mAP50, on yolo val's grid",
+    "keypoint_map": "keypoint mAP",
+    "keypoint_map50": "keypoint mAP50",
     "pixel_accuracy": "pixel accuracy",
     "map": "mAP50-95",
     "map50": "mAP50",
@@ -294,7 +300,7 @@ def _by_class(classes: list[reports.ClassScores]) -> list[str]:
 def evaluated(result: reports.Evaluated) -> str:
     columns = {name: x for name, x in (("float", result.get("float")), ("int8", result.get("int8"))) if x}
     rows = [(_SCORES[key], *(f"{x[key]:.2f}" for x in columns.values())) for key in result.get("int8", {})]
-    lines = [*_by_class(result.get("classes", [])), counted(result["samples"], "sample")]
+    lines = [*_by_class(result.get("classes", [])), f"{counted(result['samples'], 'sample')} in {result['data']}"]
     lines += _tabled(("", *columns), rows)
     lines += [f"  PSNR {result['psnr_db']:.1f} dB against float"] if "psnr_db" in result else []
     lines += [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])]
