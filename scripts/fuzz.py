@@ -26,7 +26,7 @@ from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError
-from vitis_offload.selftest import programs
+from vitis_offload.ops.feature_cases import cases, graph_of
 from vitis_offload.xmodels.compile_file import compile_xmodel
 from vitis_offload.xmodels.write_quantized import quantized_xmodel
 
@@ -109,7 +109,7 @@ def exercise(program: Program) -> None:
 def readers(folder: Path) -> dict[str, Case]:
     target, compiled = resolve_target("B512"), (FIXTURE / "vitis_ai_0.xmodel").read_bytes()
     (program,) = xmodel.read_programs(xir.parse(compiled))
-    layers = programs.graph_of("small", next(last for name, _, _, last in programs.cases(target) if name == "concat"))
+    layers = graph_of("small", next(case[-1] for case in cases(target) if case[0] == "concat"))
     quantized, description = quantized_xmodel("small", layers), (FIXTURE / "manifest.json").read_bytes()
     images = [folder / name for name in ("a.jpg", "b c.png", "sub/3.JPEG")]
 

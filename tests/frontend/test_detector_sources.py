@@ -38,7 +38,7 @@ def test_metadata_brings_the_head_the_names_and_the_preprocessing(kind, metadata
 
 def test_other_tasks_and_suppression_inside(tmp_path):
     model = load_model(exported("yolov8", tmp_path / "m.onnx", task="pose"))
-    assert not model.head and "left raw" in model.warnings[0]
+    assert not model.head and "no boxes" in model.warnings[0]
     proto = onnx.load(tmp_path / "m.onnx")
     proto.graph.node.append(onnx.helper.make_node("NonMaxSuppression", ["boxes", "scores"], ["kept"]))
     onnx.save(proto, tmp_path / "m.onnx")

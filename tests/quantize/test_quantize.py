@@ -71,7 +71,8 @@ def test_channels_spread_a_thousandfold_cost_under_3_db(tmp_path):
     uneven = spread(even)
     builds = [(even, "full"), (uneven, "full"), (uneven, "fast"), (even, "fast")]
     plain, tuned, untuned, ranges_alone = (
-        decibels(m, build_on_noise(m, [SHAPE], tmp_path / "out", 32, effort=effort)) for m, effort in builds
+        decibels(m, build_on_noise(m, [SHAPE], tmp_path / "out", 32, effort=effort, accept_loss=True))
+        for m, effort in builds
     )
     print(f"unspread {plain:.1f} dB, spread {tuned:.1f} dB, spread without equalizing {untuned:.1f} dB")
     assert tuned > plain - 3 and tuned > ranges_alone and untuned < 10
@@ -122,7 +123,10 @@ def test_a_small_part_of_a_concat_keeps_its_step_without_a_copy(tmp_path, monkey
     built = build_on_noise(model, [SHAPE], tmp_path / "loose")
     (relabel,) = (x for x in built.report["subgraphs"][0]["layers"] if x["kind"] == "relabel")
     monkeypatch.setattr(quantizer, "loose_concats", lambda _: frozenset())
-    assert decibels(model, built) > decibels(model, build_on_noise(model, [SHAPE], tmp_path / "tied")) + 6
+    assert (
+        decibels(model, built)
+        > decibels(model, build_on_noise(model, [SHAPE], tmp_path / "tied", accept_loss=True)) + 6
+    )
     assert relabel["cycles"] == 0
 
 
@@ -183,11 +187,11 @@ def test_extreme_magnitudes_get_legal_shifts(tmp_path):
 def test_a_bad_result_is_loud_and_names_its_layer(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1))
     model[1].bias.data[0], model[2].weight.data[:, 0] = 500, 0  # one huge, useless channel
-    report = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast").report
-    assert "ACCURACY IS BAD" in report["warnings"][0]
+    report = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast", accept_loss=True).report
+    assert "dB against float" in report["accepted_losses"][0]
     assert max(report["subgraphs"][0]["layers"], key=lambda layer: layer["error_share"])["path"] == "1"
-    assert "That is low" in summary(report) and "Most to blame: 1 " in summary(report)
-    assert "Try: build with --calib and --effort full" in summary(report)
+    assert "Most to blame: 1 " in summary(report)
+    assert "Try: build with --effort full" in summary(report)
 
 
 def test_only_a_bounded_number_of_samples_is_kept(tmp_path):

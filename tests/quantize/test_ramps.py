@@ -66,7 +66,7 @@ def test_channel_scales_pass_through_a_gate(tmp_path):
     scales = 100 ** torch.linspace(0, 1, 16)
     model.layers[0].weight.data *= scales.view(-1, 1, 1, 1)
     model.layers[1].weight.data /= scales.view(1, -1, 1, 1)
-    full, fast = (build_on_noise(model, [SHAPE], tmp_path / x, effort=x) for x in ("full", "fast"))
+    full, fast = (build_on_noise(model, [SHAPE], tmp_path / x, effort=x, accept_loss=True) for x in ("full", "fast"))
     assert not full.report["cpu_ops"] and decibels(model, full) > max(26, decibels(model, fast) + 10)
 
 

@@ -18,11 +18,11 @@ from vitis_offload.data.samples import Samples
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend import zoo
-from vitis_offload.measure import metrics
 from vitis_offload.measure.evaluate import evaluate
 from vitis_offload.media import images
 from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.progress import Progress
+from vitis_offload.scoring import metrics
 
 SPEC = TensorSpec("x", (1, 3, 40, 56))
 
@@ -55,10 +55,8 @@ def test_a_messy_folder(tmp_path):
     for stray in ("notes.txt", "._phone.JPG", "Thumbs.db", "broken.jpg"):
         (tmp_path / stray).write_text("not a picture")
     skipped = []
-    found = {
-        s.name.rpartition("/")[2]: s.tensors[0]
-        for s in Samples(tmp_path, [SPEC], Preprocessing((0,), (1,)), skipped.append).read()
-    }
+    samples = Samples(tmp_path, [SPEC], Preprocessing((0,), (1,)), skipped.append)
+    found = {s.name.rpartition("/")[2]: samples.inputs(s)[0] for s in samples.read()}
     grey, plain = found.pop("grey.png"), found.pop("photo0.png")
     assert len(found) == 4 and all(np.abs(x - plain).max() < 0.02 for x in found.values())
     assert np.array_equal(grey[0, 0], grey[0, 2])
@@ -138,7 +136,7 @@ def test_scores():
     iou.add(np.array([0, 0, 1, 1, 1]), np.array([0, 1, 1, 1, 255]))
     assert iou.result()["miou"] == pytest.approx(100 * (1 / 2 + 2 / 3) / 2)
     for label in (1, 2, 0, 6):
-        top.add(np.array([0, 9, 9, 3, 2, 1, 1]), label)
+        top.add(np.array([1, 2, 3, 4, 5, 6, 0]), label)
     assert top.result() == {"top1": 25, "top5": 50}
 
 

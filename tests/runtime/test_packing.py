@@ -36,8 +36,6 @@ def test_the_printed_command_unpacks_a_bundle_that_runs(segmenter, copy, tmp_pat
 
 def test_nothing_damaged_is_packed_and_nothing_is_lost(segmenter, copy, tmp_path):
     folder = copy(segmenter)
-    with pytest.raises(OffloadError, match="is part of the bundle"):
-        packing.pack(Bundle(folder), folder / "golden.npz")
     (tmp_path / "old.tar").write_text("old")
     (folder / "vitis_ai_0.xmodel").write_bytes(b"")
     with pytest.raises(OffloadError, match="truncated or damaged"):

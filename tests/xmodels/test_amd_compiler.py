@@ -114,7 +114,9 @@ def test_failures_stop_it_whatever_the_exit_status(waiting, copy, mode, message)
 
 def test_building_with_a_command(tmp_path):
     model = nn.Sequential(nn.Conv2d(8, 4, 3), nn.ReLU())
-    built = build_on_noise(model, SHAPES, tmp_path / "out", compiler="vai_c_xir", compiler_command=stand_in("good"))
+    built = build_on_noise(
+        model, SHAPES, tmp_path / "out", compiler="vai_c_xir", compiler_command=stand_in("good"), task="raw"
+    )
     assert not built.report["warnings"]
     assert sqnr(*(outputs[0] for outputs in both_outputs(model, built, SHAPES))) > 26
 

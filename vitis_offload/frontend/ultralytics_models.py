@@ -33,7 +33,7 @@ def _families(metadata: Mapping[str, str], model: Model) -> tuple[str, ...]:
     """The metadata outranks the shapes: 300 rows of 6 fit a YOLOv5 with one class too."""
     if "task" not in metadata:  # from YOLOv5's own repository
         return ("yolov5",)
-    if metadata["task"] not in ("detect", "segment", "pose", "obb"):
+    if metadata["task"] not in ("detect", "segment") and not model.stated.extra:
         return ()
     if "end2end" in metadata:
         return ("end2end",) if metadata["end2end"] == "True" and not model.suppression else ("yolov8",)

@@ -10,7 +10,7 @@ import numpy as np
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.media.images import stretched
 from vitis_offload.media.preprocess import takes_images
-from vitis_offload.scoring.columns import has_small_columns
+from vitis_offload.scoring.columns import small_columns
 from vitis_offload.tasks import task_of
 from vitis_offload.tasks.image.predict import Task as Image
 
@@ -78,7 +78,7 @@ def _decided(manifest: Manifest, given: np.ndarray, results: np.ndarray) -> str:
     if shaped_as == "classify":
         scores = results.reshape(len(results), -1)
         is_softmax = scores.min() >= 0 and scores.max() <= 1
-        mixed = not is_softmax and scores.shape[1] < _MANY_CLASSES and has_small_columns(scores)
+        mixed = not is_softmax and scores.shape[1] < _MANY_CLASSES and small_columns(scores).any()
         return "raw" if (in_pixels or mixed) and len(manifest.classes) != scores.shape[1] else shaped_as
     if Image(manifest).fits():
         is_picture = results.shape[1] == 3 and in_pixels and black_and_white(results)

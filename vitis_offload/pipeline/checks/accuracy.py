@@ -11,12 +11,13 @@ from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
 from vitis_offload.media import images
 from vitis_offload.media.preprocess import takes_images
-from vitis_offload.scoring.columns import as_columns, has_small_columns, worst_column
+from vitis_offload.scoring.columns import as_columns, small_columns, worst_column
 from vitis_offload.scoring.metrics import Fidelity
 
 _LEAST_DECIBELS = 12.0  # of an output that no task gives a meaning, and of each of its columns
 _LEAST_AGREEMENT = 70.0  # of whole numbers
 _SHARE_IF_UNFITTED = 0.6  # of the loss that is tolerated, for a build that skipped the steps which would mend it
+_WORTH_A_SCALE = 1 / 8
 _PICTURE_SIDE = 360
 Runs = list[list[np.ndarray]]  # for each sample, the model's inputs or its outputs
 
@@ -52,7 +53,10 @@ def columns_of(runs: Runs, output: int) -> np.ndarray | None:
 def would_lose_columns(manifest: Manifest, runs: Runs) -> bool:
     """Whether an output that no task reads has small columns, which one scale for all would round away."""
     unread = range(tasks.score_for(tasks.task_of(manifest)).judged_outputs, len(manifest.outputs))
-    return any(rows is not None and has_small_columns(rows) for rows in (columns_of(runs, at) for at in unread))
+    return any(
+        rows is not None and small_columns(rows, _WORTH_A_SCALE).any()
+        for rows in (columns_of(runs, at) for at in unread)
+    )
 
 
 def _loss_in_values(output: OutputError, least: float, wanted: np.ndarray | None, got: np.ndarray | None) -> str:
@@ -73,7 +77,8 @@ def losses(manifest: Manifest, outputs: list[OutputError], expected: Runs, actua
     task = tasks.task_of(manifest)
     score, match, found = tasks.score_for(task), outputs[0]["match"], []
     least = 100 - (100 - score.least_match) * (1 if refitted else _SHARE_IF_UNFITTED)
-    if match is not None and match < least:
+    is_faithful = (outputs[0]["sqnr_db"] or 0) >= score.faithful_decibels
+    if match is not None and match < least and not is_faithful:
         kept = f"{match:.0f}% of float's {tasks.show_for(task).answer}"
         found.append(f"In int8 it keeps {kept}, and a usable build keeps at least {least:.0f}%.")
     for at, output in enumerate(outputs):

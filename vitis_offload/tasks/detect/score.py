@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,6 +34,7 @@ _RESULTS_FROM_A_BOARD = Path("coco_results.json")
 
 class Score(score.Score):
     least_match, judged_outputs = 80.0, 2
+    faithful_decibels = math.inf  # an output's SQNR is that of its pixels, and says nothing of its scores
     scorer: ObjectScorer | None = None
 
     def __init__(self, task: Task) -> None:
