@@ -87,9 +87,11 @@ def concat(node: Node, context: Context) -> Placed:
     """Along channels, rows or columns. The producers write straight into the result."""
     axis = node.attrs["axis"] % len(node.shape)
     first = next((arg for arg in node.args if arg.value is None), node.args[0])  # a class token has no layout
-    order = context.layout(*(arg for arg in node.args if arg.shape == first.shape)).order
+    order, held = context.layout(*(arg for arg in node.args if arg.shape == first.shape))
     sized = [index for index in order if node.shape[index] > 1 or index == axis]
     channel_axis = sized[-1] if len(sized) > 2 or sized[-1] == axis or node.shape[order[-1]] > 1 else order[-1]
+    if sized == [axis] and held[2] == 1 < held[1]:  # the cells of a detector with one class stay pixels
+        channel_axis = order[-1]
     layout = Layout.channels_at(channel_axis, node.shape)
     map_axis = max(0, layout.order.index(axis) - len(node.shape) + 3)
     outer = math.prod(node.shape[index] for index in layout.order[: layout.order.index(axis)])

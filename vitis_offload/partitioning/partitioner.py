@@ -61,7 +61,10 @@ def _decoding(nodes: list[Node]) -> list[Node]:
     found = []
     for node in nodes:
         constants = [arg.value for arg in node.args if arg.value is not None]
-        if node.op not in _ARITHMETIC or node in before_heavy or len(constants) != 1:
+        if node.op not in _ARITHMETIC or node in before_heavy:
+            continue
+        if len(constants) != 1:  # such as the sum of a box's sides
+            found += [node] * (node in before_concat and all(arg.op == "strided_slice" for arg in node.args))
             continue
         (value,), sizes = constants, np.abs(constants[0])
         per_channel = sum(size > 1 for size in value.shape) <= 1
