@@ -26,7 +26,7 @@ On float32 values with fixed shapes.
 
 Reshapes, permutes, slices, splits and gathers with constant indices are followed symbolically. A chain of them stays on
 the DPU if it amounts to nothing, a channel shuffle or slice, a crop or sub-sampling, a pixel shuffle or unshuffle, or
-pixels that move in runs, as when a map is cut into windows.
+whole pixels in another order, as when a map is cut into windows.
 
 ## Smooth activations
 
@@ -74,6 +74,9 @@ that cuts off. A convolution starts a pair; adds, moves, gated activations and m
 own; a norm ends it. A calibrated build at `--effort full` takes a pair where the share of the outputs' noise that it
 is predicted to save is larger than the share of the work that it adds. The report's layers for it end in `__above`,
 `__below` and `__excess`.
+
+A residual stream between norms may also be held with its *remainder*: what rounding took off each sum, which the next
+sum puts back, so that roundings do not pile up. It is chosen by the same rule, sum by sum.
 
 ## Limits
 

@@ -60,6 +60,12 @@ def from_moments(x):
     return (x - mean) * (x.square().mean((2, 3), keepdim=True) - mean * mean + 1e-3) ** -0.5
 
 
+def on_a_grid(x):
+    """Each window has pixels that lie 2 apart, as in MaxViT."""
+    x = x.reshape(32, 3, 2, 4, 2).permute(2, 4, 1, 3, 0).reshape(4, 12, 32).relu()
+    return F.scaled_dot_product_attention(x, x, x).reshape(2, 2, 3, 4, 32).permute(4, 2, 0, 3, 1).reshape(1, 32, 6, 8)
+
+
 ATTENTION = {
     "written out": lambda: heads(lambda q, k, v: (q @ k.mT / math.sqrt(8)).softmax(-1) @ v),
     "transposed": lambda: heads(lambda q, k, v: (v.mT @ (k @ (q * 0.3).mT).softmax(-2)).mT),
@@ -73,6 +79,7 @@ ATTENTION = {
     "slices of a norm": lambda: tokens(
         lambda norm, x: F.scaled_dot_product_attention(*norm(x).chunk(2, 2), x), varied(nn.LayerNorm(16))
     ),
+    "a grid": lambda: nn.Sequential(nn.Conv2d(16, 32, 1), Net(on_a_grid)),
     "fewer keys": lambda: heads(lambda q, k, v: F.scaled_dot_product_attention(q, k[:, :, :20], v[:, :, :20])),
     "one head of keys": lambda: heads(lambda q, k, v: (q @ k[:, :1].mT / 3).softmax(-1) @ v[:, :1]),
     "MultiheadAttention": lambda: tokens(

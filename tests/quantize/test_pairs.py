@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from vitis_offload.codegen import compile_graph
 from vitis_offload.codegen.verify import verify
-from vitis_offload.quantize import quantizer
+from vitis_offload.quantize import quantizer, ranges, streams
 from vitis_offload.quantize.activations import float_outputs, int8_inputs, output_sqnr
 
 WIDTH, MARKS = 48, 24  # so many channels of the input mark the pixels
@@ -57,3 +57,22 @@ def test_large_pixels_no_longer_drown_the_others(gain, activation, monkeypatch):
 def test_no_pair_where_one_tensor_will_do():
     graph = graph_with(0.1, F.gelu)
     assert len(quantized(graph)[0].exact.layers) == len(graph.layers)
+
+
+def test_roundings_do_not_pile_up_along_a_stream(monkeypatch):
+    def forward(first, out, *rest):
+        *branches, x = rest
+        stream = first(x)
+        for branch in branches:
+            stream = stream + branch(x) / 8
+        return out(F.layer_norm(stream, [WIDTH]))
+
+    monkeypatch.setattr(streams, "_PASSES", 0)  # beside so little work, no remainder would be worth its price
+    model = Net(forward, *(nn.Linear(WIDTH, WIDTH) for _ in range(18)))
+    (subgraph,) = analyse(model, (100, WIDTH)).partition.subgraphs
+    result, decibels, (x,) = quantized(subgraph.graph)
+    int8 = result.graph
+    assert sum(layer.kind == "remainder" for layer in result.exact.layers) >= 8
+    verify(compile_graph(int8, ZCU104).program, {int8.inputs[0].name: x}, {int8.outputs[0].name: int8.reference(x)[0]})
+    monkeypatch.setattr(ranges, "with_remainders", lambda graph, _: graph)
+    assert decibels > quantized(subgraph.graph)[1] + 2

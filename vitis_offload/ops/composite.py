@@ -32,7 +32,7 @@ class Composite(Layer):
 
     is_composite = True
 
-    block: str = ""  # what the partitioner knows it by
+    block: str = ""  # what the partitioner knows it by, if it is the model's own
 
     def forward(self, *x: Any) -> Any:
         raise NotImplementedError

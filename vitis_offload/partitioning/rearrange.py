@@ -16,6 +16,7 @@ from vitis_offload.ops import Concat, DepthToSpace, Gather, Remap, Reshape, Sele
 from vitis_offload.ops.patterns import Layout, Placed
 
 _MOST_PIECES = 64
+_WORTH_A_TRANSFER = 32  # channels, for a pixel that moves on its own
 
 
 def indices(held: Placed, dims: tuple[int, ...]) -> np.ndarray:
@@ -100,10 +101,10 @@ def _pixels_into_channels(layer: Layer, index: np.ndarray) -> Layer | None:
 
 
 def _whole_pixels(layer: Layer, index: np.ndarray) -> Layer | None:
-    """As windows are cut: pixels move in runs, and their channels stay together."""
+    """As windows are cut: pixels move in runs, or are wide, and their channels stay together."""
     table, picks = index[..., 0] // layer.shape[2], index[0, 0] % layer.shape[2]
     in_runs = 2 * np.count_nonzero(np.diff(table.ravel()) != 1) < table.size
-    together = in_runs and np.array_equal(index, table[..., None] * layer.shape[2] + picks)
+    together = (in_runs or len(picks) >= _WORTH_A_TRANSFER) and np.array_equal(index, table[..., None] * layer.shape[2] + picks)
     return Gather.of(Select.of(layer, picks), table) if together else None
 
 

@@ -25,7 +25,7 @@ _SAMPLES = 16
 _OUTLYING, _FAR = 4.0, 10.0  # times the median pixel's largest value: a pixel that is set aside; a tensor with a tail
 _CLEARLY_MORE, _MARGIN = 1.5, 1.2
 _LEAST_SHARE = 0.03  # of the predicted noise, which a pair must save
-_PASS_MULTIPLICATIONS, _PASSES_IN_A_NORM = 64, 5  # what the conv engine does while one element is added
+PASS_MULTIPLICATIONS, _PASSES_IN_A_NORM = 64, 5  # what the conv engine does while one element is added
 
 
 class Tail(NamedTuple):
@@ -86,7 +86,7 @@ class _Search:
 
     def work(self, layers: list[Layer]) -> float:
         passes = (math.prod(x.shape) * (_PASSES_IN_A_NORM if x in self._norms else 1) for x in layers)
-        return sum(x.multiplications for x in layers) + _PASS_MULTIPLICATIONS * sum(passes)
+        return sum(x.multiplications for x in layers) + PASS_MULTIPLICATIONS * sum(passes)
 
 
 def choose_pairs(graph: LayerGraph, batch: Batch, gains: Gains) -> dict[str, Tail]:

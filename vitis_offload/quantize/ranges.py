@@ -15,6 +15,7 @@ from vitis_offload.quantize.concats import with_relabelled_parts
 from vitis_offload.quantize.pairs import Tail, with_pairs
 from vitis_offload.quantize.ramp_fitting import fit_ramps
 from vitis_offload.quantize.sensitivity import Gains, relative_stakes
+from vitis_offload.quantize.streams import with_remainders
 from vitis_offload.quantize.witnesses import witnesses
 
 _DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
@@ -165,6 +166,7 @@ class Ranges:
         if self.pairs:
             graph = with_pairs(graph, self.pairs)
             settle(graph, self.loose)
+        graph = with_remainders(graph, gains or {})
         for witnessed in (layer for layer in graph.layers if layer.name in self._witnesses):
             self._witnesses[witnessed.name].fit(witnessed)
         return with_relabelled_parts(graph, self.loose)

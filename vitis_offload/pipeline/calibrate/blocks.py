@@ -25,6 +25,7 @@ def check_blocks(calibration: Calibration, outputs_are_bad: bool) -> None:
         layer.block: calibration.errors[name][layer.name]
         for name, result in calibration.subgraphs.items()
         for layer in result.exact.of(Composite)
+        if layer.block
     }
     blamed = {
         block: reasons.too_inexact(errors["sqnr_db"])

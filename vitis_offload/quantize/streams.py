@@ -14,7 +14,17 @@ from vitis_offload.ops.remainder import Remainder
 from vitis_offload.quantize.pairs import PASS_MULTIPLICATIONS
 from vitis_offload.quantize.sensitivity import Gains
 
-_PASSES = 4
+_PASSES = 4  # that a remainder costs
+
+
+def _next_sums(graph: LayerGraph) -> dict[Layer, Layer]:
+    sums = {add for add in graph.of(Add) if add.is_pixelwise and not add.relu}
+    users, found = graph.users(), dict[Layer, Layer]()
+    for add in (layer for layer in graph.layers if layer in sums):
+        later = [user for user in users[add] if user and user in sums]
+        if len(later) == 1 and later[0] not in found.values():
+            found[add] = later[0]
+    return found
 
 
 def _worth_keeping(graph: LayerGraph, gains: Gains) -> dict[Layer, Layer]:
@@ -26,15 +36,14 @@ def _worth_keeping(graph: LayerGraph, gains: Gains) -> dict[Layer, Layer]:
     known = [layer for layer in graph.layers if layer.name in gains]
     total = sum(noise(layer, layer) for layer in known if not layer.shares_fix)
     work = graph.multiplications + PASS_MULTIPLICATIONS * sum(math.prod(layer.shape) for layer in graph.layers)
-    sums = {add for add in graph.of(Add) if add.name in gains and add.is_pixelwise and not add.relu}
-    users, found = graph.users(), dict[Layer, Layer]()
-    for add in (layer for layer in graph.layers if layer in sums):
-        later = [user for user in users[add] if user in sums]
-        rounds = max(source.fix for source in add.inputs) > add.fix
-        if rounds and len(later) == 1 and later[0] not in found.values():
-            cost = _PASSES * PASS_MULTIPLICATIONS * math.prod(add.shape) / work
-            found |= {add: later[0]} if noise(add, later[0]) > cost * total else {}
-    return found
+    return {
+        add: later
+        for add, later in _next_sums(graph).items()
+        if add.name in gains
+        and later.name in gains
+        and max(source.fix for source in add.inputs) > add.fix
+        and noise(add, later) > total * _PASSES * PASS_MULTIPLICATIONS * math.prod(add.shape) / work
+    }
 
 
 def with_remainders(fixed: LayerGraph, gains: Gains) -> LayerGraph:
