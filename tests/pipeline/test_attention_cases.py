@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from vitis_offload.fixedpoint import sqnr
+from vitis_offload.report.text import summary
 
 EVERY = import_file(DATA / "field_cases.py")["CASES"] if (DATA / "field_cases.py").exists() else {}
 NAMES = [name for name, case in EVERY.items() if case[3] == "attention"] or ["missing"]
@@ -27,7 +28,7 @@ def test_field_case(name, tmp_path):
     assert set(on_cpu(built.report)) <= {"take"}  # which pads the model's input
     assert sqnr(expected, actual) >= 22
     tests = {x["selftest"] for x in built.report["subgraphs"][0]["beyond_amd"]}
-    assert ("weights_from_workspace" in tests) == ("norm" not in name)
+    assert ("weights_from_workspace" in tests) == ("--attention cpu" in summary(built.report)) == ("norm" not in name)
 
 
 def block(sharpness=1.0):

@@ -104,7 +104,9 @@ def _whole_pixels(layer: Layer, index: np.ndarray) -> Layer | None:
     """As windows are cut: pixels move in runs, or are wide, and their channels stay together."""
     table, picks = index[..., 0] // layer.shape[2], index[0, 0] % layer.shape[2]
     in_runs = 2 * np.count_nonzero(np.diff(table.ravel()) != 1) < table.size
-    together = (in_runs or len(picks) >= _WORTH_A_TRANSFER) and np.array_equal(index, table[..., None] * layer.shape[2] + picks)
+    together = (in_runs or len(picks) >= _WORTH_A_TRANSFER) and np.array_equal(
+        index, table[..., None] * layer.shape[2] + picks
+    )
     return Gather.of(Select.of(layer, picks), table) if together else None
 
 

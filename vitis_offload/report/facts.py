@@ -112,9 +112,11 @@ def add_layer_errors(subgraphs: list[SubgraphFacts], errors: Mapping[str, Mappin
 
 
 def add_ramps(subgraph: SubgraphFacts, exact: LayerGraph) -> None:
-    """The int8 layer that ends a curve's ramps has the curve's name."""
+    """The int8 layer that ends a curve's ramps has the curve's name. So with attention and norms."""
+    kinds = {layer.name: layer.kind for layer in exact.layers if layer.is_composite}
     fitted = {layer.name: layer.ramps for layer in exact.of(Curve)}
     for layer in subgraph["layers"]:
+        layer["kind"] = kinds.get(layer["name"], layer["kind"])
         if ramps := fitted.get(layer["name"]):
             layer |= {"ramps": len(ramps.lines), "ramp_error": ramps.error, "rounding_error": ramps.rounding_error}
 

@@ -146,6 +146,16 @@ def blame(report: Report) -> str:
     return f"Most to blame: {blamed}\nTry: {what_to_try(worst[0], report)}" if worst else ""
 
 
+def _blocks(report: Report) -> list[str]:
+    kinds = [layer["kind"] for layer in layers(report)]
+    nouns = {"attention": "attention block", "norm": "norm", "softmax": "softmax layer"}
+    found = ", ".join(counted(kinds.count(kind), noun) for kind, noun in nouns.items() if kind in kinds)
+    lines = [f"        {found}"] * bool(found)
+    if "attention" in kinds or "product" in kinds:
+        lines.append("        tensors as weights, which AMD's programs never have; --attention cpu avoids them")
+    return lines
+
+
 def summary(report: Report) -> str:
     subgraphs, share = report["subgraphs"], ""
     if "dpu_share" in report:
@@ -160,6 +170,7 @@ def summary(report: Report) -> str:
     if ramped := [layer["ramps"] for layer in layers(report) if "ramps" in layer]:
         counts = " to ".join(map(str, sorted({min(ramped), max(ramped)})))
         lines.insert(-1, f"        {counted(len(ramped), 'activation')} as {counts} ramp{'s' * (max(ramped) > 1)} each")
+    lines[-1:-1] = _blocks(report)
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
     lines += [f"        {line}" for line in blame(report).splitlines() if report.get("accepted_losses")]
     for entry in report.get("allowed", []):
