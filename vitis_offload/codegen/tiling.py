@@ -7,39 +7,86 @@ last reader has passed.
 from __future__ import annotations
 
 import bisect
+import weakref
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vitis_offload.codegen.dataflow import Buffer, Dataflow, Step
+from vitis_offload.codegen.dataflow import Buffer, BufferUse, Dataflow, Step
 from vitis_offload.dpu.isa import CONV, LOAD, SAVE
 
 MAX_LENGTH = 512  # the longest row that AMD's programs use in a CONV or SAVE
+_REMEMBERED = 4096
 _FAR = 1 << 40
+
+
+class _Axis:
+    """A dataflow, equal to any other that is alike along one axis, whatever their channels. Most are, in a search."""
+
+    def __init__(self, flow: Dataflow, axis: int) -> None:
+        position = {step: index for index, step in enumerate(flow.steps)}
+
+        def read(step: Step, port: BufferUse) -> tuple:
+            return step.geometry(port, axis), port.view.width * axis, *map(position.get, port.producers)
+
+        def held(buffer: Buffer) -> tuple:
+            readers = tuple((position[step], step.geometry(port, axis)) for step, port in buffer.readers)
+            ring = () if axis else (readers, buffer.skew, flow.band_rows(buffer))
+            return ring, *map(position.get, buffer.writers)
+
+        def made(step: Step) -> tuple:
+            extent = step.view.width if axis else step.view.height
+            return step.engine == LOAD, step.engine == SAVE, extent, *(read(step, port) for port in step.reads)
+
+        self._key = (flow.target.rows, tuple(map(made, flow.steps)), *map(held, flow.buffers))
+        self._hash, self.flow = hash(self._key), weakref.proxy(flow)  # so that no weights are kept alive
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: Any) -> bool:
+        return self._key == other._key
+
+
+_AXES: weakref.WeakKeyDictionary[Dataflow, list[_Axis]] = weakref.WeakKeyDictionary()
+
+
+def _along(flow: Dataflow, axis: int) -> _Axis:
+    if flow not in _AXES:
+        _AXES[flow] = [_Axis(flow, 0), _Axis(flow, 1)]
+    return _AXES[flow][axis]
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _strips(columns: _Axis, count: int) -> list[list[Any]]:
+    """The members of `Strips`, in the order of the steps or the buffers."""
+    flow, starts, stops = columns.flow, dict[Step, np.ndarray](), dict[Step, np.ndarray]()
+    for step in reversed(flow.steps):
+        if step.engine == SAVE:
+            edges = np.arange(count + 1) * step.view.width // count
+            starts[step], stops[step] = edges[:-1], edges[1:]
+        for port in step.reads:
+            size, stride, pad = step.geometry(port, 1)
+            start = np.maximum(starts[step] * stride - pad, 0)
+            stop = np.minimum(stops[step] * stride + (size - stride - pad), port.view.width)
+            for producer in port.producers:
+                starts[producer] = np.minimum(starts[producer], start) if producer in starts else start
+                stops[producer] = np.maximum(stops[producer], stop) if producer in stops else stop
+    origins = [reduce(np.minimum, [starts[writer] for writer in buffer.writers]) for buffer in flow.buffers]
+    widths = [max(max((stops[w] - origin).tolist()) for w in b.writers) for b, origin in zip(flow.buffers, origins)]
+    totals = [sum((stops[step] - starts[step]).tolist()) for step in flow.steps]
+    return [[starts[step] for step in flow.steps], [stops[step] for step in flow.steps], totals, origins, widths]
 
 
 class Strips:
     """The columns that each step makes in each strip: `starts[step][strip]` up to `stops[step][strip]`."""
 
     def __init__(self, flow: Dataflow, count: int) -> None:
-        self.count = count
-        self.starts: dict[Step, np.ndarray] = {}
-        self.stops: dict[Step, np.ndarray] = {}
-        for step in reversed(flow.steps):
-            if step.engine == SAVE:
-                edges = np.arange(count + 1) * step.view.width // count
-                self.starts[step], self.stops[step] = edges[:-1], edges[1:]
-            for port in step.reads:
-                size, stride, pad = step.geometry(port, 1)
-                start = np.maximum(self.starts[step] * stride - pad, 0)
-                stop = np.minimum((self.stops[step] - 1) * stride - pad + size, port.view.width)
-                for producer in port.producers:
-                    self.starts[producer] = np.minimum(self.starts.get(producer, start), start)
-                    self.stops[producer] = np.maximum(self.stops.get(producer, stop), stop)
-        self.origins = {b: np.minimum.reduce([self.starts[writer] for writer in b.writers]) for b in flow.buffers}
-        self.widths = {b: max(int((self.stops[w] - self.origins[b]).max()) for w in b.writers) for b in flow.buffers}
-        self.total_columns = {step: int((self.stops[step] - self.starts[step]).sum()) for step in flow.steps}
+        self.count, members = count, _strips(_along(flow, 1), count)
+        self.starts, self.stops, self.total_columns = (dict(zip(flow.steps, values)) for values in members[:3])
+        self.origins, self.widths = (dict(zip(flow.buffers, values)) for values in members[3:])
 
     def columns(self, step: Step, strip: int) -> range:
         return range(int(self.starts[step][strip]), int(self.stops[step][strip]))
@@ -80,34 +127,43 @@ def _rows_needed(flow: Dataflow, bands: int) -> dict[Step, np.ndarray]:
     return need
 
 
+def _ring(flow: Dataflow, buffer: Buffer, done: dict[Step, np.ndarray]) -> Ring:
+    written = reduce(np.maximum, [done[writer] for writer in buffer.writers])
+    oldest = written[:-1]  # the first row that is still to be read or written as each round starts
+    for step, pad, stride in [(writer, 0, 1) for writer in buffer.writers] + [
+        (step, step.geometry(port, 0).pad, step.geometry(port, 0).stride) for step, port in buffer.readers
+    ]:
+        made = done[step]
+        oldest = np.minimum(oldest, np.where(made[:-1] < made[-1], np.maximum(made[:-1] * stride - pad, 0), _FAR))
+    newest = (written - 1 + buffer.skew) // flow.band_rows(buffer)
+    alive = newest[1:] - (oldest + buffer.skew) // flow.band_rows(buffer) + 1
+    advance = np.diff(newest[1:]).max() if len(oldest) > 1 else alive.max()
+    return Ring(max(1, int(alive.max())), max(1, int(advance)), bool((oldest < written[:-1]).any()))
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _rounds(rows: _Axis, bands: int) -> tuple[np.ndarray, int, list[Ring]]:
+    flow, need = rows.flow, _rows_needed(rows.flow, bands)
+    table = np.maximum(np.array([np.concatenate(([0], need[step])) for step in flow.steps]), 0)
+    table = table[:, np.concatenate(([True], (np.diff(table) > 0).any(0)))]  # without the idle rounds
+    done = dict(zip(flow.steps, table))
+    storing = max(int(np.count_nonzero(np.diff(done[store]))) for store in flow.stores)
+    return table, storing, [_ring(flow, buffer, done) for buffer in flow.buffers]
+
+
 class Rounds:
     """In each round every step runs once, in order. After round t it has made `done[step][t + 1]` rows.
 
-    The shortest store advances `bands` passes a round, or finishes in one round if `bands` is 0.
+    The shortest store advances `bands` passes a round, or finishes in one round if `bands` is 0. `storing` is how many
+    of the rounds store.
     """
 
     def __init__(self, flow: Dataflow, bands: int) -> None:
-        self.bands, need = bands, _rows_needed(flow, bands)
-        table = np.maximum(np.array([np.concatenate(([0], need[step])) for step in flow.steps]), 0)
-        table = table[:, np.concatenate(([True], (np.diff(table) > 0).any(0)))]  # without the idle rounds
-        self.count = table.shape[1] - 1
+        table, self.storing, rings = _rounds(_along(flow, 0), bands)
+        self.bands, self.count = bands, table.shape[1] - 1
         self.done = dict(zip(flow.steps, table))
         self.total = dict(zip(flow.steps, table[:, -1].tolist()))
-        self.storing = max(int(np.count_nonzero(np.diff(self.done[store]))) for store in flow.stores)  # of the rounds
-        self.rings = {buffer: self._ring(flow, buffer) for buffer in flow.buffers}
-
-    def _ring(self, flow: Dataflow, buffer: Buffer) -> Ring:
-        written = np.maximum.reduce([self.done[writer] for writer in buffer.writers])
-        oldest = written[:-1]  # the first row that is still to be read or written as each round starts
-        for step, pad, stride in [(writer, 0, 1) for writer in buffer.writers] + [
-            (step, step.geometry(port, 0).pad, step.geometry(port, 0).stride) for step, port in buffer.readers
-        ]:
-            done = self.done[step]
-            oldest = np.minimum(oldest, np.where(done[:-1] < done[-1], np.maximum(done[:-1] * stride - pad, 0), _FAR))
-        newest = (written - 1 + buffer.skew) // flow.band_rows(buffer)
-        alive = newest[1:] - (oldest + buffer.skew) // flow.band_rows(buffer) + 1
-        advance = np.diff(newest[1:]).max() if self.count > 1 else alive.max()
-        return Ring(max(1, int(alive.max())), max(1, int(advance)), bool((oldest < written[:-1]).any()))
+        self.rings = dict(zip(flow.buffers, rings))
 
     def rows(self, step: Step, turn: int) -> range:
         return range(int(self.done[step][turn]), int(self.done[step][turn + 1]))
@@ -151,17 +207,27 @@ def _pack_apart(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]] |
 def _pack_sharing(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]] | None:
     """Largest first, each at the lowest line that is free in either group."""
     placed: list[tuple[_Piece, Slot]] = []
+    groups: list[list[tuple[int, ...]]] = [[], []]  # each piece's lines, lifetime and run, from the bottom up
+    before, lowest, passed = None, [0, 0], [0, 0]
     for piece in sorted(pieces, key=lambda piece: -piece.size):
-        lowest = [0, 0]
-        for other, slot in placed:
-            together = other.run != piece.run or (other.first <= piece.last and piece.first <= other.last)
-            if together and slot.line < lowest[slot.group] + piece.size:
-                lowest[slot.group] = max(lowest[slot.group], slot.line + other.size)
-        group = lowest.index(min(lowest))
-        if lowest[group] + piece.size > depth:
+        size, first, last, run = piece[:4]
+        if piece != before:  # a ring's next band goes on from where its last one went
+            before, lowest, passed = piece, [0, 0], [0, 0]
+        for group, others in enumerate(groups):
+            line, at = lowest[group], passed[group]
+            while at < len(others) and others[at][0] < line + size:
+                _, end, its_first, its_last, its_run = others[at]
+                if end > line and (its_run != run or (its_first <= last and first <= its_last)):
+                    line = end
+                at += 1
+            lowest[group], passed[group] = line, at
+        group = lowest.index(line := min(lowest))
+        if line + size > depth:
             return None
-        bisect.insort(placed, (piece, Slot(group, lowest[group])), key=lambda item: item[1].line)
-    return placed
+        placed.append((piece, Slot(group, line)))
+        bisect.insort(groups[group], (line, line + size, first, last, run))
+        lowest[group], passed[group] = line + size, passed[group] + 1
+    return sorted(placed, key=lambda item: item[1].line)
 
 
 def _runs(flow: Dataflow) -> dict[Step, int]:
