@@ -10,7 +10,7 @@ import pytest
 from support import PROJECT, command, offload, offload_json
 
 from vitis_offload.bundle.contents import Bundle
-from vitis_offload.cli.console import time_left
+from vitis_offload.cli.console import Pace
 
 MODEL = """
 import warnings
@@ -128,13 +128,15 @@ def test_help_has_examples_and_imports_nothing_slow():
     assert not {"numpy", "torch", "tvm"} & {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
 
 
-def test_the_time_left():
-    assert [time_left(*at) for at in ((60, 0.25), (30, 0.7), (1, 0.5), (60, 0))] == [
-        "about 3 min left",
-        "about 20 s left",
-        "",
-        "",
-    ]
+def test_the_time_left_is_told_only_at_a_steady_pace():
+    def told(share_done, seconds):
+        pace = Pace()
+        return [pace.time_left(at, share_done(at)) for at in range(1, seconds + 1)]
+
+    steady = told(lambda at: at / 240, 225)
+    assert (steady[20], steady[59], steady[-1]) == ("", "about 3 min left", "about 20 s left")
+    assert not any(told(lambda at: 0.001 if at < 40 else (at - 39) / 80, 70))  # a slow first layer
+    assert not any(told(lambda at: 0.5 + at / 1000, 60))
 
 
 def test_models():

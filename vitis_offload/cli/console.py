@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import json
 import logging
@@ -20,18 +21,29 @@ from vitis_offload.progress import Progress
 
 _USER_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 _PLAIN_UPDATE_SECONDS, _SECONDS_TO_SETTLE = 15, 5
+_SHARE_TO_SETTLE, _UNEVEN = 0.15, 1.4
 
 
 def _own_copy(descriptor: int) -> IO[str]:
     return os.fdopen(os.dup(descriptor), "w", buffering=1, errors="backslashreplace")
 
 
-def time_left(seconds: float, done: float) -> str:
-    """At the pace so far. Empty while it is too early to tell."""
-    if not 0 < done < 1 or seconds < _SECONDS_TO_SETTLE:
-        return ""
-    left = seconds * (1 - done) / done
-    return f"about {round(left / 60)} min left" if left >= 90 else f"about {10 * math.ceil(left / 10)} s left"
+class Pace:
+    """Tells the time left only while the later half of a step so far has gone at about the pace of the earlier."""
+
+    def __init__(self) -> None:
+        self._seen: list[tuple[float, float]] = []
+
+    def time_left(self, seconds: float, done: float) -> str:
+        if not self._seen or seconds - self._seen[-1][0] > 0.1:
+            self._seen.append((seconds, done))
+        if not _SHARE_TO_SETTLE <= done < 1 or seconds < _SECONDS_TO_SETTLE:
+            return ""
+        then, halfway = self._seen[max(0, bisect.bisect(self._seen, (seconds / 2, 1)) - 1)]
+        if not 0 < then < seconds or not 1 / _UNEVEN <= (done - halfway) / (seconds - then) * seconds / done <= _UNEVEN:
+            return ""
+        left = seconds * (1 - done) / done
+        return f"about {round(left / 60)} min left" if left >= 90 else f"about {10 * math.ceil(left / 10)} s left"
 
 
 class Console(Progress):
@@ -122,6 +134,7 @@ class Console(Progress):
         except ImportError:  # a board has no rich
             bar = None
         start = last = time.monotonic()
+        time_left = Pace().time_left
         if bar:
             with bar:
                 yield lambda done: bar.update(
@@ -132,9 +145,10 @@ class Console(Progress):
 
         def advance(done: float) -> None:
             nonlocal last
+            left = time_left(time.monotonic() - start, done)
             if time.monotonic() - last > _PLAIN_UPDATE_SECONDS:
                 last = time.monotonic()
-                print(f"  {done:.0%}, {time_left(last - start, done)}".rstrip(", "), file=self.err)
+                print(f"  {done:.0%}, {left}".rstrip(", "), file=self.err)
 
         yield advance
 
