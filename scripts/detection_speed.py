@@ -73,7 +73,7 @@ def main() -> None:
     print(f"{len(model.predict(frame))} boxes")
     fast = milliseconds(lambda: model.predict(frame))
     print(f"predict: {fast:.2f} ms")
-    for name, interpolation in (("OpenCV's resize", "opencv"), ("the resize in float", "bilinear")):
+    for name, interpolation in (("OpenCV's resize", "opencv"), ("Pillow's resize", "bilinear")):
         slow = milliseconds(lambda: plain(interpolation))  # noqa: B023
         print(f"plain, with {name}: {slow:.2f} ms, of which predict takes {fast / slow:.0%}")
 
