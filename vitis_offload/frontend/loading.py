@@ -15,10 +15,10 @@ import torch
 from torch import nn
 
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.frontend import ssd, torch_import, ultralytics_checkpoints, weights, zoo
+from vitis_offload.frontend import torch_import, ultralytics_checkpoints, weights
 from vitis_offload.frontend.examples import check_shape, example_inputs
 from vitis_offload.frontend.exported_programs import load_program
-from vitis_offload.frontend.model import Model
+from vitis_offload.frontend.model import WITH_INPUT_TRANSFORM, Model
 from vitis_offload.media.declaring import as_steps
 
 RANDOM = "random"
@@ -127,6 +127,8 @@ def _from_module(name: str, module: nn.Module, examples: list[np.ndarray], sourc
 def _from_name(
     name: str, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool, declared: Declared
 ) -> Model:
+    from vitis_offload.frontend import ssd, zoo  # only named models wait for torchvision
+
     named = ssd.named(name, examples[0].shape if examples else None) if name in ssd.SSDS else zoo.find(name)
     module, warnings = None, []
     if source is None:
@@ -143,7 +145,7 @@ def _from_name(
     if source and source != RANDOM:
         if options := named.options_for(module, weights.shapes_in(source, module)):
             module = _seeded(lambda: named.create(False, **options))
-        if name.lower() in zoo.WITH_INPUT_TRANSFORM:
+        if name.lower() in WITH_INPUT_TRANSFORM:
             zoo.set_input_transform(name, module, declared.transform_input, need_real_weights)
     fixed = getattr(module, "image_size", None)  # a ViT takes one size, which depends on how it was created
     shape = (1, 3, fixed, fixed) if isinstance(fixed, int) else named.shape
@@ -216,7 +218,7 @@ def load_model(
     declared: Declared = Declared(),  # noqa: B008
 ) -> Model:
     """`source` is a checkpoint, "random", or None for the model's own weights, which a named model must download."""
-    is_transformable = isinstance(spec, str) and spec.lower() in zoo.WITH_INPUT_TRANSFORM
+    is_transformable = isinstance(spec, str) and spec.lower() in WITH_INPUT_TRANSFORM
     if declared.transform_input is not None and not (is_transformable and source):
         raise OffloadError("--[no-]transform-input is for googlenet or inception_v3 with --weights.")
     given = examples is not None and (not isinstance(examples, (list, tuple)) or len(examples) > 0)

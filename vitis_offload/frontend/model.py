@@ -13,6 +13,8 @@ from vitis_offload.graph.source import SourceGraph
 from vitis_offload.heads import Stated
 from vitis_offload.media.preprocess import Preprocessing
 
+WITH_INPUT_TRANSFORM = ("googlenet", "inception_v3")
+
 
 @dataclass
 class Imported:

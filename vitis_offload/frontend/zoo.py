@@ -11,10 +11,10 @@ from typing import Any
 import torchvision
 
 from vitis_offload.errors import OffloadError
+from vitis_offload.frontend.model import WITH_INPUT_TRANSFORM
 from vitis_offload.media.preprocess import Preprocessing
 
 ALIASES = {"deeplabv3": "deeplabv3_resnet101"}
-WITH_INPUT_TRANSFORM = ("googlenet", "inception_v3")
 _SEGMENTER_SIZE = 224
 _DOWNLOAD_TIMEOUT_SECONDS = 20
 

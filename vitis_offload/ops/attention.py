@@ -11,9 +11,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional
-from tvm import relax
 
 from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import quantize_weights
@@ -24,6 +21,7 @@ from vitis_offload.ops.conv import MAX_SHIFT_CUT
 from vitis_offload.ops.elementwise import Mul, added
 from vitis_offload.ops.exponential import MARGIN, REACH, WEIGHT_FIX, Logits, softmax_weights
 from vitis_offload.ops.leaves import Constant
+from vitis_offload.ops.libraries import functional, relax, torch
 from vitis_offload.ops.movement import Reshape, Select
 from vitis_offload.ops.pool import Pool
 from vitis_offload.ops.product import (

@@ -10,9 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional
-from tvm import relax
 
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import Target
@@ -22,6 +19,7 @@ from vitis_offload.graph.kernels import Filters, Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
+from vitis_offload.ops.libraries import functional, relax, torch
 from vitis_offload.ops.movement import Reshape
 from vitis_offload.ops.patterns import (
     USE_NATIVE,

@@ -7,7 +7,6 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.graph.kernels import Elementwise
@@ -15,6 +14,7 @@ from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.conv import Conv
 from vitis_offload.ops.leaves import Constant
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.movement import Select
 from vitis_offload.ops.patterns import Context, Layout, Placed, Unsupported, constant, lowers, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix, xir_map_shape

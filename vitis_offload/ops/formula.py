@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch.nn import functional
-from tvm import relax
 
 from vitis_offload.graph.source import Node
+from vitis_offload.ops.libraries import relax, torch
 
 # A step is (operator, *operands). An int is the value of that step, 0 being the input; anything else is a constant.
 Formula = tuple[tuple[Any, ...], ...]
@@ -28,17 +27,25 @@ _SAME_NAME = (
     *("sigmoid", "tanh", "erf", "atan", "asinh", "maximum", "minimum", "where"),
     *("greater", "greater_equal", "less", "less_equal", "logical_and", "logical_or", "logical_not"),
 )
+
+
+def _named(in_torch: str, in_relax: str, *attributes: str, **options: str) -> Operator:
+    return Operator(
+        lambda *x: attrgetter(in_torch)(torch)(*x, **options), lambda *x: attrgetter(in_relax)(relax.op)(*x), attributes
+    )
+
+
 OPERATORS: dict[str, Operator] = {
-    **{name: Operator(getattr(torch, name), getattr(relax.op, name)) for name in _SAME_NAME},
+    **{name: _named(name, name) for name in _SAME_NAME},
     **{
-        f"nn.{name}": Operator(getattr(functional, name), getattr(relax.op.nn, name))
+        f"nn.{name}": _named(f"nn.functional.{name}", f"nn.{name}")
         for name in ("relu", "relu6", "silu", "selu", "gelu")
     },
-    "power": Operator(torch.pow, relax.op.power),
-    "clip": Operator(torch.clamp, relax.op.clip, ("min", "max")),
-    "nn.gelu_tanh": Operator(lambda x: functional.gelu(x, approximate="tanh"), relax.op.nn.gelu_tanh),
-    "nn.leakyrelu": Operator(functional.leaky_relu, relax.op.nn.leakyrelu, ("alpha",)),
-    "nn.softplus": Operator(functional.softplus, relax.op.nn.softplus, ("beta", "threshold")),
+    "power": _named("pow", "power"),
+    "clip": _named("clamp", "clip", "min", "max"),
+    "nn.gelu_tanh": _named("nn.functional.gelu", "nn.gelu_tanh", approximate="tanh"),
+    "nn.leakyrelu": _named("nn.functional.leaky_relu", "nn.leakyrelu", "alpha"),
+    "nn.softplus": _named("nn.functional.softplus", "nn.softplus", "beta", "threshold"),
 }
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Builder, Layer
 from vitis_offload.graph.views import View, fresh
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.movement import Movement, Reshape
 from vitis_offload.ops.patterns import USE_NATIVE, Unsupported
 

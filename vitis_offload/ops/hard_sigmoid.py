@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from torch.nn import functional
-from tvm import relax
 
 from vitis_offload.dpu.isa import HARD_SIGMOID_FACTOR, AluMode
 from vitis_offload.fixedpoint import shift_round
@@ -18,6 +16,7 @@ from vitis_offload.graph.layer import Builder, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import fresh
 from vitis_offload.ops.formula import OPERATORS, Operator
+from vitis_offload.ops.libraries import functional, relax
 from vitis_offload.ops.patterns import Context, Placed, lowers, recognises, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads
 
@@ -88,7 +87,7 @@ class HardSigmoid(Layer):
         self.cap_fix(14 + max(self.inputs[0].fix, 0))
 
 
-OPERATORS["hard_sigmoid"] = Operator(functional.hardsigmoid, _expression)
+OPERATORS["hard_sigmoid"] = Operator(lambda x: functional.hardsigmoid(x), _expression)
 
 
 def hard_sigmoid_node(x: Node, origin: str) -> Node:

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from tvm import relax
 
 from vitis_offload.fixedpoint import dequantize
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.views import View
+from vitis_offload.ops.libraries import relax, torch
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

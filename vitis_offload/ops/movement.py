@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.fixedpoint import shift_round
 from vitis_offload.graph.kernels import Filters, Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.views import Shape, View, fresh
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.patterns import require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix
 

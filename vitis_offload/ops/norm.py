@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import widest_fix
 from vitis_offload.graph.layer import ChannelLink, Layer
 from vitis_offload.ops.composite import Composite
 from vitis_offload.ops.elementwise import Add, Mul, added
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.patterns import Limit
 from vitis_offload.ops.pool import Pool
 from vitis_offload.ops.totals import LANES, Total, shared_out, step_conv, thresholds

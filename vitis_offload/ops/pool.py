@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from torch.nn import functional
-from tvm import relax
 
 from vitis_offload.dpu.isa import AluMode
 from vitis_offload.dpu.target import Target
@@ -19,6 +17,7 @@ from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import Shape
 from vitis_offload.ops.elementwise import Mul
 from vitis_offload.ops.leaves import Constant
+from vitis_offload.ops.libraries import functional, relax
 from vitis_offload.ops.movement import Reshape
 from vitis_offload.ops.patterns import (
     USE_NATIVE,

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import shift_round
@@ -17,6 +16,7 @@ from vitis_offload.graph.layer import Builder, Layer
 from vitis_offload.graph.views import Shape, View, fresh
 from vitis_offload.ops.conv import MAX_SHIFT_CUT
 from vitis_offload.ops.leaves import Constant
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.patterns import Limit
 
 TERMS = Limit("product of two tensors", "length of a sum", lambda target: target.max_channels, "Use fewer tokens.")

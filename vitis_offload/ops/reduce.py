@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.dpu.isa import SAVE_ARGMAX, SAVE_MAX
 from vitis_offload.dpu.target import Target
@@ -15,6 +14,7 @@ from vitis_offload.graph.kernels import Copy
 from vitis_offload.graph.layer import Builder, Layer
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import fresh
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.patterns import USE_NATIVE, Context, Layout, Limit, Placed, lowers, require
 
 CHANNELS = Limit("argmax, max over channels", "channel count", lambda _: 128, "It is cheap on the CPU.")

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Pair
@@ -17,6 +16,7 @@ from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
 from vitis_offload.ops.concat import Concat
 from vitis_offload.ops.leaves import Constant
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.movement import Movement, Select
 from vitis_offload.ops.patterns import USE_NATIVE, Context, Placed, Unsupported, image, lowers, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch.nn import functional
 
 from vitis_offload.graph.kernels import Pair
 from vitis_offload.graph.layer import Layer
+from vitis_offload.ops.libraries import functional
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node, is_heavy
@@ -14,6 +13,7 @@ from vitis_offload.ops.composite import Composite, like
 from vitis_offload.ops.concat import Concat
 from vitis_offload.ops.elementwise import Mul, added
 from vitis_offload.ops.exponential import WEIGHT_FIX, Logits, softmax_weights
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.movement import Reshape
 from vitis_offload.ops.patterns import Context, Layout, Limit, Placed, lowers, require
 from vitis_offload.ops.pool import Pool

@@ -11,26 +11,8 @@ from vitis_offload.cpu import library
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.partitioning.module import cpu_module
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.quantize.activations import float_outputs
+from vitis_offload.pipeline.handlers import Function, handler, in_float, in_int8
 from vitis_offload.runtime import vm
-
-Function = Callable[[list[np.ndarray]], list[np.ndarray]]
-
-
-def handler(function: Function, inputs: int) -> vm.Handler:
-    def run(arrays: list[np.ndarray]) -> None:
-        for array, value in zip(arrays[inputs:], function(arrays[:inputs])):
-            array[...] = value
-
-    return run
-
-
-def in_float(graph: LayerGraph) -> Function:
-    return lambda inputs: float_outputs(graph, inputs)
-
-
-def in_int8(graph: LayerGraph) -> Function:
-    return lambda inputs: [y[None] for y in graph.reference(*(x[0] for x in inputs))]
 
 
 class HostModel:

@@ -6,7 +6,7 @@ from vitis_offload import ops  # noqa: F401  (defines the layer types that the s
 from vitis_offload.bundle.contents import FLOAT_LIBRARY, Bundle, float_graph, int8_graph
 from vitis_offload.bundle.manifest import SubgraphSpec
 from vitis_offload.graph.store import load_graph
-from vitis_offload.pipeline.execution import handler, in_float, in_int8
+from vitis_offload.pipeline.handlers import handler, in_float, in_int8
 from vitis_offload.runtime import vm
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
