@@ -139,6 +139,12 @@ def test_the_time_left_is_told_only_at_a_steady_pace():
     assert not any(told(lambda at: 0.5 + at / 1000, 60))
 
 
+def test_running_imports_no_compiler(classifier, photos):
+    code = "import sys, vitis_offload as v; v.load(sys.argv[1]).predict(sys.argv[2]); print(*sys.modules)"
+    imported = command([sys.executable, "-c", code, classifier.path, min(photos.iterdir())]).stdout.split()
+    assert "vitis_offload.pipeline.host_devices" in imported and not {"torch", "tvm"} & set(imported)
+
+
 def test_models():
     listed = offload_json("models")
     assert (len(listed["classifiers"]), len(listed["segmenters"])) == (80, 6)

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from tvm import relax
 
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
+from vitis_offload.ops.libraries import relax, torch
 from vitis_offload.ops.movement import Movement
 from vitis_offload.ops.patterns import USE_NATIVE, Context, Layout, Placed, lowers, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from vitis_offload.graph.layer import Layer
 from vitis_offload.ops.composite import Composite
 from vitis_offload.ops.elementwise import Add, added
+from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.totals import step_conv
 
 
