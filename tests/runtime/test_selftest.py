@@ -117,6 +117,15 @@ def test_host_brings_the_file_back(written, tmp_path):
     assert printed("selftest", tmp_path / "selftest-result.json")["programs"][0]["result"] == "pass"
 
 
+def test_its_result_replaces_no_file_but_an_earlier_result(written, tmp_path):
+    (tmp_path / "selftest-result.json").write_text("{}")
+    for _ in range(2):
+        text, file = run(written, tmp_path, skip=[*written["programs"][1:], *written["probes"]])
+        assert "Wrote selftest-result2.json" in text and file.read_text() == "{}"
+    for name, why in ((f"{written['bundle']}/manifest.json", "also an input"), (tmp_path / "a.onnx", "another kind")):
+        assert why in offload("selftest", written["bundle"], "--result", name, status=2).stderr
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"passed": true}'])
 def test_another_file_is_refused(tmp_path, text):
     (tmp_path / "a.json").write_text(text)

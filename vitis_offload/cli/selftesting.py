@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -10,11 +12,12 @@ from pathlib import Path
 from vitis_offload.api import DEFAULT_TARGET
 from vitis_offload.bundle import manifest, packing
 from vitis_offload.cli.console import Console
+from vitis_offload.cli.outputs import check_output_file
 from vitis_offload.cli.shipping import named_bundle, remotely
 from vitis_offload.device_choice import device_name, open_device
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.errors import OffloadError, malformed
-from vitis_offload.files import write_file
+from vitis_offload.files import unclaimed, write_file
 from vitis_offload.selftest import reading, runner
 from vitis_offload.selftest.runner import Record
 
@@ -38,11 +41,18 @@ def _write(arguments: Namespace, console: Console) -> int:
     return 0
 
 
+def _is_free(path: Path) -> bool:
+    """An earlier self-test's record may be replaced."""
+    with contextlib.suppress(OSError, ValueError, AttributeError, RecursionError):
+        return json.loads(path.read_bytes()).keys() >= {"fingerprint", "programs", "stuck_by"}
+    return not os.path.lexists(path)
+
+
 def _keep(record: Record, arguments: Namespace, console: Console) -> str:
     """A run on a DPU always leaves its file. Returns what to say of that."""
     if record["device"] != "dpu" and not arguments.result:
         return ""
-    path = Path(arguments.result or _DEFAULT_RECORD)
+    path = Path(arguments.result) if arguments.result else unclaimed(Path(_DEFAULT_RECORD), _is_free)
     try:
         write_file(path, json.dumps(record, indent=1).encode())
     except OffloadError as error:
@@ -100,4 +110,5 @@ def selftest(arguments: Namespace, console: Console) -> int:
         raise OffloadError(
             "There is no self-test bundle here. Make one on the host with: offload selftest --target T -o DIR"
         )
+    check_output_file(arguments, "result", [".json"])
     return _run_remotely(arguments, console) if arguments.host else _run(arguments, console)

@@ -143,15 +143,13 @@ def _objection_to_the_serial_program(bundle: Bundle, plan: Plan, cores: int) -> 
 
 
 def _tuned_or_serial(bundle: Bundle, record: Record, known: Verdict) -> Verdict:
+    """Whatever cuts the try short leaves the marker: who presses Ctrl-C here may be looking at a hang."""
     if known.reason or not record.write(str(known._replace(reason=_UNFINISHED))):
         return known._replace(program=SERIAL, reason=known.reason or _NOWHERE)
     try:
         found = _first_difference(bundle, known.cores)
     except DpuTimeout as error:
         raise after_a_hang(record, known, error) from None
-    except BaseException:  # which is no hang
-        record.write(str(known))
-        raise
     reason = f"it gave wrong bytes in {found.tensor}" if found else ""
     return known._replace(program=SERIAL if found else TUNED, reason=reason)
 

@@ -45,12 +45,8 @@ def _proved_in_a_child(bundle: Bundle, known: Verdict) -> Verdict:
     script = f"import sys; del sys.path[0]; import {__name__} as device; device._prove_for_the_parent(*sys.argv[1:])"
     with tempfile.TemporaryFile() as log:
         command = [sys.executable, "-c", script, str(bundle.folder), str(known)]
-        try:
-            env = {**os.environ, "PYTHONPATH": paths}
-            printed = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=log, check=False).stdout
-        except KeyboardInterrupt:  # which is no hang, whatever marker the child has left
-            Record(bundle, _VERDICT).write(str(known))
-            raise
+        env = {**os.environ, "PYTHONPATH": paths}
+        printed = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=log, check=False).stdout
         try:
             verdict, error = json.loads(printed.splitlines()[-1])
         except (IndexError, ValueError):

@@ -178,9 +178,6 @@ Verdict tuned_or_serial(const Bundle& bundle, const Record& record, const Verdic
     return tensor.empty() ? known.with("tuned", "") : known.with("serial", "it gave wrong bytes in " + tensor);
   } catch (const Timeout& error) {
     after_a_hang(record, known, error);
-  } catch (...) {  // which is no hang
-    record.write(known);
-    throw;
   }
 }
 
