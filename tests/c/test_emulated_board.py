@@ -57,7 +57,9 @@ def build(tmp_path_factory):
 def detector(build):
     model = shlex.quote(f"{Path(__file__).with_name('demanding.py')}:Demanding")
     shape = "x".join(map(str, (1, 3, *SIZE)))
-    return build(f"offload build {model} --input-shape {shape} --head yolov8 --calib photos --effort fast -o out")
+    return build(
+        f"offload build {model} --input-shape {shape} --head yolov8 --calib photos --effort fast --attention dpu -o out"
+    )
 
 
 @pytest.fixture(params=["python", "c"])
@@ -103,7 +105,10 @@ def test_a_hang_costs_one_reboot(predict, detector, fault):
     assert "it hung the DPU" in predict(detector, fault)
 
 
-@pytest.mark.parametrize(("fault", "named"), [("narrow-accumulator", "a sum of over 24 bits.* in summing")])
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [("narrow-accumulator", "a sum of over 24 bits.* in summing"), ("constant-weights", "weights_from_workspace")],
+)
 def test_a_feature_that_the_dpu_lacks_ends_in_a_build_that_works(predict, detector, build, fault, named):
     said = predict(detector, fault, refused=True)
     assert re.search(named, said)

@@ -43,8 +43,6 @@ def _features(target: Target, conv: Any) -> Iterator[Case]:
     yield "depthwise", "depthwise on the ALU", "safe", conv(x, 20, (3, 3), groups=20)
     yield "max_pool", "max pool with padding", "safe", plain_pool(x, (3, 3), (2, 2), (1, 1))
     yield "average_pool", "average pool", "safe", plain_pool(x, (3, 3), (1, 1), (1, 1), average=True)
-    for kind in Layer.kinds.values():
-        yield from ((name, description, "safe", last) for name, description, last in kind.probes(x))
     yield (
         "add",
         "elementwise add with ReLU",
@@ -136,12 +134,14 @@ def sum_case(bits: int) -> str:
 def cases(target: Target) -> list[Case]:
     """What AMD's programs also do comes first."""
     conv = partial(random_conv, np.random.default_rng(0))
+    layers_own = (probe for kind in Layer.kinds.values() for probe in kind.probes(_input()))
     described = {p.name: f"{p.op}: {p.beyond}" for p in PRECEDENTS}
     return [
         *_features(target, conv),
         *_on_chip(target, conv),
         *((name, description, "fast", last) for name, description, last in _fast_forms(target, conv)),
         *((name, described[name], schedule, last) for name, schedule, last in _beyond(target, conv)),
+        *((name, description, "safe", last) for name, description, last in layers_own),
         *((sum_case(bits), f"CONV: a sum of over {bits} bits", "safe", _long_sum(bits, conv)) for bits in SUM_BITS),
     ]
 

@@ -21,7 +21,7 @@ from vitis_offload.codegen.verify import verify_serial
 from vitis_offload.dpu import isa, precedent, timing
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.target import Target
-from vitis_offload.graph.kernels import Filters, Window
+from vitis_offload.graph.kernels import Filters, Products, Window
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops.feature_cases import SUM_BITS, cases, sum_case
 from vitis_offload.pipeline.writing import tiny_programs
@@ -45,7 +45,10 @@ class Fallback(NamedTuple):
 
 def _sum_bits(filters: Filters) -> int:
     """What its accumulator needs for the worst input that there is."""
-    weights = np.abs(filters.weights.reshape(len(filters.bias), -1), dtype=np.int16).sum(1, dtype=np.int64)
+    if filters.tensor:
+        weights = 128 * filters.shape[3]
+    else:
+        weights = np.abs(filters.weights.reshape(len(filters.bias), -1), dtype=np.int16).sum(1, dtype=np.int64)
     bias = np.abs(filters.bias, dtype=np.int64) << filters.shift_bias >> 1
     return int((128 * weights + bias).max()).bit_length() + 1
 
@@ -54,9 +57,10 @@ def fallback(graph: LayerGraph, program: Program, owners: list[str], is_serial: 
     target, instructions = program.target, program.instructions
     users = {p.name: layers for p, layers in precedent.uses(instructions, target, _FEATURES, owners).items()}
     for kernel in KernelBuilder(graph, target).kernels:
-        if isinstance(kernel, Window) and kernel.filters:
-            for bits in range(SUM_BITS.start, min(SUM_BITS.stop, _sum_bits(kernel.filters))):
-                users.setdefault(sum_case(bits), []).append(kernel.layer)
+        windows = kernel.windows[:1] if isinstance(kernel, Products) else [kernel]
+        needed = max((_sum_bits(x.filters) for x in windows if isinstance(x, Window) and x.filters), default=0)
+        for bits in range(SUM_BITS.start, min(SUM_BITS.stop, needed)):
+            users.setdefault(sum_case(bits), []).append(kernel.layer)
     origins = {layer.name: layer.origin for layer in graph.layers}
     users = {name: [origins.get(layer, "") for layer in layers] for name, layers in users.items()}
     makers = {port.name: layer.origin for port, layer in zip(program.outputs, graph.outputs)}
