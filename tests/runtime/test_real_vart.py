@@ -10,6 +10,7 @@ from support import ZCU104, command, need, program
 
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu import xir
+from vitis_offload.ops.feature_cases import cases, graph_of
 from vitis_offload.xmodels.attach import standalone_xmodel
 
 SOURCES = Path(__file__).parents[1] / "vart_plugin"
@@ -37,6 +38,14 @@ def test_xir_opens_every_kind_of_layer_without_a_warning(seed, tools, tmp_path):
     inferred = set(command([tools / "drive", tmp_path / "a.xmodel", "list"]).stdout.splitlines())
     tensors = [op.tensor for op in xir.parse(data).ops.values() if op.type != "fix2float"]
     assert inferred == {" ".join(map(str, (t.name, t.attrs["fix_point"], *t.shape))) for t in tensors}
+
+
+def test_xir_opens_every_feature(tmp_path):
+    for name, _, schedule, last in cases(ZCU104):
+        (tmp_path / name).write_bytes(
+            standalone_xmodel(name, graph_of(name, last), ZCU104, schedule, lambda _: None)[0]
+        )
+        assert not command([program("xir", "libxir-utils"), "subgraph", tmp_path / name]).stderr, name
 
 
 def test_vart_drives_our_xmodels_through_a_plug_in(three_subgraphs, tools, tmp_path):

@@ -14,6 +14,7 @@ ACTIVATION_OPS = {"relu": Activation.RELU, "relu6": Activation.RELU6, "leaky-rel
 # Layers that have no operator in XIR 2.5 are written as this one, which takes one input, computes nothing, and which no
 # runner looks at. Some stored files have a name of our own instead, which XIR warns of at every load.
 OWN_OP, FORMER_OWN_OP = "placeholder", "offload-layer"
+JOINT = "offload_joint"  # marks an operator that only ties the operands of such a layer together
 
 
 def fix_attributes(fix: int) -> xir.Attributes:

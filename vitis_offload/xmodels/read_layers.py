@@ -27,7 +27,8 @@ def _own(site: Site) -> Layer:
             values[field.name] = (
                 np.array(value) if "ndarray" in str(field.type) else tuple(value) if isinstance(value, list) else value
             )
-    layer = kind(inputs=[site.layer(name) for name in site.op.args["input"]], shape=site.shape, **values)
+    operands = site.attrs.get("operands", site.op.args["input"])
+    layer = kind(inputs=[site.layer(name) for name in operands], shape=site.shape, **values)
     layer.check_limits(site.target)
     return layer
 

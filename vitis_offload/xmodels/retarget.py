@@ -17,7 +17,7 @@ from vitis_offload.ops import Constant, Input
 from vitis_offload.ops.patterns import Unsupported
 from vitis_offload.ops.xir_reading import Site, xir_map_shape
 from vitis_offload.rewrite.fit import fit_to_banks
-from vitis_offload.xmodels.conventions import NONLINEAR, ddr_tap_order
+from vitis_offload.xmodels.conventions import JOINT, NONLINEAR, ddr_tap_order
 from vitis_offload.xmodels.read_layers import read_layer
 
 
@@ -57,7 +57,7 @@ def read_back(
     for op in (op for op in graph.ops.values() if op.name in members and op.type != "download"):
         fix, shape = op.tensor.attrs.get("fix_point", 0), xir_map_shape(op.tensor.shape)
         nonlinear = op.attrs.get("nonlinear") or "NONE"
-        if op.type == "upload":
+        if op.type == "upload" or JOINT in op.attrs:  # no layer reads a joint
             layers[op.name] = Input(shape=shape, fix=fix)
         elif op.type == "const-fix":
             layers[op.name] = Constant(shape=shape, data=arrays[op.name].reshape(shape), fix=fix)

@@ -10,7 +10,7 @@ import numpy as np
 from vitis_offload.dpu import xir
 from vitis_offload.graph.layer import Layer, LayerGraph, XirForm
 from vitis_offload.ops import Constant
-from vitis_offload.xmodels.conventions import NONLINEAR, OWN_OP, add_op
+from vitis_offload.xmodels.conventions import JOINT, NONLINEAR, OWN_OP, add_op
 
 _COMMON_FIELDS = {field.name for field in dataclasses.fields(Layer)}
 
@@ -53,6 +53,15 @@ class SubgraphWriter:
             return name
         return self._add(f"{name}_reshaped", "reshape-fix", {"input": [name]}, dims, fix, shape=list(dims))
 
+    def _joint(self, name: str, operands: list[str]) -> str:
+        """One tensor that hangs on all of them, since XIR aborts on an operator of our own that has several inputs."""
+        dims = list(self.graph.ops[operands[0]].tensor.shape)
+        mark, alike = {JOINT: True}, {"shape": dims, "data_type": "XINT8"}
+        others = [self._add(f"{name}_operand", OWN_OP, {"input": [x]}, dims, 0, **alike, **mark) for x in operands[1:]]
+        return self._add(
+            f"{name}_operands", "eltwise-fix", {"input": [operands[0], *others]}, dims, 0, type="ADD", **mark
+        )
+
     def _form(self, layer: Layer, name: str) -> tuple[str, dict[str, list[str]], dict[str, object]]:
         form = layer.compiled_form() or _own_form(layer)
         args = {key: [self._constant(f"{name}_{key}", values, fix)] for key, values, fix in form.parameters}
@@ -85,6 +94,8 @@ class SubgraphWriter:
             # XIR gives an elementwise operator the shape of its first operand.
             operands = sorted(layer.inputs, key=lambda x: layer.broadcasts and x.shape != layer.shape)
             args["input"] = [self._names[source] for source in operands]
+            if kind == OWN_OP and len(operands) > 1:
+                attrs["operands"], args["input"] = args["input"], [self._joint(name, args["input"])]
             self._names[layer] = self._add(name, kind, args, (1, *layer.shape), layer.fix, **attrs)
             self._close_child()
         downloads = []
