@@ -6,6 +6,7 @@ A board has no protobuf, so it learns about an xmodel from the manifest beside i
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,13 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.dpu.program import Program
 
 
+@lru_cache
+def _bundle(folder: Path, _written: int) -> Bundle:
+    return Bundle(folder)
+
+
 def program_in(xmodel: Path) -> Program:
-    bundle = Bundle(xmodel.parent)
+    bundle = _bundle(xmodel.parent, (xmodel.parent / "manifest.json").stat().st_ctime_ns)
     (spec,) = (spec for spec in bundle.manifest.subgraphs if spec.file == xmodel.name)
     return bundle.program(spec)
 
