@@ -39,7 +39,7 @@ def classifier():
 
 def segmenter():
     """Two subgraphs, each worth its call, with the CPU between and after them."""
-    layers = [nn.Conv2d(3, 32, 7, 1, 3), nn.Softmax(2), nn.Conv2d(32, 6, 5, 1, 2), nn.MaxPool2d(4)]
+    layers = [nn.Conv2d(3, 32, 7, 1, 3), nn.Softmax(1), nn.Conv2d(32, 6, 5, 1, 2), nn.MaxPool2d(4)]
     return nn.Sequential(*layers, nn.Upsample((16, 16), mode="bilinear"))
 
 

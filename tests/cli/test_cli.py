@@ -19,7 +19,7 @@ from torch import nn
 def net():
     print("chatter from the model")
     warnings.warn("a dependency's warning")
-    return nn.Sequential(nn.Conv2d(3, 32, 5), nn.Softmax(2), nn.Conv2d(32, 32, 3))
+    return nn.Sequential(nn.Conv2d(3, 32, 5), nn.Softmax(1), nn.Conv2d(32, 32, 3))
 """
 
 
@@ -56,7 +56,7 @@ def test_every_command_says_that_it_is_a_trial(trial, words):
 def test_inspect(trial, tmp_path):
     folder = trial[0]
     text, ir = offload("inspect", folder).stdout, offload("inspect", folder, "--ir").stdout
-    assert "its axis is not the channels of a map" in text and "Layers by the error" in text and "yardstick" in text
+    assert "the DPU has no engine for softmax" in text and "Layers by the error" in text and "yardstick" in text
     assert [line for line in ir.splitlines() if line.startswith("#")] == [
         f'# mod["{name}"]' for name in ("main", "vitis_ai_0", "vitis_ai_1")
     ]

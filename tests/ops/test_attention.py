@@ -106,7 +106,7 @@ NORMS = {
     "instance, from moments": lambda: Net(from_moments),
 }
 SOFTMAXES = {
-    "softmax": lambda: Net(lambda x: (4 * x).softmax(1)),
+    "softmax": lambda: Net(lambda x: x * (4 * x).softmax(1)),
     "softmax over branches": lambda: Net(
         lambda conv, x: x * conv(x.mean((2, 3), True)).softmax(1), nn.Conv2d(16, 16, 1)
     ),

@@ -92,8 +92,8 @@ ON_CPU = {
     "odd bilinear": (lambda: nn.Upsample(scale_factor=1.55, mode="bilinear"), "resize", "10x12 to 15x18"),
     "attention": (lambda: Net(lambda x: x @ x.transpose(2, 3)), "matmul", "are not heads along the channels"),
     "transpose": (lambda: Net(lambda x: x.transpose(1, 3)), "permute_dims", "exchanging channels and pixels"),
-    "softmax": (lambda: nn.Softmax(2), "nn.softmax", "not the channels of a map"),
-    "log softmax": (lambda: nn.LogSoftmax(1), "nn.log_softmax", "no engine for log_softmax"),
+    "softmax": (lambda: nn.Softmax(1), "nn.softmax", "no engine for softmax"),
+    "softmax over rows": (lambda: Net(lambda x: x * x.softmax(2)), "nn.softmax", "not the channels of a map"),
 }
 
 

@@ -42,7 +42,7 @@ def test_a_segmenters_page(visit, segmenter):
 
 def test_many_subgraphs_sorting_and_hostile_names(visit, tmp_path):
     layers = [
-        (f"{HOSTILE}{index}", nn.Softmax(2) if index % 2 else nn.Conv2d(64, 64, 1 + index % 4)) for index in range(11)
+        (f"{HOSTILE}{index}", nn.Softmax(1) if index % 2 else nn.Conv2d(64, 64, 1 + index % 4)) for index in range(11)
     ]
     built = build_on_noise(nn.Sequential(OrderedDict(layers)), [(1, 64, 20, 20)], tmp_path / "out", effort="fast")
     offload("inspect", built.path, "--html", tmp_path / "page.html")

@@ -21,6 +21,7 @@ from vitis_offload.ops.totals import step_conv
 
 LENGTH = Limit("softmax outside attention", "length", lambda _: 256, "It stays exact on the CPU.")
 _LOGIT_FIX, _TOP = 4, 96
+_WEIGHING = ("multiply", "matmul")
 _EXACT_THERE = "Nothing is needed: it is exact on the CPU."
 
 
@@ -64,12 +65,21 @@ def _has_several_filters(node: Node) -> bool:
     return is_heavy(node) and node.shape[-1 if node.op == "matmul" else 1] > 1 and len(node.args[1].shape) > 1
 
 
+def _weighs_a_tensor(node: Node, context: Context) -> bool:
+    """As weights, small probabilities matter little. As values in their own right, int8 would round them to 0."""
+    moved = ancestors([node], lambda x: [user for user in context.users(x) if user.move])
+    users = [user for x in moved for user in context.users(x) if not user.move]
+    return all(user.op in _WEIGHING and sum(arg.value is None for arg in user.args) > 1 for user in users)
+
+
 @lowers("nn.softmax")
 def softmax(node: Node, context: Context) -> Placed:
-    """In [attention](#attention), or over channels. One that ends a model stays on the CPU."""
+    """In [attention](#attention), or over channels if it weighs a tensor. One that ends a model stays in float."""
     later = ancestors([node], lambda x: [] if _has_several_filters(x) else context.users(x))
     require(any(map(_has_several_filters, later)), "a softmax that ends a model stays in float", _EXACT_THERE)
     block, x = context.block(node), node.args[0]
+    weighs = _weighs_a_tensor(node, context)
+    require(weighs, "the DPU has no engine for softmax, and ramps serve only one that weighs a tensor", _EXACT_THERE)
     require(context.placed(x), "its logits are made on the CPU", "It joins the DPU when the operator before it does.")
     layout = Layout.channels_at(node.attrs["axis"] % len(x.shape), x.shape)
     source = context.take(x, layout)
