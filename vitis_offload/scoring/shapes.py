@@ -92,14 +92,14 @@ class CoarseMasks(Masks):
         return inner / size, (self.input_size - inner) // 2
 
     def _sampled(self, mask: np.ndarray, box: Sequence[float]) -> np.ndarray:
-        """A cell counts if its top left corner is in the box, and has the value nearest to its middle."""
+        """A cell counts if its top left corner is in the box, and has the value at its middle."""
         places, inside = [], []
         for side, scale, shift, start, length in zip(
             self.input_size, *self._placed(mask.shape), box[1::-1], box[:1:-1]
         ):
             corners = (np.arange(0, side, _CELL) - shift) / scale
             inside.append((corners >= start) & (corners < start + length))
-            places.append(np.minimum(corners + _CELL / 2 / scale, start + length - 1).astype(int))
+            places.append((corners + _CELL / 2 / scale).astype(int))
         return mask.take(places[0], 0, mode="clip").take(places[1], 1, mode="clip") * np.outer(*inside) > 0
 
     def _drawn(self, polygons: Sequence[Sequence[float]], size: Size) -> np.ndarray:
