@@ -7,10 +7,11 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import onnx
+import onnxslim
 import pytest
 from onnx import helper, numpy_helper
 from pycocotools import mask as run_lengths
-from support import offload, offload_json
+from support import offload, offload_json, write_photos
 from yolo_family import KINDS, SIZE, built, exported, ultralytics
 
 import vitis_offload
@@ -150,3 +151,23 @@ def test_damage_to_what_the_manifest_says_of_masks(damage, copy):
     path.write_text(json.dumps(data | {"detection": data["detection"] | damage}))
     with pytest.raises(OffloadError, match="damaged"):
         vitis_offload.load(path.parent)
+
+
+def test_a_head_whose_constants_were_once_rounded_takes_the_fast_route(tmp_path):
+    proto, generator = onnxslim.slim(onnx.load(exported("keypoints"))), np.random.default_rng(0)
+    for tensor in proto.graph.initializer:
+        values = numpy_helper.to_array(tensor)
+        if values.dtype.kind == "f" and (values.shape[-1:] == (120,) or values.shape == (1, 16, 1, 1)):
+            step = values.max() / generator.integers(100, 128)
+            tensor.CopyFrom(numpy_helper.from_array(np.float32(np.rint(values / step) * step), tensor.name))
+    onnx.save(proto, tmp_path / "m.onnx")
+    options = {
+        "calib": write_photos(tmp_path / "photos", 4)[0].parent,
+        "effort": "fast",
+        "schedule": "safe",
+        "accept_loss": True,
+    }
+    model = vitis_offload.load(vitis_offload.build(tmp_path / "m.onnx", output=tmp_path / "out", **options))
+    assert np.ptp(model.bundle.manifest.detection.shifts) > 0.1
+    expected = model.task.decode(model.run_flat([model.preprocess(FRAME, "bgr")]), FRAME)
+    check_same(model.predict(FRAME), expected.fields)

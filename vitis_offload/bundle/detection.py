@@ -66,6 +66,7 @@ class Detection:
     classes: int
     grids: list[Grid] = field(default_factory=list)
     bins: list[float] = field(default_factory=list)  # the distance of each of a side's bins, if not its index
+    shifts: list[float] = field(default_factory=list)  # of the grids' columns and rows, if they are not evenly spaced
     extra: str = ""  # one of EXTRAS
     extra_shape: tuple[int, ...] = ()  # of a row's extra values: (coefficients,), (points, 2 or 3) or (1,)
     prototypes: Field | None = None  # of masks; there with the grids
@@ -113,6 +114,7 @@ def read_detection(data: Any, ports: Sequence[Port], names: int) -> Detection:
         HEADS[HEADS.index(data["head"])],
         number(data["classes"], 1, 1 << 24),
         bins=list(map(float, data.get("bins", []))),
+        shifts=list(map(float, data.get("shifts", []))),
         extra=EXTRAS[EXTRAS.index(data.get("extra", ""))],
         extra_shape=shape_of(data.get("extra_shape", [])),
         corners=typed(data.get("corners", False), bool),

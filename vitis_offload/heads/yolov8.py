@@ -18,6 +18,7 @@ _LARGEST_FRACTION = 1.5  # of the input, for the middle one of some places: in p
 class Yolov8(Head):
     preprocessing = Preprocessing((0.0,), (1.0,), interpolation="opencv", letterbox="centre", ties_to_even=True)
     defaults = Defaults(iou=0.7, scoring_iou=0.7, scoring_max_det=300)
+    stride_is_anchor = True
     grid_forms = ((64, 0), (4, 1), (64, 1), (4, 0))
 
     def expected(self) -> str:

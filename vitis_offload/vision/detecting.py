@@ -38,7 +38,9 @@ def _structure(*members: Any) -> Any:
 _Field = c_int32 * 4
 _Tensor = _structure(c_void_p, c_void_p, c_void_p, c_int32, c_int32 * 4)
 _Grid = _structure(c_int32, c_int32, c_float * 2, c_float * 2, c_int32, c_int32, *[_Field] * 4, c_int32)
-_Detector = _structure(c_char_p, *[c_int32] * 3, c_void_p, *[c_int32] * 4, _Field, c_void_p, c_void_p, *[c_int32] * 4)
+_Detector = _structure(
+    c_char_p, *[c_int32] * 3, c_void_p, *[c_int32] * 4, _Field, c_void_p, *[c_void_p, c_int32] * 2, *[c_int32] * 3
+)
 _Outputs = _structure(c_void_p, c_int32)
 _Selection = _structure(c_float, c_float, c_int32, c_int32, c_int32, c_void_p)
 
@@ -52,7 +54,8 @@ class Decoder:
 
     def __init__(self, detection: Detection, size: tuple[int, ...], ports: Sequence[Port] = ()) -> None:
         self._detection, self._maps = detection, list(map(port_map, ports))
-        self._table, self._bins = (np.array(x, np.float32) for x in (detection.prototype_table, detection.bins))
+        lists = detection.prototype_table, detection.bins, detection.shifts
+        self._table, self._bins, self._shifts = (np.array(values, np.float32) for values in lists)
         grids = (_Grid * len(detection.grids))(*map(_grid, detection.grids))
         self._detector = _Detector(
             detection.head.encode(),
@@ -67,6 +70,8 @@ class Decoder:
             self._table.ctypes.data if detection.prototype_table else None,
             self._bins.ctypes.data,
             len(self._bins),
+            self._shifts.ctypes.data,
+            len(self._shifts),
             detection.corners,
             detection.boxes_in_fractions,
             detection.points_in_fractions,

@@ -46,6 +46,7 @@ offload_prediction Detector::detect(std::vector<vision::Tensor> outputs, const F
   detector_.grids = detection.grids.data(), detector_.grid_count = int32_t(detection.grids.size());
   detector_.prototype_table = detection.prototype_table.empty() ? nullptr : detection.prototype_table.data();
   detector_.bins = detection.bins.data(), detector_.bin_count = int32_t(detection.bins.size());
+  detector_.shifts = detection.shifts.data(), detector_.shift_count = int32_t(detection.shifts.size());
   outputs_ = std::move(outputs), placements_[0] = frame.down, placements_[1] = frame.across;
 
   std::vector<uint8_t> wanted(options.classes ? detector_.classes : 0);

@@ -13,6 +13,7 @@ from vitis_offload.bundle.detection import Detection, Field, Grid
 from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.heads import Head
+from vitis_offload.pipeline.detectors.rounded_constants import fitted
 from vitis_offload.vision.detecting import Decoder
 
 # From the last subgraph's int8 outputs to the model's own.
@@ -35,6 +36,7 @@ class _Probe:
         self.calm = [np.full(port.shape, one, np.int8) for port, one in zip(ports, ones)]
         generator = np.random.default_rng(0)
         self._nudges = [generator.integers(1, _LARGEST_NUDGE, port.shape, np.int8) for port in ports]
+        self.stirred = [x + nudges[:, :1, :1] for x, nudges in zip(self.calm, self._nudges)]  # alike at every pixel
         self.at_rest = self._fields(self.calm)
 
     def _fields(self, outputs: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -88,6 +90,7 @@ class _Search:
         self.channels = probe.channels(self.counts)
         self.outputs = np.searchsorted(probe.starts, pixels, "right") - 1
         self.boxes = probe.rows(probe.calm)[:, :4].astype(np.float64)
+        self.growth = probe.rows(probe.stirred)[:, 2] - self.boxes[:, 2]
 
     def _fields(self, row: int) -> dict[str, Any]:
         fields: dict[str, Any] = {"objectness": None}
@@ -123,7 +126,7 @@ class _Search:
         return replace(sized, stride=_rounded((seen[:2] - at_zero) / (at_one - at_zero)))
 
     def grids(self) -> list[Grid]:
-        """A grid is a run of rows that read the same channels of the same outputs, with boxes of one size at rest."""
+        """A grid is a run of rows that read the same channels of the same outputs, with boxes that grow alike."""
         widths = np.array([port.shape[-1] for port in self.probe.ports])
         ends = self.channels + np.array(self.counts)[:, None]
         if (self.channels < 0).any() or (self.outputs >= len(widths)).any() or (ends > widths[self.outputs]).any():
@@ -131,7 +134,7 @@ class _Search:
         groups = np.unique(np.vstack([self.outputs, self.channels]), axis=1, return_inverse=True)[1].ravel()
         runs = []
         for rows in (np.flatnonzero(groups == group) for group in range(groups.max() + 1)):
-            sizes = self.boxes[rows, 2]
+            sizes = self.growth[rows]
             runs += np.split(rows, np.flatnonzero(~np.isclose(sizes[1:], sizes[:-1], _SAME_ANCHOR)) + 1)
         if any((np.diff(self.pixels[:, rows]) != 1).any() for rows in runs):
             return []
@@ -152,32 +155,20 @@ def _verified(probe: _Probe, grids: list[Grid]) -> bool:
     return True
 
 
-def _fitted_bins(probe: _Probe, grids: list[Grid]) -> list[float]:
-    """A file whose weights were once rounded has its bins a little off 0, 1, 2 and so on. Widths are linear in them."""
-    generator, grids = np.random.default_rng(4), [replace(grid, anchor=grid.stride) for grid in grids]
-    outputs = [generator.integers(-128, 128, port.shape, np.int8) for port in probe.ports]
-    alone = (replace(probe.detection, grids=grids, bins=list(bins)) for bins in np.eye(grids[0].box.count // 4))
-    count = len(probe.at_rest["box"])
-    shares = np.column_stack([Decoder(x, probe.head.size, probe.ports).rows(outputs, count)[:, 2] for x in alone])
-    widths = probe.rows(outputs)[:, 2].astype(np.float64)
-    sound = np.isfinite(shares).all() and np.isfinite(widths).all()
-    return np.linalg.lstsq(shares, widths, rcond=None)[0].round(5).tolist() if sound else []
-
-
 def find_grids(head: Head, detection: Detection, ports: Sequence[Port], tail: Tail) -> Detection:
     """Without grids, unless they give all that `tail` gives."""
     with np.errstate(all="ignore"):  # a wrong guess may divide by zero, and then fails the check
         probe = _Probe(head, detection, ports, tail)
         pixels = probe.pixels()
         for box_count, variant in head.grid_forms:
-            probe.detection, search = detection, _Search(probe, pixels, box_count, variant)
-            grids = search.grids()
-            if grids and box_count > 4 and not _verified(probe, grids):
-                for _ in range(2):  # the strides and the bins each sharpen the other
-                    probe.detection = replace(detection, bins=_fitted_bins(probe, grids))
-                    grids = search.grids()
+            probe.detection = detection
+            grids = _Search(probe, pixels, box_count, variant).grids()
             if grids and _verified(probe, grids):
-                return replace(probe.detection, grids=grids)
+                return replace(detection, grids=grids)
+            if grids and head.stride_is_anchor:
+                probe.detection = fitted(replace(detection, grids=grids), head.size, ports, probe.rows)
+                if _verified(probe, probe.detection.grids):
+                    return probe.detection
     return detection
 
 

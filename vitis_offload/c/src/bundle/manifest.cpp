@@ -129,7 +129,10 @@ Detection detection_of(const Json& data, const std::vector<Subgraph>& subgraphs)
     data["prototype_table"].require(detection.prototype_table.size() == 256 * size_t(core.extra_count),
                                     "a row for each prototype");
   }
-  if (data["bins"]) detection.bins = data["bins"].each([](const Json& bin) { return float(bin.number()); });
+  auto floats = [](const Json& list) {
+    return list ? list.each([](const Json& value) { return float(value.number()); }) : std::vector<float>();
+  };
+  detection.bins = floats(data["bins"]), detection.shifts = floats(data["shifts"]);
   core.corners = is_set(data["corners"]), core.boxes_in_fractions = is_set(data["boxes_in_fractions"]);
   core.points_in_fractions = is_set(data["points_in_fractions"]);
   if (Json own = data["defaults"]) {

@@ -46,7 +46,7 @@ struct Preprocessing {
 struct Detection {
   std::string head;
   vision::Detector core{};  // but for its pointers, and the input's size
-  std::vector<float> prototype_table, bins;
+  std::vector<float> prototype_table, bins, shifts;
   offload_options defaults{0.25f, 0.45f, 300, false, nullptr, 0};  // format 2 had these for every model
   std::vector<vision::Grid> grids;  // empty if only the model's own outputs can be decoded
 };

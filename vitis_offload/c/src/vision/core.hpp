@@ -48,6 +48,9 @@ struct Detector {
   const float* prototype_table;            // for each of their channels, what each int8 from -128 up stands for
   const float* bins;  // the distance that each of a side's bins stands for, where that is not its index
   int32_t bin_count;
+  // For each column and then each row of each grid: pixels to add to a centre, a size and a keypoint along that axis.
+  const float* shifts;
+  int32_t shift_count;
   // Of the model's own outputs: whether a box is two corners, and whether boxes and keypoints run from 0 to 1.
   int32_t corners, boxes_in_fractions, points_in_fractions;
 };

@@ -41,6 +41,7 @@ struct Table {
   Values box, objectness, scores, extra;
   Values label;  // if the model has chosen a class for each row, which then has one score
   const Grid* grid;
+  const float* shifts = nullptr;
 };
 
 // In the input's pixels. Index 0 is x, and 1 is y.

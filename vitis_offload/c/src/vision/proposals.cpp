@@ -30,6 +30,14 @@ bool extra_is_sound(const Detector& detector, const Family& family) {
   return detector.extra == kMask ? count > 0 : count == (detector.extra == kAngle);
 }
 
+enum Shift { kOfCentre, kOfSize, kOfPoint, kShifts };
+
+float shift_of(const Table& table, int row, int axis, Shift kind) {
+  if (!table.shifts) return 0;
+  int columns = table.grid->columns;
+  return table.shifts[kShifts * (axis ? columns + row / columns : row % columns) + kind];
+}
+
 int64_t order_of(const Table& table, int row) {
   return table.grid ? table.grid->first_row + int64_t(row) * table.grid->row_step : row;
 }
@@ -127,6 +135,13 @@ Proposals::Proposals(const Detector& detector, const Outputs& outputs)
   }
   for (const Table& table : tables)
     failure = table.rows && table.extra.count == detector.extra_count ? failure : kDoesNotFit;
+  int64_t used = 0;
+  for (Table& table : tables) {
+    if (!table.grid || !detector.shift_count || failure) break;
+    table.shifts = detector.shifts + used;
+    if ((used += kShifts * (int64_t(table.grid->columns) + table.grid->rows)) > detector.shift_count)
+      failure = kDoesNotFit;
+  }
   if (tables.failed) failure = kOutOfMemory;
 }
 
@@ -175,7 +190,13 @@ Cell Proposals::cell(const Table& table, int row) const {
 
 Shape Proposals::shape(int index, int row) const {
   const Table& table = tables[index];
-  return table.grid ? family->of_cell(cell(table, row)) : family->of_row(detector_, table, row);
+  if (!table.grid) return family->of_row(detector_, table, row);
+  Shape shape = family->of_cell(cell(table, row));
+  for (int axis : {0, 1}) {
+    shape.centre[axis] += shift_of(table, row, axis, kOfCentre),
+        shape.size[axis] += shift_of(table, row, axis, kOfSize);
+  }
+  return shape;
 }
 
 float Proposals::extra(int at, int row, int index) const {
@@ -185,7 +206,7 @@ float Proposals::extra(int at, int row, int index) const {
   if (detector_.extra != kKeypoints) return value;
   int axis = index % detector_.point_size;
   if (axis == 2) return table.grid ? sigmoid(value) : value;
-  if (table.grid) return family->point(cell(table, row), axis, value);
+  if (table.grid) return family->point(cell(table, row), axis, value) + shift_of(table, row, axis, kOfPoint);
   return value * (!detector_.points_in_fractions ? 1 : axis ? detector_.rows : detector_.columns);
 }
 
