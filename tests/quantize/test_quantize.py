@@ -190,7 +190,7 @@ def test_a_bad_result_is_loud_and_names_its_layer(tmp_path):
     report = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast", accept_loss=True).report
     assert "dB against float" in report["accepted_losses"][0]
     assert max(report["subgraphs"][0]["layers"], key=lambda layer: layer["error_share"])["path"] == "1"
-    assert "Most to blame: 1 " in summary(report)
+    assert "That is low" in summary(report) and "Most to blame: 1 " in summary(report)
     assert "Try: build with --effort full" in summary(report)
 
 

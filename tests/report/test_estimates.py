@@ -7,6 +7,7 @@ from detectors import built
 from support import PROJECT, Net, analyse
 from torch import nn
 
+from vitis_offload.pipeline.sizing import on_each_size
 from vitis_offload.report import page, text
 
 
@@ -39,3 +40,30 @@ def test_a_detectors_frame_runs_to_boxes_by_the_route_that_it_has():
 def test_a_released_report_still_shows():
     report = json.loads((PROJECT / "tests" / "fixtures" / "format-1" / "report.json").read_text())
     assert "for a frame: DPU" in text.details(report) and "estimated for a frame" in page.render(report)
+
+
+def test_a_streams_rate_names_what_binds_it():
+    models = {
+        "DPU cores": (nn.Sequential(*(nn.Conv2d(64, 64, 3, padding=1) for _ in range(40))), (1, 64, 32, 32)),
+        "memory": (nn.Sequential(nn.Flatten(), nn.Linear(2048, 2048)), (1, 2048, 1, 1)),
+        "CPU cores": (Net(lambda conv, x: conv(x).sin(), nn.Conv2d(3, 16, 1)), (1, 3, 64, 64)),
+    }
+    for limit, (model, shape) in models.items():
+        report = analyse(model, shape).report()
+        assert report["stream"]["bound_by"] == limit and f"bound by the {limit}" in text.summary(report)
+        assert 1 < report["stream"]["estimated_fps"] * report["estimate"]["total_ms"] / 1000 <= 6
+
+
+def test_a_square_letterbox_is_told_what_a_wide_one_saves():
+    model, steps = nn.Conv2d(3, 8, 3), {"preprocess": "0to1", "letterbox": True}
+    square, wide = (analyse(model, (1, 3, rows, 320), preprocessing=steps).report() for rows in (320, 192))
+    saved = square["estimate"]["total_ms"] - wide["estimate"]["total_ms"]
+    assert square["wide_input"]["estimated_ms_saved"] == pytest.approx(saved, rel=0.1) and not wide["wide_input"]
+    assert "192x320" in text.summary(square)
+
+
+def test_each_size_of_dpu_has_a_row():
+    rows = on_each_size(analyse(nn.Conv2d(64, 64, 3), (1, 64, 32, 32)))
+    times = [row["estimate"]["dpu_ms"] for row in rows]
+    assert len(rows) == 8 and times[0] > 4 * times[-1] and all(row["subgraphs"] == 1 for row in rows)
+    assert text.sizes("m", rows).splitlines()[-2].split()[-5:] == ["52,161", "710", "255", "to", "315"]

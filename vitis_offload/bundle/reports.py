@@ -56,6 +56,7 @@ class SubgraphFacts(TypedDict, total=False):
     estimated_ms: float
     cautious_cycles: int
     cautious_ms: float
+    memory_ms: float  # for which it holds the yardstick's memory channel
     ddr_bytes: int
     engine_use: dict[str, float]
     timeline: dict[str, list[int]]
@@ -84,6 +85,28 @@ class Estimate(TypedDict, total=False):
     decoding_ms: float
     cautious_dpu_ms: float
     dpu_method: str
+
+
+class Stream(TypedDict):
+    estimated_fps: float
+    bound_by: str
+    dpu_cores: int
+
+
+class WideInput(TypedDict):
+    rows: int
+    columns: int
+    estimated_ms_saved: float
+
+
+class Sized(TypedDict):
+    size: str
+    subgraphs: int
+    estimate: Estimate
+    stream: Stream
+    luts: int
+    dsps: int
+    block_rams: list[int]  # with low and with high RAM usage
 
 
 class Rewrite(TypedDict, total=False):
@@ -120,6 +143,8 @@ class Report(TypedDict, total=False):
     cpu_ops: list[CpuOp]
     dpu_share: float
     estimate: Estimate
+    stream: Stream
+    wide_input: WideInput | None
     rewrites: list[Rewrite]
     flow: list[FlowBox]
     suggestions: list[Suggestion]

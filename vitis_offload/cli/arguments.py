@@ -162,6 +162,7 @@ def _inspect(command: Any) -> None:
     add("--trace", metavar="FILE", help="write the engines' timeline for ui.perfetto.dev")
     add("--subgraph", metavar="NAME", help="with --asm or --trace: only this one")
     _model_flags(command)
+    command.description += " With --target all, a model on each of the eight sizes of DPU."
 
 
 def _run(command: Any) -> None:

@@ -121,7 +121,21 @@ def _subject(arguments: Namespace, console: Console) -> _Subject:
     return _Model(arguments, console)
 
 
+def _each_size(arguments: Namespace, console: Console) -> None:
+    if arguments.ir or arguments.asm or arguments.html or arguments.trace or arguments.layers:
+        raise OffloadError("--target all gives one table. For anything more, name one target.")
+    arguments.target = "B4096"
+    if not isinstance(subject := _subject(arguments, console), _Model):
+        raise OffloadError("--target all takes a model. `offload compile` retargets an xmodel.")
+    from vitis_offload.pipeline.sizing import on_each_size
+
+    name, sizes = subject.analysis.model.name, on_each_size(subject.analysis)
+    console.result({"model": name, "sizes": sizes}, text.sizes(name, sizes))
+
+
 def inspect(arguments: Namespace, console: Console) -> None:
+    if arguments.target == "all":
+        return _each_size(arguments, console)
     check_output_file(arguments, "trace", [".json"])
     check_output_file(arguments, "html", [".html", ".htm"])
     subject = _subject(arguments, console)

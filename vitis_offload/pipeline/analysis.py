@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +15,11 @@ from vitis_offload.bundle.manifest import Manifest, TensorSpec
 from vitis_offload.bundle.reports import Report, SubgraphFacts, Suggestion
 from vitis_offload.codegen import estimate_on_both
 from vitis_offload.data.samples import Samples
+from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.loading import Declared, load_model
 from vitis_offload.graph.source import SourceGraph
-from vitis_offload.media.preprocess import WAYS_TO_DECLARE
+from vitis_offload.media.preprocess import WAYS_TO_DECLARE, image_size, takes_images
 from vitis_offload.ops.patterns import Unsupported
 from vitis_offload.partitioning import reasons
 from vitis_offload.partitioning.module import float_module
@@ -26,7 +29,7 @@ from vitis_offload.pipeline.detectors.purpose import purpose_of
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
 from vitis_offload.quantize.rounding import shape_only
-from vitis_offload.report import estimates, facts, profile
+from vitis_offload.report import estimates, facts, profile, rates
 from vitis_offload.rewrite.approximate import APPROXIMATIONS, approximate, parse_allowed
 from vitis_offload.rewrite.canonical import canonicalize
 from vitis_offload.xmodels import amd_limits
@@ -102,6 +105,15 @@ class Analysis:
             self.partition = self.partitioned(self.allowed)
         vars(self).pop("_own_ms", None)
 
+    def on(self, target: Target) -> Analysis:
+        """For another DPU, without importing the model again."""
+        other = copy(self)
+        other.options = replace(self.options, target=target)
+        vars(other).pop("_own_ms", None)
+        with self.progress.step(f"Partitioning for {target.name}"):
+            other.partition = other.partitioned(self.allowed)
+        return other
+
     def module(self) -> Any:
         return float_module(self.partition, self.imported.input_names)
 
@@ -159,9 +171,13 @@ class Analysis:
                 )
         return found
 
-    def facts(self, subgraphs: list[SubgraphFacts], method: str, manifest: Manifest | None = None) -> Report:
-        with self.progress.step("Looking for rewrites that would help"):
-            suggestions = self.suggestions()
+    def facts(
+        self, subgraphs: list[SubgraphFacts], method: str, manifest: Manifest | None = None, suggesting: bool = True
+    ) -> Report:
+        suggestions: list[Suggestion] = []
+        if suggesting:
+            with self.progress.step("Looking for rewrites that would help"):
+                suggestions = self.suggestions()
         names, route = (
             (self.imported.input_names, self.imported.output_names),
             self.purpose.route(self.partition, manifest),
@@ -175,16 +191,23 @@ class Analysis:
             "suggestions": suggestions,
             "warnings": list(self.purpose.advice),
         }
-        estimates.update(report)
+        estimates.update(report, self.options.target)
+        if self.preprocessing.letterbox and takes_images(shape := self.model.examples[0].shape):
+            report["wide_input"] = rates.wide_input(report["estimate"], image_size(shape))
         return report
 
     def planned_subgraphs(self) -> list[SubgraphFacts]:
         with self.progress.step("Planning"):
             planned = self._own_ms
         return [
-            {**facts.subgraph_facts(sub.name, sub.graph, quantized=False), "estimated_ms": ms, "cautious_ms": cautious}
+            {
+                **facts.subgraph_facts(sub.name, sub.graph, quantized=False),
+                "estimated_ms": ms,
+                "cautious_ms": cautious,
+                "memory_ms": rates.least_memory_ms(sub.graph, self.options.target),
+            }
             for sub, (ms, cautious) in zip(self.partition.subgraphs, planned)
         ]
 
-    def report(self) -> Report:
-        return {"kind": "model", **self.facts(self.planned_subgraphs(), facts.PLANNER)}
+    def report(self, suggesting: bool = True) -> Report:
+        return {"kind": "model", **self.facts(self.planned_subgraphs(), facts.PLANNER, suggesting=suggesting)}

@@ -6,15 +6,15 @@ import math
 from typing import NamedTuple
 
 from vitis_offload.bundle.reports import Estimate, Report, set_warning
+from vitis_offload.dpu.target import Target
 from vitis_offload.graph.source import Node
 from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.report import text
+from vitis_offload.report import rates, text
 
 _MS_PER_BYTE = 1e-6  # the published 4 ns to stream a float
-_PASSES_OVER_OUTPUTS = 2  # compare, and find what passed
 _BYTES_PER_FLOAT_INPUT = 5  # a level is read, and a float written
-_SELECTING_MS = 1.0  # a guess, for some 150 small calls into NumPy
+_SELECTING_MS = 1.0  # a guess, for decoding and suppressing what passes, and for Python's part
 _NEGLIGIBLE_MS = 2.0
 
 
@@ -41,7 +41,7 @@ def _around_the_network(partition: Partition, route: BoxRoute) -> Estimate:
         searched = sum(math.prod(layer.shape) for layer in partition.subgraphs[-1].graph.outputs)
     else:
         searched = 4 * sum(math.prod(node.shape) for node in partition.source.outputs)
-    decoding = _PASSES_OVER_OUTPUTS * searched * _MS_PER_BYTE + _SELECTING_MS
+    decoding = searched * _MS_PER_BYTE + _SELECTING_MS
     return {"preprocessing_ms": route.fitting_ms + floats * _MS_PER_BYTE, "decoding_ms": decoding}
 
 
@@ -88,12 +88,13 @@ def _share_warning(report: Report) -> str:
     return f"The DPU has only {share}, under half. The largest other part, {text.milliseconds(spent)}, is {cause}"
 
 
-def update(report: Report) -> None:
-    """Brings the totals, the shares and the warning in line with the subgraphs' own times."""
+def update(report: Report, target: Target) -> None:
+    """Brings the totals, the rate, the shares and the warning in line with the subgraphs' own times."""
     estimate, subgraphs = report["estimate"], report["subgraphs"]
     estimate["dpu_ms"] = sum(subgraph.get("estimated_ms", 0) for subgraph in subgraphs)
     estimate["cautious_dpu_ms"] = sum(x.get("cautious_ms", x.get("estimated_ms", 0)) for x in subgraphs)
     estimate["total_ms"] = estimate["dpu_ms"] + estimate["cpu_ms"] + estimate["conversions_ms"]
     for op in report["cpu_ops"]:
         op["estimated_share"] = 0 if op.get("skipped_by_predict") else op["estimated_ms"] / (estimate["total_ms"] or 1)
+    report["stream"] = rates.stream(report, target)
     set_warning(report, "dpu_share", _share_warning(report))

@@ -119,6 +119,3 @@ def add_ramps(subgraph: SubgraphFacts, exact: LayerGraph) -> None:
         layer["kind"] = kinds.get(layer["name"], layer["kind"])
         if ramps := fitted.get(layer["name"]):
             layer |= {"ramps": len(ramps.lines), "ramp_error": ramps.error, "rounding_error": ramps.rounding_error}
-
-
-update_estimate = estimates.update

@@ -72,6 +72,7 @@ def profile(program: Program, owners: list[str] | None = None) -> SubgraphFacts:
         "estimated_ms": target.milliseconds(timeline.cycles),
         "cautious_cycles": cautious,
         "cautious_ms": target.milliseconds(cautious),
+        "memory_ms": target.milliseconds(round(sum(transfer for _, transfer in timeline.costs))),
         "ddr_bytes": sum(program.region_sizes.values()),
         "engine_use": {name: sum(row) / 100 / _SLICES for name, row in occupancy.items()},
         "timeline": occupancy,

@@ -11,7 +11,7 @@ from vitis_offload.bundle.reports import Report
 
 _LISTED = 8
 _SATURATES = 0.01
-_BLAMED = 3
+_LOW_MATCH, _BLAMED = 88.0, 3
 _SCORES = {
     "top1": "top-1",
     "top5": "top-5",
@@ -136,7 +136,34 @@ def _time(report: Report) -> list[str]:
         return [f"  Time  {dpu_time(estimate)} on the DPU, estimated on {rulers(estimate)}, not measured"]
     time, covers, parts = frame_time(estimate)
     method = f"estimated, not measured: on {rulers(estimate)}, and for a Cortex-A53"
-    return [f"  Time  {time} {covers}: {parts}", f"        {method}"]
+    lines = [f"  Time  {time} {covers}: {parts}", f"        {method}"]
+    if stream := report.get("stream"):
+        rate, cores = f"{stream['estimated_fps']:.0f} frames a second", counted(stream["dpu_cores"], "DPU core")
+        lines.append(f"        a stream: an estimated {rate} with {cores}, bound by the {stream['bound_by']}")
+    if wide := report.get("wide_input"):
+        saved = milliseconds(wide["estimated_ms_saved"])
+        lines.append(f"        for 16:9 frames, an input of {wide['rows']}x{wide['columns']} would save about {saved}")
+    return lines
+
+
+def sizes(model: str, rows: Sequence[reports.Sized]) -> str:
+    headings = ("DPU", "subgraphs", "DPU time", "frame", "frames a second", "bound by", "LUT", "DSP", "block RAM")
+    cells = [
+        (
+            x["size"],
+            x["subgraphs"],
+            dpu_time(x["estimate"]),
+            frame_time(x["estimate"])[0],
+            f"{x['stream']['estimated_fps']:.0f}",
+            x["stream"]["bound_by"],
+            f"{x['luts']:,}",
+            x["dsps"],
+            " to ".join(map(str, x["block_rams"])),
+        )
+        for x in rows
+    ]
+    method = f"Estimated, not measured: on {rulers(rows[0]['estimate'])}, and for a Cortex-A53."
+    return f"{model} on one core of each size, at 300 MHz\n{table(headings, cells, '  ')}\n{method}"
 
 
 def blame(report: Report) -> str:
@@ -156,6 +183,16 @@ def _blocks(report: Report) -> list[str]:
     return lines
 
 
+def _low_accuracy(report: Report) -> list[str]:
+    """Of a build that passed narrowly, or by --accept-loss. Made-up weights or data would prove nothing."""
+    matches = [match for output in report.get("accuracy", []) if (match := output.get("match")) is not None]
+    is_low = report.get("accepted_losses") or min(matches, default=100) < _LOW_MATCH
+    if report.get("timing_only") or not is_low:
+        return []
+    lines = ["That is low: measure it with `offload eval` before you rely on it.", *blame(report).splitlines()]
+    return [f"        {line}" for line in lines]
+
+
 def summary(report: Report) -> str:
     subgraphs, share = report["subgraphs"], ""
     if "dpu_share" in report:
@@ -172,7 +209,7 @@ def summary(report: Report) -> str:
         lines.insert(-1, f"        {counted(len(ramped), 'activation')} as {counts} ramp{'s' * (max(ramped) > 1)} each")
     lines[-1:-1] = _blocks(report)
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
-    lines += [f"        {line}" for line in blame(report).splitlines() if report.get("accepted_losses")]
+    lines += _low_accuracy(report)
     for entry in report.get("allowed", []):
         changes = "; ".join(f"{output['name']}: {fidelity(output)}" for output in entry["outputs"])
         lines.append(

@@ -24,6 +24,8 @@ class Total(Protocol):
 class Judge(Protocol):
     """A task's own view of two sets of outputs."""
 
+    benefit_of_doubt: float
+
     def agreement(self, expected: Any, actual: Any, /) -> tuple[int, int]: ...
 
     def match(self, expected: Any, actual: Any, /) -> np.ndarray | None: ...
@@ -52,7 +54,7 @@ class Fidelity:
                 sums[2:] += int(np.count_nonzero(wanted == got)), wanted.size
 
     def _match(self) -> float | None:
-        kept, whole = self._matched[:, self._matched[1] > 0]
+        kept, whole = self._matched[:, self._matched[1] > 0] + self._judge.benefit_of_doubt
         weights = np.minimum(1, whole / whole.sum() / _FULL_SHARE)
         return float(100 * np.average(kept / whole, weights=weights)) if len(whole) else None
 

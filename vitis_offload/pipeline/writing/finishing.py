@@ -20,7 +20,7 @@ from vitis_offload.pipeline.writing import board_runtime
 from vitis_offload.pipeline.writing.c_sources import add_c_sources
 from vitis_offload.pipeline.writing.folder import seal, staged
 from vitis_offload.progress import Progress
-from vitis_offload.report import facts, page, profile
+from vitis_offload.report import estimates, page, profile
 from vitis_offload.xmodels import amd_compiler
 
 _UNFINISHED = ("no_code", "no_runtime")  # the codes of warnings
@@ -56,7 +56,7 @@ def _compile_with_amd(
                 _adopt(folder, name, manifest, entries[name])
                 manifest.awaiting_compiler.remove(name)
     manifest.subgraphs.sort(key=lambda subgraph: list(entries).index(subgraph.name))
-    facts.update_estimate(report)
+    estimates.update(report, manifest.target)
 
 
 def complete(

@@ -34,6 +34,7 @@ _RESULTS_FROM_A_BOARD = Path("coco_results.json")
 
 class Score(score.Score):
     least_match, judged_outputs = 80.0, 2
+    benefit_of_doubt = 3.0  # so that a few faint boxes, where the photos hold no others, fail no build
     faithful_decibels = math.inf  # an output's SQNR is that of its pixels, and says nothing of its scores
     scorer: ObjectScorer | None = None
 

@@ -35,6 +35,7 @@ class Score:
     options: Any = None  # to decode with
     # A build fails that keeps less of float's answers, in percent, or has less SQNR in the outputs that they come from.
     least_match, least_decibels, judged_outputs = 0.0, 0.0, 0
+    benefit_of_doubt = 0.0  # so much of an answer counts as kept from the start
     faithful_decibels = 24.0  # from here on, answers that differ were near ties in float too
 
     def __init__(self, task: Any) -> None:
