@@ -73,9 +73,9 @@ def lower(module: tvm.IRModule) -> tvm.IRModule:
     """Everything that does not depend on the CPU, so that it is done once for both."""
     target = tvm.target.Target(host())
     passes = [
-        *pipeline.library_dispatch_passes(target),
         relax.transform.DecomposeOpsForInference(),
         relax.transform.LegalizeOps(LEGALIZERS),
+        *pipeline.library_dispatch_passes(target),
         relax.transform.AnnotateTIROpPattern(),
         relax.transform.FuseOps(),
         relax.transform.FuseTIR(),

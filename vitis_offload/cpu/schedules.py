@@ -10,6 +10,7 @@ import numpy as np
 from tvm import relax, s_tir, te, tirx
 from tvm.ir import Op
 
+from vitis_offload.cpu.selection import topk
 from vitis_offload.graph.resampling import MODES, source_positions
 
 # A tile of 6x16 floats takes 12 of AVX2's 16 registers, or 24 of NEON's 32.
@@ -226,6 +227,7 @@ def _plain_resize(call: Any) -> bool:
 
 LEGALIZERS = {
     "relax.take": _take,
+    "relax.topk": topk,
     "relax.matmul": _if(lambda call: min(len(_dims(arg)) for arg in call.args) > 1, _matmul),
     "relax.image.resize2d": _if(_plain_resize, _resize),
     **{

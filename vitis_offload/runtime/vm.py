@@ -63,6 +63,8 @@ def start_runtime(carried: Path | None = None) -> None:
             del sys.modules["torch"]
     ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)  # our libraries name no dependencies
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    if (extra := library.with_name("libtvm_runtime_extra.so")).is_file():  # for top-k in bundles of formats 1 and 2
+        ctypes.CDLL(str(extra))
     _ffi = tvm_ffi
 
 
