@@ -1,8 +1,6 @@
 """A YOLO-style detector. The network runs on the DPU, and box decoding stays on the CPU in float.
 
-Non-maximum suppression has no fixed output size, so it belongs in the program that calls the bundle.
-
-    offload build models/detector.py:detector --weights random
+offload build models/detector.py:detector --weights random
 """
 
 from __future__ import annotations
