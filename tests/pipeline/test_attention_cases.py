@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from vitis_offload.fixedpoint import sqnr
+from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.report.text import summary
 
 EVERY = import_file(DATA / "field_cases.py")["CASES"] if (DATA / "field_cases.py").exists() else {}
@@ -57,3 +58,12 @@ def test_a_block_that_int8_cannot_serve_goes_back_to_the_cpu(tmp_path):
     assert len(report["subgraphs"]) == 2
     forced = build_on_noise(model, [SHAPE], tmp_path / "forced", samples=4, attention="dpu", accept_loss=True)
     assert len(forced.report["subgraphs"]) == 1
+
+
+@pytest.mark.slow
+def test_every_block_goes_back_where_the_outputs_are_bad_and_none_is_to_blame(tmp_path, monkeypatch):
+    verdicts = iter([["The outputs are noise."], []])
+    monkeypatch.setattr(accuracy, "losses", lambda *_: next(verdicts))
+    report = build_on_noise(block(0.2), [SHAPE], tmp_path / "out").report
+    assert all("the model would be too inexact" in on_cpu(report)[op] for op in ("matmul", "nn.group_norm"))
+    assert len(report["subgraphs"]) == 2
