@@ -26,7 +26,7 @@ from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.runtime import machine
 from vitis_offload.vision.detecting import Decoder, Selection
 
-_HIGH_SCORES, _SAME_ROW = 100, 0.05
+_HIGH_SCORES, _SAME_ROW, _FLOAT_ERROR = 100, 0.05, 1e-4
 
 
 def _answering(ports: list[Port]) -> Function:
@@ -109,8 +109,8 @@ def _picks_the_same(detection: Detection, size: tuple[int, ...], ports: list[Por
         found, extras = decoder.detect(given, selection, whole)
         tables.append(np.column_stack([*found.values(), extras]))
     wanted, got = tables
-    distances = np.abs(wanted[:, None] - got).max(2)
-    return len(wanted) == len(got) and bool((distances.min(1, initial=np.inf) < _SAME_ROW).all())
+    same = np.isclose(wanted[:, None], got, _FLOAT_ERROR, _SAME_ROW).all(2)
+    return len(wanted) == len(got) and bool(same.any(1).all())
 
 
 def _find(
