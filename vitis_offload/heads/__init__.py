@@ -45,6 +45,7 @@ class Head(abc.ABC):
     # How its grids may be made: the channels that describe a box, and the variant of the core's formulas.
     grid_forms: tuple[tuple[int, int], ...] = ((4, 0),)
     stride_is_anchor = False  # a box's sides are measured in cells
+    least_match = 80.0  # with float's answers, in percent, for a build to be usable
     background = 0  # 1 if the first class stands for no object
 
     def __init__(self, size: tuple[int, ...], stated: Stated | None = None) -> None:

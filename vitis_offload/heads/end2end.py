@@ -15,6 +15,8 @@ _MOSTLY = 0.9
 
 
 class End2end(Yolov8):
+    least_match = 70.0  # one cell wins each object, so a little noise moves a score far more than it does the box
+
     def expected(self) -> str:
         return "(1, boxes, 6), and needs the class names, from the file's metadata or from --labels"
 

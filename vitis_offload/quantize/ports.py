@@ -16,7 +16,7 @@ from vitis_offload.ops import Conv
 from vitis_offload.quantize.activations import Batch, float_outputs, one_by_one, to_numpy, torch_inputs
 from vitis_offload.quantize.scales import ScaleClasses
 
-_SURE = 8.0  # a logit this far out is a score within 0.0004 of 0 or 1, below any threshold in use
+SURE_LOGIT = 8.0  # a logit this far out is a score within 0.0004 of 0 or 1, below any threshold in use
 _SAMPLES = 8
 _DEVIATIONS = 4
 
@@ -66,7 +66,7 @@ def with_mapped_outputs(graph: LayerGraph, batch: Batch, logits: list[np.ndarray
         rows = np.concatenate(values).reshape(-1, output.shape[2])
         # A few samples say nothing of one channel's range, if each holds only one value of it.
         middle = np.quantile(rows, [0.001, 0.999], None if len(rows) < 8 * _SAMPLES else 0).mean(0)
-        offset, reach = np.where(is_logit, 0, middle).astype(np.float32), np.where(is_logit, _SURE, np.inf)
+        offset, reach = np.where(is_logit, 0, middle).astype(np.float32), np.where(is_logit, SURE_LOGIT, np.inf)
         for layer, channels in _makers(output, np.arange(output.shape[2]), users).items():
             changes[layer] = offset[channels], reach[channels]
 

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from vitis_offload.fixedpoint import quantize
+from vitis_offload.fixedpoint import dequantize, quantize
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.ops import Conv
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
 from vitis_offload.quantize.original import Original
+from vitis_offload.quantize.ports import SURE_LOGIT
 from vitis_offload.quantize.rounding import rounded, with_parameters
 
 _LEAST_ROWS, _ROWS_PER_TERM = 6144, 4  # output positions that a layer is fitted on
@@ -31,6 +32,8 @@ _LAZY_COLUMNS = 64
 _REFIT_DAMPING, _ROUNDING_DAMPING = 3.0, 0.75
 _LEAST_DAMPING = 0.003  # which keeps the factorisation sound in float32
 _BIAS_PRIOR_ROWS = 8
+_TELLING_LOGIT = -2.0  # a score of 0.12, from which a box may pass a threshold
+_TOLERATED_LOGIT_BIAS = 0.25  # which moves a score by 0.06 at most
 
 
 class _State(NamedTuple):
@@ -152,6 +155,27 @@ def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
     )
 
 
+def _with_level_scores(conv: Conv, inputs: list[np.ndarray], targets: np.ndarray) -> Conv:
+    """Nearly every cell is background, so least squares pulls the few that hold an object towards it.
+
+    One shift of all the logits puts the scores that matter back where they were.
+    """
+    is_logit = np.equal(0 if conv.reach is None else conv.reach, SURE_LOGIT)
+    if conv.offset is None or not is_logit.any():
+        return conv
+    errors = []
+    for x, y in zip(inputs, targets):
+        both = (y, dequantize(conv.reference(x), conv.fix))
+        wanted, got = (conv.real(values).clip(-SURE_LOGIT, SURE_LOGIT) for values in both)
+        # Choosing by either side alone would favour its own high errors.
+        errors.append((wanted - got)[is_logit & (wanted + got > 2 * _TELLING_LOGIT)])
+    shift = float(np.concatenate(errors).sum()) / (sum(map(len, errors)) + _BIAS_PRIOR_ROWS)
+    if abs(shift) < _TOLERATED_LOGIT_BIAS:
+        return conv
+    bias = conv.real_parameters()[1] + shift * is_logit * conv.scales
+    return with_parameters(conv, conv.weights, conv.weight_fix, bias)
+
+
 def _through(last: Layer, values: dict[Layer, np.ndarray]) -> np.ndarray:
     """The int8 value of the last of the layers that one float layer became."""
     for layer in ancestors([last], lambda layer: [] if layer in values else layer.inputs):
@@ -184,6 +208,7 @@ def refit(
                 quantized = _refitted(
                     layer, quantized, fit, _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator)
                 )
+                quantized = _with_level_scores(quantized, x, y)
             exact = layer.activate(before)
         else:
             exact = layer.forward(*(source.exact for source in sources))

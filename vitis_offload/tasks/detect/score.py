@@ -33,14 +33,14 @@ _RESULTS_FROM_A_BOARD = Path("coco_results.json")
 
 
 class Score(score.Score):
-    least_match, judged_outputs = 80.0, 2
+    judged_outputs = 2
     benefit_of_doubt = 3.0  # so that a few faint boxes, where the photos hold no others, fail no build
     faithful_decibels = math.inf  # an output's SQNR is that of its pixels, and says nothing of its scores
     scorer: ObjectScorer | None = None
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        own = task.detection.defaults
+        own, self.least_match = task.detection.defaults, heads.family(task.detection.head).least_match
         self.options = task.options(conf=0.001, iou=own.scoring_iou, max_det=own.scoring_max_det, every_class=True)
 
     def match(self, expected: Outputs, actual: Outputs) -> np.ndarray:
