@@ -68,7 +68,7 @@ def test_a_cached_build_is_the_same_as_a_fresh_one(build, entries):
 def test_whatever_a_stage_depends_on_is_in_its_key(build, model, tmp_path, monkeypatch):
     build()
     assert build(target="B512")[0] == ["standalone_xmodel"]
-    assert "calibrate" in build(preprocessing={"mean": [0.5] * 3})[0]
+    assert "calibrate" in build(preprocessing="minus1to1")[0]
     (tmp_path / "photos" / "photo0.png").write_bytes(write_photos(tmp_path / "others", 1)[0].read_bytes())
     assert "calibrate" in build()[0]
     with torch.no_grad():
@@ -90,5 +90,5 @@ def test_racing_commands_share_the_cache(model, entries, tmp_path):
 
     with ThreadPoolExecutor() as pool:
         (_, first), (_, second) = pool.map(build, "ab")
-    assert first == second and len(entries()) == 2
+    assert first == second and len(entries()) == 3  # the int8 graph, its program, and the serial one
     assert build("c") == (True, first) and build("d", "--no-cache") == (False, first)

@@ -159,6 +159,10 @@ class _Build:
             write_proof_folder(self.folder, self.manifest, fallbacks, self.options.schedule)
         (self.folder / contents.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
+    @property
+    def columns_may_differ_in_kind(self) -> bool:
+        return not accuracy.gives_pooled_features(subgraph.graph for subgraph in self.analysis.partition.subgraphs)
+
     def calibrated(self, exact: HostModel, allowed: HostModel) -> Calibration:
         manifest, purpose, samples = (
             self.manifest,
@@ -169,7 +173,8 @@ class _Build:
         purpose.settle(manifest, [x[0] for x in samples], [y[0] for y in outputs])
         if self.given.keeps_integers:
             return self.given.calibrate(exact, manifest.inputs)
-        level = self.options.compiler == "native" and accuracy.would_lose_columns(manifest, outputs)
+        can_level = self.options.compiler == "native" and self.columns_may_differ_in_kind
+        level = can_level and accuracy.would_lose_columns(manifest, outputs)
         return self.stages.calibrate(
             allowed, manifest.inputs, exact, self.options.scaled_ports or purpose.maps_ports, level
         )
@@ -177,7 +182,9 @@ class _Build:
     def judge(self, report: Report, calibration: Calibration, expected: accuracy.Runs, actual: accuracy.Runs) -> None:
         """Before any code is generated for a bundle that nobody should use."""
         refitted = self.options.effort != "fast" or self.given.keeps_integers
-        losses = accuracy.losses(self.manifest, report["accuracy"], expected, actual, refitted)
+        losses = accuracy.losses(
+            self.manifest, report["accuracy"], expected, actual, refitted, self.columns_may_differ_in_kind
+        )
         if self.options.attention == "auto" and not self.manifest.timing_only:
             check_blocks(calibration, bool(losses) and not self.options.accept_loss)
         if losses and not self.manifest.timing_only:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterable
 
 import numpy as np
 
 from vitis_offload import tasks
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
+from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.media import images
 from vitis_offload.media.preprocess import takes_images
 from vitis_offload.scoring.columns import as_columns, small_columns, worst_column
@@ -50,6 +52,17 @@ def columns_of(runs: Runs, output: int) -> np.ndarray | None:
     return np.concatenate(tables) if tables else None
 
 
+def gives_pooled_features(graphs: Iterable[LayerGraph]) -> bool:
+    """Such columns are all in one unit. A small one is a feature that seldom fires, and not another quantity."""
+
+    def is_activated(layer: Layer) -> bool:
+        if layer.aggregates:
+            return is_activated(layer.inputs[0])
+        return bool(layer.operators or getattr(layer, "activation", None))
+
+    return any(all(y.aggregates and is_activated(y) for y in last.outputs) for last in list(graphs)[-1:])
+
+
 def would_lose_columns(manifest: Manifest, runs: Runs) -> bool:
     """Whether an output that no task reads has small columns, which one scale for all would round away."""
     unread = range(tasks.score_for(tasks.task_of(manifest)).judged_outputs, len(manifest.outputs))
@@ -72,7 +85,9 @@ def _loss_in_values(output: OutputError, least: float, wanted: np.ndarray | None
     return ""
 
 
-def losses(manifest: Manifest, outputs: list[OutputError], expected: Runs, actual: Runs, refitted: bool) -> list[str]:
+def losses(
+    manifest: Manifest, outputs: list[OutputError], expected: Runs, actual: Runs, refitted: bool, by_column: bool
+) -> list[str]:
     """Why this build's answers cannot be used, if they cannot."""
     task = tasks.task_of(manifest)
     score, match, found = tasks.score_for(task), outputs[0]["match"], []
@@ -83,7 +98,8 @@ def losses(manifest: Manifest, outputs: list[OutputError], expected: Runs, actua
         found.append(f"In int8 it keeps {kept}, and a usable build keeps at least {least:.0f}%.")
     for at, output in enumerate(outputs):
         if at >= score.judged_outputs:
-            found.append(_loss_in_values(output, _LEAST_DECIBELS, columns_of(expected, at), columns_of(actual, at)))
+            wanted = columns_of(expected, at) if by_column else None
+            found.append(_loss_in_values(output, _LEAST_DECIBELS, wanted, columns_of(actual, at)))
         elif score.least_decibels:
             found.append(_loss_in_values(output, score.least_decibels, None, None))
     return list(filter(None, found))
