@@ -1,7 +1,9 @@
 """Small bundles that many tests read. Tests that change one copy it first."""
 
+import os
 import shutil
 import uuid
+from unittest import mock
 
 import pytest
 import torch
@@ -19,9 +21,10 @@ def seeded():
 
 
 @pytest.fixture(autouse=True)
-def own_state(tmp_path_factory, monkeypatch):
-    """Each test's stand-in board is new to every bundle."""
-    monkeypatch.setenv("OFFLOAD_STATE", str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex))
+def own_state(tmp_path_factory):
+    """Each test's stand-in board is new to every bundle, and what the self-test sets for VART reaches no other test."""
+    with mock.patch.dict(os.environ, OFFLOAD_STATE=str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex)):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
