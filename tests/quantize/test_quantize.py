@@ -218,7 +218,8 @@ def test_the_trained_segmenter_keeps_its_accuracy_and_gives_the_same_bytes_on_ev
         and scores["int8"]["miou"] >= scores["float"]["miou"] - 0.5
     )
     outputs = []
+    options |= {"effort": "fast", "accept_loss": True}  # these builds are compared with each other, and not with float
     for size in ("B4096", "ultra96", "B512"):  # a build fails unless its machine code gives these golden outputs
-        path = vitis_offload.build(model, (1, 3, 240, 320), size, output=tmp_path / size, effort="fast", **options).path
+        path = vitis_offload.build(model, (1, 3, 240, 320), size, output=tmp_path / size, **options).path
         outputs.append(np.load(path / "golden.npz")["outputs.0"])
     assert np.array_equal(outputs[0], outputs[1]) and np.array_equal(outputs[0], outputs[2])
