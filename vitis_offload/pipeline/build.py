@@ -161,14 +161,12 @@ class _Build:
 
     @property
     def columns_may_differ_in_kind(self) -> bool:
-        return not accuracy.gives_pooled_features(subgraph.graph for subgraph in self.analysis.partition.subgraphs)
+        subgraphs = self.analysis.partition.subgraphs
+        return not (subgraphs and accuracy.gives_pooled_features(subgraphs[-1].graph))
 
     def calibrated(self, exact: HostModel, allowed: HostModel) -> Calibration:
-        manifest, purpose, samples = (
-            self.manifest,
-            self.analysis.purpose,
-            first_look(self.analysis, self.manifest.inputs),
-        )
+        manifest, purpose = self.manifest, self.analysis.purpose
+        samples = first_look(self.analysis, manifest.inputs)
         outputs = list(map(self.in_float, samples))
         purpose.settle(manifest, [x[0] for x in samples], [y[0] for y in outputs])
         if self.given.keeps_integers:

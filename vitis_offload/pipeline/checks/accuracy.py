@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def columns_of(runs: Runs, output: int) -> np.ndarray | None:
     return np.concatenate(tables) if tables else None
 
 
-def gives_pooled_features(graphs: Iterable[LayerGraph]) -> bool:
+def gives_pooled_features(graph: LayerGraph) -> bool:
     """Such columns are all in one unit. A small one is a feature that seldom fires, and not another quantity."""
 
     def is_activated(layer: Layer) -> bool:
@@ -60,7 +59,7 @@ def gives_pooled_features(graphs: Iterable[LayerGraph]) -> bool:
             return is_activated(layer.inputs[0])
         return bool(layer.operators or getattr(layer, "activation", None))
 
-    return any(all(y.aggregates and is_activated(y) for y in last.outputs) for last in list(graphs)[-1:])
+    return all(y.aggregates and is_activated(y) for y in graph.outputs)
 
 
 def would_lose_columns(manifest: Manifest, runs: Runs) -> bool:
