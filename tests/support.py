@@ -9,6 +9,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -100,6 +102,17 @@ def both_outputs(model, bundle, shapes, device="simulator"):
     with torch.no_grad():
         expected = pytree.tree_leaves(model.eval()(*map(torch.tensor, inputs)))
     return [y.numpy() for y in expected], pytree.tree_leaves(vitis_offload.load(bundle, device)(*inputs))
+
+
+def built_case(model, shapes, folder):
+    """A shared case's bundle, and the original's outputs and the simulator's. It is a module, or an ONNX model."""
+    if isinstance(model, nn.Module):
+        built = build_on_noise(model, shapes, folder / "out")
+        return built, *both_outputs(model, built, shapes)
+    onnx.save(model, folder / "model.onnx")
+    built, x = build_on_noise(folder / "model.onnx", shapes, folder / "out"), noise(shapes[0], 7)
+    expected = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"x": x})
+    return built, expected, [vitis_offload.load(built, "simulator")(x)]
 
 
 def write_photos(folder, count, size=(40, 56)):

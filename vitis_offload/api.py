@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vitis_offload.api_checks import checked
+from vitis_offload.choices import EXTRA_TIME
 
 if TYPE_CHECKING:
     from vitis_offload.bundle.reports import Report
@@ -38,6 +39,7 @@ def build(
     keep_on_cpu: Sequence[str] = (),
     attention: str = "auto",
     effort: str = "full",
+    extra_time: float = EXTRA_TIME,
     schedule: str = "fast",
     compiler: str = "native",
     compiler_command: str | None = None,
@@ -59,6 +61,7 @@ def build(
     name that --preprocess takes, or sets preprocess, mean, std, crop, letterbox, interpolation and bgr.
     `task` overrules what the model is taken to be for, `head` names
     a detector's family, and `labels` is a file of class names. `trust_code` lets a model's file run code as it loads.
+    `extra_time` is how many percent more DPU time may be spent on accuracy.
     """
     from vitis_offload.dpu.boards import resolve_target
     from vitis_offload.media.declaring import as_steps
@@ -89,6 +92,7 @@ def build(
             accept_loss=accept_loss,
             trust_code=trust_code,
             transform_input=transform_input,
+            extra_time=float(extra_time),
         )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress

@@ -1,4 +1,4 @@
-"""The options that take one of a few words. This imports nothing slow, so `--help` can list them at once."""
+"""The options that take one of a few words, and defaults. This imports nothing slow, so `--help` is quick."""
 
 from pathlib import Path
 
@@ -11,4 +11,5 @@ ALLOWED_REWRITES = ("cap-dilation", "silu-to-hardswish", "sigmoid-to-hardsigmoid
 PREPROCESSINGS = ("imagenet", "0to1", "minus1to1", "0to255")
 TASKS = ("classify", "segment", "image", "detect", "raw")
 HEADS = tuple(sorted(path.stem for path in Path(__file__).with_name("heads").glob("[a-z]*.py")))
+EXTRA_TIME = 15.0  # in percent
 BY_OPTION = {"effort": EFFORTS, "schedule": SCHEDULES, "compiler": COMPILERS, "attention": ATTENTIONS}

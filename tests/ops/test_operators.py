@@ -31,6 +31,16 @@ def norm():
     return layer
 
 
+def in_a_batch(*layers):
+    """The channels are two samples."""
+    return Net(lambda inner, x: inner(x.reshape(2, 4, 10, 12)).flatten(0, 1)[None], nn.Sequential(*layers))
+
+
+def as_a_volume(*layers):
+    """The channels are four slices."""
+    return Net(lambda inner, x: inner(x.reshape(1, 2, 4, 10, 12)).flatten(1, 2), nn.Sequential(*layers))
+
+
 ON_DPU = {
     "transposed": lambda: nn.ConvTranspose2d(8, 6, 3, 2, 1, output_padding=1, groups=2),
     "transposed depthwise, dilated": lambda: nn.ConvTranspose2d(8, 8, (2, 3), (3, 2), dilation=(1, 2), groups=8),
@@ -62,6 +72,37 @@ ON_DPU = {
     "nearest by a fraction": lambda: nn.Upsample(scale_factor=1.7),
     "bilinear x2": lambda: nn.Upsample(scale_factor=2, mode="bilinear"),
     "bilinear x4": lambda: nn.Upsample(scale_factor=4, mode="bilinear"),
+    "bilinear x3": lambda: nn.Upsample(scale_factor=3, mode="bilinear"),
+    "bilinear x8 by x5": lambda: nn.Upsample(scale_factor=(8, 5), mode="bilinear"),
+    "bilinear by a half": lambda: nn.Upsample(scale_factor=0.5, mode="bilinear"),
+    "bilinear up and down": lambda: nn.Upsample((20, 3), mode="bilinear"),
+    "bilinear, any ratio": lambda: nn.Upsample((15, 7), mode="bilinear"),
+    "aligned corners": lambda: nn.UpsamplingBilinear2d(scale_factor=2),
+    "aligned corners, evenly": lambda: nn.UpsamplingBilinear2d((37, 45)),
+    "mean and sum over channels": lambda: Net(lambda x: torch.cat([x.mean(1, True), x.relu().sum(1)[:, None] / 4], 1)),
+    "mean of everything": lambda: Net(lambda x: x + x.relu().mean((1, 2, 3), True)),
+    "maximum over many channels": lambda: Net(lambda c, x: c(x).amax(1, True), nn.Conv2d(8, 136, 1)),
+    "channels-last pad and concat": lambda: Net(
+        lambda x: F.pad(torch.cat([x.movedim(1, 3), x.movedim(1, 3).relu()], 3), (0, 2, 1, 0, 2, 1)).movedim(3, 1)
+    ),
+    "batch: convolutions": lambda: in_a_batch(
+        nn.Conv2d(4, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 8, 3, 2, 2, 2), nn.SiLU(), nn.Conv2d(8, 4, (2, 1))
+    ),
+    "batch: transposed": lambda: in_a_batch(nn.ConvTranspose2d(4, 4, 4, 2, 1), nn.ConvTranspose2d(4, 4, 2, 3, 0, 2)),
+    "batch: pools": lambda: in_a_batch(
+        nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.AvgPool2d(3, 1, 1, count_include_pad=False), nn.AdaptiveAvgPool2d(4)
+    ),
+    "batch: gates and pads": lambda: in_a_batch(
+        Net(lambda x: x * x.mean((2, 3), True).sigmoid() + x.mean(2, True)), nn.ReflectionPad2d(2)
+    ),
+    "batch: resizes": lambda: in_a_batch(nn.Upsample(scale_factor=2, mode="bilinear"), nn.Upsample((7, 9))),
+    "volume: convolutions": lambda: as_a_volume(
+        nn.Conv3d(2, 6, 3, padding=1), nn.BatchNorm3d(6), nn.ReLU(), nn.Conv3d(6, 4, (2, 3, 1), (2, 2, 1), (1, 0, 0))
+    ),
+    "volume: depthwise": lambda: as_a_volume(nn.Conv3d(2, 2, 3, padding=(2, 1, 1), dilation=(2, 1, 1), groups=2)),
+    "volume: pools": lambda: as_a_volume(
+        nn.Conv3d(2, 2, 1), nn.MaxPool3d(3, (1, 2, 2), 1), nn.AvgPool3d((2, 1, 2), padding=(1, 0, 0))
+    ),
     "broadcast": lambda: nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Upsample((5, 6), mode="bilinear")),
     "ceil mode": lambda: nn.Sequential(nn.MaxPool2d(3, 2, ceil_mode=True), nn.AvgPool2d(2, ceil_mode=True)),
     "padding not counted": lambda: nn.AvgPool2d(3, 1, 1, count_include_pad=False),
@@ -88,8 +129,6 @@ ON_CPU = {
     "exp": (lambda: Net(torch.exp), "exp", "grows too fast"),
     "pole": (lambda: Net(lambda x: 1 / (x - 70 / 3)), "divide", "not finite"),
     "threshold": (lambda: nn.Threshold(0.1, 0), "where", "jumps"),
-    "corners": (lambda: nn.UpsamplingBilinear2d(scale_factor=2), "resize", "aligns the corners"),
-    "odd bilinear": (lambda: nn.Upsample(scale_factor=1.55, mode="bilinear"), "resize", "10x12 to 15x18"),
     "attention": (lambda: Net(lambda x: x @ x.transpose(2, 3)), "matmul", "are not heads along the channels"),
     "transpose": (lambda: Net(lambda x: x.transpose(1, 3)), "permute_dims", "exchanging channels and pixels"),
     "softmax": (lambda: nn.Softmax(1), "nn.softmax", "no engine for softmax"),
@@ -184,11 +223,31 @@ def test_the_fingerprint_decides():
         assert [layer.kind for layer in subgraph.graph.layers] == ["input", *kinds, "conv"]
 
 
-def test_a_region_without_a_convolution_and_a_batch_stay_on_the_cpu():
+def test_a_region_without_a_convolution_stays_on_the_cpu():
     partition = analyse(nn.Sequential(nn.Conv2d(8, 8, 1), Net(torch.sin), nn.MaxPool2d(2)), SHAPE).partition
     assert len(partition.subgraphs) == 1
     assert "no convolution" in {node.op: refusal.reason for node, refusal in partition.cpu_ops.items()}["nn.max_pool2d"]
-    assert "batch size 2 is over 1" in analyse(nn.Conv2d(8, 8, 1), (2, 8, 4, 4)).report()["cpu_ops"][0]["reason"]
+
+
+def test_a_last_resize_stays_exact_and_a_norm_keeps_its_mean():
+    last = analyse(nn.Sequential(nn.Conv2d(8, 8, 1), nn.Upsample(scale_factor=8, mode="bilinear")), SHAPE).partition
+    assert [node.op for node in last.cpu_ops] == ["resize"]
+    length = sandwich(Net(lambda x: x / x.square().sum(1, True).sqrt()))
+    assert "sum" in [node.op for node in analyse(length, SHAPE, attention="cpu").partition.cpu_ops]
+
+
+def test_a_batch_keeps_its_activations_fused_and_is_copied_once_between_convolutions():
+    model = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1))
+    (subgraph,) = analyse(model, (3, 8, 6, 6)).partition.subgraphs
+    assert [layer.kind for layer in subgraph.graph.layers[1:]] == ["resample", "conv"] * 2 + ["resample"]
+
+
+def test_a_maximum_over_channels_needs_no_argmax():
+    model, old = sandwich(Net(lambda x: x.amax(1, True))), resolve_target("zcu104@2.5")
+    (subgraph,) = analyse(model, SHAPE, target=old).partition.subgraphs
+    x = noise(SHAPE)
+    (got,) = float_outputs(subgraph.graph, [x.transpose(0, 2, 3, 1)])
+    assert sqnr(model(torch.tensor(x)).detach().numpy().transpose(0, 2, 3, 1), got) > 100
 
 
 def test_taps_that_meet_only_padding_are_dropped():

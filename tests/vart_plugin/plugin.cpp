@@ -14,7 +14,7 @@
 #include <iostream>
 #include <map>
 #include <mutex>
-#include <vart/runner.hpp>
+#include <vart/runner_ext.hpp>
 #include <xir/graph/graph.hpp>
 
 namespace {
@@ -48,7 +48,21 @@ int run_on_the_dpu(const std::string& request) {
   return status;
 }
 
-class FileRunner : public vart::Runner {
+// A runner's own buffer. The CPU sees it through a cache, so each side gets the other's bytes only when it is synced.
+struct CachedBuffer : vart::TensorBuffer {
+  explicit CachedBuffer(const xir::Tensor* tensor)
+      : TensorBuffer(tensor), cached(tensor->get_element_num()), memory(cached) {}
+  location_t get_location() const override { return location_t::HOST_PHY; }
+  std::pair<uint64_t, size_t> data(const std::vector<int>) override { return {uint64_t(cached.data()), cached.size()}; }
+  void sync_for_read(uint64_t offset, size_t size) override { std::memcpy(&cached[offset], &memory[offset], size); }
+  void sync_for_write(uint64_t offset, size_t size) override {
+    std::memcpy(&memory[offset], &cached[offset], size);
+    if (auto log = std::getenv("DPU_SYNC_LOG")) std::ofstream(log, std::ios::app) << get_tensor()->get_name() << "\n";
+  }
+  std::vector<char> cached, memory;
+};
+
+class FileRunner : public vart::RunnerExt {
  public:
   explicit FileRunner(const xir::Subgraph* subgraph) : subgraph_(subgraph) {
     if (!mkdtemp(folder_.data())) std::abort();
@@ -58,6 +72,8 @@ class FileRunner : public vart::Runner {
 
   std::vector<const xir::Tensor*> get_input_tensors() override { return listed(subgraph_->get_input_tensors()); }
   std::vector<const xir::Tensor*> get_output_tensors() override { return listed(subgraph_->get_output_tensors()); }
+  std::vector<vart::TensorBuffer*> get_inputs() override { return own(get_input_tensors()); }
+  std::vector<vart::TensorBuffer*> get_outputs() override { return own(get_output_tensors()); }
   int wait(int, int) override { return 0; }
 
   std::pair<uint32_t, int> execute_async(const std::vector<vart::TensorBuffer*>& inputs,
@@ -98,7 +114,15 @@ class FileRunner : public vart::Runner {
   static std::vector<const xir::Tensor*> listed(const std::set<const xir::Tensor*>& all) {
     return {all.begin(), all.end()};
   }
-  static char* bytes(vart::TensorBuffer* buffer) { return reinterpret_cast<char*>(buffer->data({0, 0, 0, 0}).first); }
+  std::vector<vart::TensorBuffer*> own(const std::vector<const xir::Tensor*>& tensors) {
+    std::vector<vart::TensorBuffer*> found;
+    for (auto tensor : tensors) found.push_back(&buffers_.try_emplace(tensor, tensor).first->second);
+    return found;
+  }
+  static char* bytes(vart::TensorBuffer* buffer) {
+    if (auto own = dynamic_cast<CachedBuffer*>(buffer)) return own->memory.data();
+    return reinterpret_cast<char*>(buffer->data({0, 0, 0, 0}).first);
+  }
   void write(const std::string& name, const std::vector<char>& data) {
     std::ofstream(folder_ + "/" + name, std::ios::binary).write(data.data(), data.size());
   }
@@ -109,6 +133,7 @@ class FileRunner : public vart::Runner {
   }
 
   const xir::Subgraph* subgraph_;
+  std::map<const xir::Tensor*, CachedBuffer> buffers_;
   std::string folder_ = "runner-XXXXXX";
   std::map<std::string, std::vector<char>> regions_;
 };

@@ -22,6 +22,7 @@ from vitis_offload.media.preprocess import WAYS_TO_DECLARE, Preprocessing, image
 FORMAT = 3  # what is written; the earlier ones are read too
 NAME = "manifest.json"
 LARGEST_BYTES = 16 << 20
+_FRAME_GIVES = ("", "outputs", "classes")
 _DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
 
 
@@ -107,6 +108,7 @@ class Manifest:
     levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
     detection: Detection | None = None
     input_table: list[list[int]] = field(default_factory=list)  # for each channel, the int8 of each pixel value
+    frame_gives: str = ""  # "outputs" or "classes", if the CPU part has a function `frame` for `predict`
     classes: list[str] = field(default_factory=list)
     timing_only: list[str] = field(default_factory=list)  # the reasons why its outputs mean nothing
     accepted_losses: list[str] = field(default_factory=list)  # why the build would have failed, but for --accept-loss
@@ -228,6 +230,7 @@ def parse(text: bytes, source: str) -> Manifest:
             accepted_losses=texts(data.get("accepted_losses", [])),
             levels=pair(data["levels"]) if data.get("levels") else None,
             input_table=_input_table(data),
+            frame_gives=_FRAME_GIVES[_FRAME_GIVES.index(data.get("frame_gives", ""))],
             classes=texts(data["classes"]),
             timing_only=texts(data["timing_only"]),
             awaiting_compiler=[plain_path(name) for name in texts(data["awaiting_compiler"])],

@@ -42,6 +42,14 @@ class Step(TypedDict):
     kept: bool
 
 
+class Spent(TypedDict):
+    extra_time: float  # in percent, as planned for a B4096
+    twins: dict[str, int]  # the channels added, by layer
+    ramps: dict[str, int]  # the ramps added
+    before: OutputError  # on held-out samples, with exact weights
+    after: OutputError
+
+
 class SubgraphFacts(TypedDict, total=False):
     name: str
     inputs: list[LayerFacts]
@@ -50,6 +58,7 @@ class SubgraphFacts(TypedDict, total=False):
     multiplications: int
     layers: list[LayerFacts]
     steps: list[Step]
+    spent: Spent | None
     token_problems: list[str]
     instructions: int
     yardstick_cycles: int

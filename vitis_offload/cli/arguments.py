@@ -14,6 +14,7 @@ from vitis_offload.choices import (
     ATTENTIONS,
     COMPILERS,
     EFFORTS,
+    EXTRA_TIME,
     HEADS,
     PREPROCESSINGS,
     SCHEDULES,
@@ -46,6 +47,13 @@ def _numbers(text: str) -> tuple[float, ...]:
         return tuple(float(number) for number in text.strip("()[] ").replace(",", " ").split())
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0.5,0.5,0.5") from None
+
+
+def _percent(text: str) -> float:
+    try:
+        return float(text.removesuffix("%"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 15") from None
 
 
 def _words(text: str) -> list[str]:
@@ -125,6 +133,8 @@ def _build(command: Any) -> None:
     add("--task", choices=TASKS, help="what `run` shows and `eval` scores (default: told from the model's output)")
     add("--labels", metavar="FILE", help="the names of the classes: one on each line, a data.yaml, or a COCO JSON file")
     add("--effort", choices=EFFORTS, default=EFFORTS[0], help="fast skips equalizing and refitting")
+    spent = f"how much more DPU time may be spent on accuracy; 0 gives the fastest build (default: {EXTRA_TIME:g})"
+    add("--extra-time", type=_percent, default=EXTRA_TIME, metavar="PERCENT", help=spent)
     scaled = (
         "give each channel of the xmodels' inputs and outputs a scale and an offset; more accurate, but a plain VART "
         "program must apply them from the manifest (always on for a detector)"

@@ -10,6 +10,7 @@ import numpy as np
 from tvm import relax, s_tir, te, tirx
 from tvm.ir import Op
 
+from vitis_offload.cpu import transcendental
 from vitis_offload.cpu.selection import topk
 from vitis_offload.graph.resampling import MODES, source_positions
 
@@ -169,32 +170,66 @@ def _convolution(builder: Any, call: Any) -> Any:
     return _call(builder, "conv", compute, list(call.args), _schedule_rows if count == 1 else _schedule_product)
 
 
+def _position_tables(where: np.ndarray) -> list[Any]:
+    tables = np.floor(where).astype("int32"), np.ceil(where).astype("int32"), (where % 1).astype("float32")
+    return list(map(relax.const, tables))
+
+
+def _between(x: Any, tables: Sequence[Any], axis: int, at: Sequence[Any], is_linear: bool) -> Any:
+    below, above, share = (table[at[axis]] for table in tables)
+    low, high = (x[(*at[:axis], index, *at[axis + 1 :])] for index in (below, above))
+    return low + (high - low) * share if is_linear else low
+
+
+def _resized_along(builder: Any, x: Any, axis: int, where: np.ndarray) -> Any:
+    shape, is_linear = [len(where) if index == axis else size for index, size in enumerate(_dims(x))], (where % 1).any()
+
+    def compute(x: Any, *tables: Any) -> Any:
+        return te.compute(shape, lambda *at: _between(x, tables, axis, at, is_linear), name="result")
+
+    return builder.emit(_call(builder, "resize", compute, [x, *_position_tables(where)], lambda plan: None))
+
+
 def _resize(builder: Any, call: Any) -> Any:
     """Columns first, while there are few rows; then rows, whose inner loop is contiguous and vectorises."""
     attrs, x = call.attrs, call.args[0]
     for axis in (3, 2):
-        shape = [*_dims(x)[:axis], *_dims(call)[axis:]]
-        where = source_positions(
-            _dims(x)[axis], shape[axis], attrs.method, attrs.coordinate_transformation_mode, attrs.rounding_method
-        )
-        tables = [
-            relax.const(table)
-            for table in (
-                np.floor(where).astype("int32"),
-                np.ceil(where).astype("int32"),
-                (where % 1).astype("float32"),
-            )
-        ]
-
-        def compute(x: Any, below: Any, above: Any, share: Any, axis: int = axis, shape: list[int] = shape) -> Any:
-            def element(*at: Any) -> Any:
-                low, high = (x[(*at[:axis], table[at[axis]], *at[axis + 1 :])] for table in (below, above))
-                return low + (high - low) * share[at[axis]] if attrs.method == "linear" else low
-
-            return te.compute(shape, element, name="result")
-
-        x = builder.emit(_call(builder, "resize", compute, [x, *tables], lambda plan: None))
+        conventions = attrs.method, attrs.coordinate_transformation_mode, attrs.rounding_method
+        x = _resized_along(builder, x, axis, source_positions(_dims(x)[axis], _dims(call)[axis], *conventions))
     return x
+
+
+def best_classes(x: Any, axis: int, places: tuple[np.ndarray, np.ndarray] | None) -> Any:
+    """The first largest along an axis, as bytes. If the map is to be resized to these rows and columns first, each row
+    is compared as it is made, so the large map never exists.
+    """
+    builder = relax.BlockBuilder.current()
+    x = _resized_along(builder, x, 3, places[1]) if places else x
+    rows, columns = (
+        map(len, places) if places else (size for index, size in enumerate(_dims(x)) if index not in (0, axis))
+    )
+    first_largest = te.comm_reducer(
+        lambda old, new: tuple(tirx.Select(new[1] > old[1], fresh, kept) for kept, fresh in zip(old, new)),
+        lambda index, value: (tirx.const(0, index), tirx.min_value(value)),
+    )
+
+    def compute(x: Any, *tables: Any) -> Any:
+        k = te.reduce_axis((0, int(x.shape[axis])), "k")
+
+        def best(n: Any, row: Any, column: Any) -> Any:
+            at = (n, k, row, column) if axis == 1 else (n, row, column, k)
+            score = _between(x, tables, 2, at, (places[0] % 1).any()) if places else x[at]
+            return first_largest((k.var.astype("int32"), score), axis=k)
+
+        classes, _ = te.compute((1, rows, columns), best, name="best")
+        return te.compute(classes.shape, lambda *at: classes[at].astype("uint8"), name="result")
+
+    def schedule(plan: Any) -> None:
+        if axis == 1:
+            *_, column, k = plan.get_loops(plan.get_sblock("best"))
+            plan.reorder(k, column)
+
+    return _call(builder, "classes", compute, [x, *(_position_tables(places[0]) if places else [])], schedule)
 
 
 def _take(builder: Any, call: Any) -> Any:
@@ -228,6 +263,7 @@ def _plain_resize(call: Any) -> bool:
 LEGALIZERS = {
     "relax.take": _take,
     "relax.topk": topk,
+    **{f"relax.{name}": _if(lambda _: True, kernel) for name, kernel in transcendental.KERNELS.items()},
     "relax.matmul": _if(lambda call: min(len(_dims(arg)) for arg in call.args) > 1, _matmul),
     "relax.image.resize2d": _if(_plain_resize, _resize),
     **{

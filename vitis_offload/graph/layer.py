@@ -147,6 +147,11 @@ class Layer(abc.ABC):
         return False
 
     @property
+    def keeps_channels_apart(self) -> bool:
+        """Whether each of its channels comes from that channel of its inputs alone."""
+        return False
+
+    @property
     def has_relu6(self) -> bool:
         return False
 
@@ -180,6 +185,11 @@ class Layer(abc.ABC):
     def rescaled(self, before: Sequence[np.ndarray], after: np.ndarray) -> Layer:
         """With the parameters that it needs when each channel of its inputs, and of its output, is times a factor."""
         return self
+
+    def with_repeated_channels(self, counts: np.ndarray) -> Layer:
+        """Making each channel so many times. If it keeps them apart, its inputs must do the same."""
+        scale, offset, reach = (x if x is None else np.repeat(x, counts) for x in (self.scale, self.offset, self.reach))
+        return replace(self, shape=(*self.shape[:2], int(counts.sum())), scale=scale, offset=offset, reach=reach)
 
     def with_gain(self, gain: float) -> Layer | None:
         """Itself times a factor near 1, if a constant of its own can take that up."""

@@ -51,6 +51,11 @@ def is_heavy(node: Node) -> bool:
     return node.op.startswith("nn.conv") or node.op == "matmul"
 
 
+def moved_values(node: Node) -> list[Node]:
+    """The operands that a node only rearranges."""
+    return node.args[:1] if node.move else node.args if node.op == "concat" else []
+
+
 def upstream_of(nodes: Iterable[Node]) -> set[Node]:
     """Every value that one of these depends on."""
     return set(ancestors([arg for node in nodes for arg in node.args], lambda node: node.args))

@@ -1,6 +1,6 @@
 """One file for each operator family: its Relax pattern, its limits, its float and integer functions, its kernels."""
 
-from vitis_offload.ops import activation, matmul, normalising, remainder, resize, softmax  # noqa: F401  (they only register patterns)
+from vitis_offload.ops import activation, convolutions, matmul, normalising, remainder, resize, softmax  # noqa: F401  (they only register patterns)
 from vitis_offload.ops.attention import Attention
 from vitis_offload.ops.composite import Composite
 from vitis_offload.ops.concat import Concat

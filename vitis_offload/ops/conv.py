@@ -1,4 +1,4 @@
-"""Convolution: dense, grouped, depthwise, dilated and transposed, with its activation."""
+"""The convolution layer: dense, grouped, depthwise, dilated and transposed, with its activation."""
 
 from __future__ import annotations
 
@@ -17,23 +17,13 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, dequantize, quantize_weights, widest_fix
 from vitis_offload.graph.kernels import Filters, Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
-from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import View
 from vitis_offload.ops.libraries import functional, relax, torch
-from vitis_offload.ops.movement import Reshape
 from vitis_offload.ops.patterns import (
     USE_NATIVE,
-    Context,
     Limit,
-    Placed,
-    constant,
-    image,
-    lowers,
-    map_shape,
-    pair,
     require,
 )
-from vitis_offload.ops.remap import Remap
 from vitis_offload.ops.sliding import Sliding
 from vitis_offload.ops.xir_reading import KEEP, Site, height_first, reads
 
@@ -133,6 +123,10 @@ class Conv(Sliding):
     @property
     def carries_offsets(self) -> bool:
         return not self.activation
+
+    @property
+    def keeps_channels_apart(self) -> bool:
+        return self.is_depthwise and self.groups == self.inputs[0].shape[2]
 
     @property
     def has_relu6(self) -> bool:
@@ -309,6 +303,11 @@ class Conv(Sliding):
         weights = self.weights * factors.reshape(len(after), 1, 1, -1).astype(np.float32)
         return replace(self, weights=weights, bias=(self.bias * after).astype(np.float32))
 
+    def with_repeated_channels(self, counts: np.ndarray) -> Layer:
+        weights, bias = (np.repeat(values, counts, 0) for values in (self.weights, self.bias))
+        groups = len(bias) if self.is_depthwise else self.groups
+        return Layer.with_repeated_channels(replace(self, weights=weights, bias=bias, groups=groups), counts)
+
     def channel_links(self) -> list[ChannelLink]:
         return []  # the weights absorb any scale
 
@@ -422,75 +421,6 @@ class Conv(Sliding):
         for row, start, weights in zip(dense, self.starts, self.weights):
             row[..., start : start + weights.shape[2]] = weights
         return dense
-
-
-def _on_patches(conv: Conv, target: Target) -> Conv | None:
-    """If it cuts its input into patches, as a ViT does: the same sums without a stride.
-
-    A row of a patch becomes one pixel, and a row of patches one row, along which the taps then lie evenly apart.
-    """
-    (rows, columns), (height, width, count) = conv.size, conv.shape
-    wide = columns * conv.inputs[0].shape[2]
-    plain = conv.groups == 1 and conv.dilation == (1, 1) and not any(conv.pad + conv.far_pad)
-    if conv.stride != conv.size or not plain or wide > target.max_channels:
-        return None
-    whole = Remap.of(conv.inputs[0], np.arange(height * rows), np.arange(width * columns))
-    source, weights = Reshape.of(whole, (height, rows * width, wide)), conv.weights.reshape(count, 1, rows, wide)
-    return replace(conv, inputs=[source], weights=weights, stride=(1, 1), dilation=(1, width))
-
-
-def _conv(node: Node, context: Context, weights: np.ndarray, **geometry: Any) -> Placed:
-    require(node.attrs["data_layout"] in ("NCHW", "NCW"), "its layout is not channels first", "Use NCHW.")
-    source, order = image(node.args[0], context)
-    layer = Conv(
-        inputs=[source],
-        shape=map_shape(node),
-        weights=weights.transpose(0, 2, 3, 1),
-        bias=np.zeros(len(weights), np.float32),
-        groups=node.attrs["groups"],
-        dilation=pair(node.attrs["dilation"], 1),
-        **geometry,
-    )
-    if context.for_amd_compiler:
-        layer.check_limits(context.target)
-        return Placed(layer, order)
-    if max(layer.stride) > STRIDE.bound(context.target) and (patches := _on_patches(layer, context.target)):
-        context.note("patches laid side by side")
-        layer = patches
-    if layer.is_depthwise and not layer.is_transposed and layer.loaded_pad > DEPTHWISE_PAD.bound(context.target):
-        above_below, left_right = zip(layer.pad, layer.far_pad)
-        layer = replace(layer, inputs=[Remap.padding(source, above_below, left_right)], pad=(0, 0))
-    SPLIT_KERNEL.check(max(layer.loaded_size), context.target)
-    rows, columns = layer.longest_kernel(context.target)  # a longer one is split later, once its activation is known
-    replace(layer, weights=layer.weights[:, :rows, :columns]).check_limits(context.target)
-    return Placed(layer, order)
-
-
-def _filters_and_pad(node: Node) -> tuple[np.ndarray, Pair]:
-    weights, padding = constant(node.args[1], "weights"), node.attrs["padding"]
-    return weights if weights.ndim == 4 else weights[:, :, None], pair(padding[: len(padding) // 2], 0)
-
-
-@lowers("nn.conv2d", "nn.conv1d")
-def convolution(node: Node, context: Context) -> Placed:
-    """Any dilation, padding and groups. A kernel or channels past the limits are split, and the parts added.
-
-    Patches that do not overlap may have any stride.
-    """
-    weights, pad = _filters_and_pad(node)
-    return _conv(node, context, weights, stride=pair(node.attrs["strides"], 1), pad=pad)
-
-
-@lowers("nn.conv2d_transpose", "nn.conv1d_transpose")
-def transposed_convolution(node: Node, context: Context) -> Placed:
-    """Any stride, output padding and groups; one small convolution for each output phase."""
-    weights, crop = _filters_and_pad(node)
-    groups, (inputs, outputs, height, width) = node.attrs["groups"], weights.shape
-    weights = weights.reshape(groups, inputs // groups, outputs, height, width).swapaxes(1, 2)
-    weights = weights.reshape(groups * outputs, inputs // groups, height, width)[:, :, ::-1, ::-1]
-    pad = tuple((size - 1) * d - cut for size, d, cut in zip((height, width), pair(node.attrs["dilation"], 1), crop))
-    require(min(pad) >= 0, f"padding {max(crop)} is not below its kernel size", "Crop with a slice after it instead.")
-    return _conv(node, context, weights, upsample=pair(node.attrs["strides"], 1), pad=pad)
 
 
 def unit_conv(conv: Conv) -> Conv:

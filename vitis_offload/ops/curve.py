@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from vitis_offload.graph.layer import Builder, ChannelLink, Layer
+from vitis_offload.graph.layer import Builder, ChannelLink, Layer, LayerGraph
 from vitis_offload.graph.source import Node
 from vitis_offload.ops.activation import is_relu, leaky
 from vitis_offload.ops.composite import named_after
 from vitis_offload.ops.formula import Chain, Formula, chains_to, evaluate, expression, tabulate
+from vitis_offload.ops.leaves import Input
 from vitis_offload.ops.outline import Outline, leaky_slopes, outline_of
 from vitis_offload.ops.patterns import PATTERNS, Context, Layout, Placed, Unsupported
 from vitis_offload.ops.ramps import Line, Ramps
@@ -41,6 +42,10 @@ class Curve(Layer):
 
     @property
     def is_pixelwise(self) -> bool:
+        return True
+
+    @property
+    def keeps_channels_apart(self) -> bool:
         return True
 
     @property
@@ -88,12 +93,22 @@ class Curve(Layer):
         source = self.inputs[0]
         return named_after(self, (self.ramps or self.typical_ramps()).layer(source, self.fix), [source])
 
+    def table(self) -> np.ndarray:
+        """What its ramps give for each level of each channel, from -128 up."""
+        x = Input(shape=(1, 256, self.shape[2]), fix=self.inputs[0].fix)
+        levels = np.broadcast_to(np.arange(-128, 128, dtype=np.int8)[:, None], x.shape)
+        return LayerGraph([x], [(self.ramps or self.typical_ramps()).layer(x, self.fix)]).reference(levels)[0][0]
+
     @classmethod
     def probes(cls, x: Layer) -> Iterator[tuple[str, str, Layer]]:
         spread = np.linspace(1, 2, x.shape[2])
         lines = [Line(slope * spread, 40 * spread) for slope in (0.6, 1.4, -2)]
         yield "ramps_gate", "x times a gate of three ramps, as in SiLU", Ramps(lines, gate_fix=GATE_FIX).layer(x, x.fix)
         yield "ramps_signed", "signed ramps and a last scale", Ramps(lines[:2], True, last=lines[0]).layer(x, x.fix)
+
+    def with_repeated_channels(self, counts: np.ndarray) -> Layer:
+        """Its ramps are good for planning, until they are fitted again."""
+        return Layer.with_repeated_channels(replace(self, ramps=self.ramps and self.ramps.repeated(counts)), counts)
 
     def channel_links(self) -> list[ChannelLink] | None:
         """Each ramp's slope undoes the scale of its channel. In x * gate(x), the scale comes out again."""

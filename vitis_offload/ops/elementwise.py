@@ -17,6 +17,7 @@ from vitis_offload.ops.leaves import Constant
 from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.movement import Select
 from vitis_offload.ops.patterns import Context, Layout, Placed, Unsupported, constant, lowers, require
+from vitis_offload.ops.remap import Remap
 from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix, xir_map_shape
 
 # What all of AMD's quantizers keep to.
@@ -39,6 +40,10 @@ class Binary(Layer):
     @property
     def is_pixelwise(self) -> bool:
         return all(source.shape == self.shape for source in self.inputs)
+
+    @property
+    def keeps_channels_apart(self) -> bool:
+        return True
 
     def activate(self, y: Any) -> Any:
         return y.relu() if self.relu else y
@@ -145,11 +150,22 @@ def added(*terms: Layer) -> Layer:
     return reduce(lambda total, term: Add(inputs=[total, term], shape=total.shape, fix=total.fix), terms)
 
 
+def _for_each_frame(node: Node, operand: Node, layout: Layout, context: Context) -> Layer:
+    """An operand whose rows are repeated in part, as a gate on each sample of a batch is."""
+    fits = len(operand.shape) == len(node.shape) > 3 and layout == Layout.channels_at(layout.order[-1], node.shape)
+    require(fits, f"{operand.shape} broadcasts to {node.shape} along part of an axis of the map", "Expand it first.")
+    own = Layout.channels_at(layout.order[-1], operand.shape)
+    held, wanted = ([dims[axis] for axis in layout.order[:-2]] for dims in (operand.shape, node.shape))
+    rows = np.broadcast_to(np.arange(own.shape[0]).reshape(held), wanted).ravel()
+    layer = Remap.of(context.take(operand, own), rows, np.arange(own.shape[1]))
+    return layer if own.shape[2] == layout.shape[2] else Select.of(layer, np.zeros(layout.shape[2], int))
+
+
 def _operand(node: Node, operand: Node, layout: Layout, context: Context) -> Layer:
     shape = layout.broadcast(node.shape, operand.shape)
-    require(shape, f"{operand.shape} broadcasts to {node.shape} along part of an axis of the map", "Expand it first.")
-    assert shape is not None
     extra = len(node.shape) - len(operand.shape)
+    if shape is None:
+        return _for_each_frame(node, operand, layout, context)
     layer = context.take(operand, Layout(tuple(axis - extra for axis in layout.order if axis >= extra), shape))
     return layer if shape[2] == layout.shape[2] else Select.of(layer, np.zeros(layout.shape[2], int))
 

@@ -36,6 +36,10 @@ class HardSigmoid(Layer):
         return "hard sigmoid"
 
     @property
+    def keeps_channels_apart(self) -> bool:
+        return True
+
+    @property
     def is_gate(self) -> bool:
         return True
 

@@ -23,6 +23,13 @@ class Unsupported(Exception):
         self.reason, self.way_out = reason, way_out
 
 
+class BetterOnCpu(Unsupported):
+    """Whether a user need do anything about it depends on what it costs there."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, "Nothing is needed: it is cheap on the CPU, and exact.")
+
+
 @dataclass(frozen=True)
 class Limit:
     """One row of the limits table, which drives the check, its message and docs/operators.md."""
@@ -42,9 +49,6 @@ class Limit:
 
 USE_NATIVE = "Use --compiler native, which has no such limit."
 LIMITS: list[Limit] = []
-BATCH = Limit(
-    "any image operator", "batch size", lambda _: 1, "Build with a batch of 1, and use threads for throughput."
-)
 
 
 def require(condition: object, reason: str, way_out: str) -> None:
@@ -142,9 +146,8 @@ def recognises(rule: Callable[[Node], Node | None]) -> Callable[[Node], Node | N
 
 
 def image(node: Node, context: Context) -> tuple[Layer, tuple[int, ...]]:
-    """An NCHW or NCW value as a feature map, and the order of its axes there."""
-    require(len(node.shape) in (3, 4), f"rank {len(node.shape)} is not 3 or 4", "Use 1-D or 2-D operators.")
-    BATCH.check(node.shape[0], context.target)
+    """A channels-first value as a feature map, with its frames one below the other, and the order of its axes there."""
+    require(len(node.shape) in (3, 4, 5), f"rank {len(node.shape)} is not 3, 4 or 5", "Use operators of up to 3-D.")
     layout = Layout.channels_at(1, node.shape)
     return context.take(node, layout), layout.order
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,9 @@ from vitis_offload.graph.kernels import Pair, Window
 from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import Shape
+from vitis_offload.ops.channel_reductions import over_channels
 from vitis_offload.ops.elementwise import Mul
+from vitis_offload.ops.frames import by_frame
 from vitis_offload.ops.leaves import Constant
 from vitis_offload.ops.libraries import functional, relax
 from vitis_offload.ops.movement import Reshape
@@ -28,10 +32,9 @@ from vitis_offload.ops.patterns import (
     image,
     lowers,
     map_shape,
-    pair,
     require,
 )
-from vitis_offload.ops.reduce import ChannelMax, channel_max
+from vitis_offload.ops.reduce import ChannelMax
 from vitis_offload.ops.remap import ZERO, Remap
 from vitis_offload.ops.sliding import Sliding
 from vitis_offload.ops.xir_reading import KEEP, Site, height_first, reads
@@ -76,6 +79,10 @@ class Pool(Sliding):
     @property
     def kind(self) -> str:
         return "average pool" if self.divisor else "max pool"
+
+    @property
+    def keeps_channels_apart(self) -> bool:
+        return True
 
     @property
     def _shift(self) -> int:
@@ -213,37 +220,61 @@ def mean_of_map(x: Layer, context: Context) -> Layer:
     return x if size == (1, 1) else _fitted(pool, context)
 
 
-def _corrected(layer: Pool, counts: tuple[np.ndarray, np.ndarray], context: Context) -> Layer:
+def _corrected(layer: Pool, counts: Sequence[np.ndarray], context: Context, frames: int = 1) -> Layer:
     """An average whose windows hold different numbers of pixels is the sum, times a constant map."""
-    gain = math.prod(layer.window) / np.outer(*counts)
+    gain, fitted = math.prod(layer.window) / np.outer(*counts), partial(_fitted, context=context)
     if (gain == gain[0, 0]).all():
-        return _fitted(replace(layer, divisor=float(counts[0][0] * counts[1][0])), context)
+        return by_frame(replace(layer, divisor=float(counts[0][0] * counts[1][0])), frames, fitted)
     context.note("uneven average pool made a sum and a constant map")
-    data = np.repeat(gain[:, :, None], layer.shape[2], 2).astype(np.float32)
-    return Mul(inputs=[_fitted(layer, context), Constant(shape=layer.shape, data=data)], shape=layer.shape)
+    data = np.tile(gain[:, :, None], (frames, 1, layer.shape[2])).astype(np.float32)
+    return Mul(inputs=[by_frame(layer, frames, fitted), Constant(shape=layer.shape, data=data)], shape=layer.shape)
+
+
+def _pooled(
+    node: Node, source: Layer, frames: int, shape: Shape, axes: Sequence[int | None], context: Context
+) -> Layer:
+    """`axes` are those of the node's window that the map's rows and columns stand for."""
+
+    def along(values: Sequence[int], neutral: int) -> Pair:
+        rows, columns = (neutral if axis is None else values[axis] for axis in axes)
+        return rows, columns
+
+    attrs, pads = node.attrs, node.attrs["padding"]
+    window, stride, dilation = (along(attrs[key], 1) for key in ("pool_size", "strides", "dilation"))
+    near, far, sizes = along(pads, 0), along(pads[len(pads) // 2 :], 0), (source.shape[0] // frames, source.shape[1])
+    layer = Pool(inputs=[source], shape=shape, window=window, stride=stride, pad=near, dilation=dilation)
+    starts = [np.arange(count) * step - pad for count, step, pad in zip((shape[0] // frames, shape[1]), stride, near)]
+    if "max" in node.op:
+        overhangs = any(at[-1] + (k - 1) * d >= size for at, k, d, size in zip(starts, window, dilation, sizes))
+        require(dilation == (1, 1) or not (any(near) or overhangs), "it is both dilated and padded", "Pad it first.")
+        return by_frame(layer, frames, partial(_fitted, context=context), repeats_edges=True)
+    require(dilation == (1, 1), f"dilation {max(dilation)} is not 1", "Use a depthwise convolution.")
+    counts = []
+    for axis, at in enumerate(starts):
+        low, high = (-near[axis], sizes[axis] + far[axis]) if attrs["count_include_pad"] else (0, sizes[axis])
+        counts.append(np.maximum(1, np.minimum(at + window[axis], high) - np.maximum(at, low)))
+    layer.divisor = math.prod(window)
+    return _corrected(layer, counts, context, frames)
 
 
 @lowers("nn.max_pool2d", "nn.avg_pool2d", "nn.max_pool1d", "nn.avg_pool1d")
 def pool(node: Node, context: Context) -> Placed:
     """With ceil_mode, and with or without count_include_pad. Large windows are split into steps."""
-    attrs, (source, order) = node.attrs, image(node.args[0], context)
-    half = len(attrs["padding"]) // 2
-    window, near, far = pair(attrs["pool_size"], 1), pair(attrs["padding"][:half], 0), pair(attrs["padding"][half:], 0)
-    stride, dilation = pair(attrs["strides"], 1), pair(attrs["dilation"], 1)
-    layer = Pool(inputs=[source], shape=map_shape(node), window=window, stride=stride, pad=near, dilation=dilation)
-    if "max" in node.op:
-        require(dilation == (1, 1) or not any(near + layer.far_pad), "it is both dilated and padded", "Pad it first.")
-        return Placed(_fitted(layer, context), order)
-    require(dilation == (1, 1), f"dilation {max(dilation)} is not 1", "Use a depthwise convolution.")
-    counts = []
-    for axis in range(2):
-        starts = np.arange(layer.shape[axis]) * stride[axis] - near[axis]
-        low, high = (
-            (-near[axis], source.shape[axis] + far[axis]) if attrs["count_include_pad"] else (0, source.shape[axis])
-        )
-        counts.append(np.maximum(1, np.minimum(starts + window[axis], high) - np.maximum(starts, low)))
-    layer.divisor = math.prod(window)
-    return Placed(_corrected(layer, (counts[0], counts[1]), context), order)
+    (source, order), axes = image(node.args[0], context), (0, 1) if len(node.shape) == 4 else (None, 0)
+    return Placed(_pooled(node, source, node.shape[0], map_shape(node), axes, context), order)
+
+
+@lowers("nn.max_pool3d", "nn.avg_pool3d")
+def volume_pool(node: Node, context: Context) -> Placed:
+    """Within each slice, and then across them."""
+    (layer, order), depth = image(node.args[0], context), node.args[0].shape[2]
+    samples, channels, slices, height, width = node.shape
+    if node.attrs["pool_size"][1:] != (1, 1) or node.args[0].shape[3:] != (height, width):
+        layer = _pooled(node, layer, samples * depth, (samples * depth * height, width, channels), (1, 2), context)
+    if node.attrs["pool_size"][0] > 1 or slices != depth:
+        rows = Reshape.of(layer, (samples * depth, height * width, channels))
+        layer = _pooled(node, rows, samples, (samples * slices, *rows.shape[1:]), (0, None), context)
+    return Placed(Reshape.of(layer, map_shape(node)), order)
 
 
 def adaptive_windows(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -261,7 +292,7 @@ def adaptive_pool(node: Node, context: Context) -> Placed:
         return Placed(source, order)
     context.note("adaptive pool made a fixed one")
     tables, windows, strides, counts = [], [], [], []
-    for size, count in zip(source.shape[:2], shape):
+    for size, count in zip(source.shape[:2], shape):  # for a batch too: no window crosses from one frame to the next
         starts, lengths = adaptive_windows(size, count)
         window, steps = int(lengths.max()), set(np.diff(starts).tolist()) or {size}
         even = (lengths == window).all() and len(steps) == 1 and 0 not in steps
@@ -279,33 +310,56 @@ def adaptive_pool(node: Node, context: Context) -> Placed:
         stride=(strides[0], strides[1]),
     )
     layer.divisor = math.prod(windows)
-    return Placed(_corrected(layer, (counts[0], counts[1]), context), order)
+    return Placed(_corrected(layer, counts, context), order)
+
+
+def _tiled(source: Layer, window: Pair, divisor: float, context: Context) -> Layer:
+    """Windows that neither overlap nor leave gaps."""
+    shape = (source.shape[0] // window[0], source.shape[1] // window[1], source.shape[2])
+    layer = Pool(inputs=[source], shape=shape, window=window, stride=window, divisor=divisor)
+    return source if window == (1, 1) else _fitted(layer, context)
+
+
+def _reduced_window(layout: Layout, dims: tuple[int, ...], axes: set[int]) -> Pair | None:
+    """The pixels that go into one, if they are neighbours: as all the rows of one frame are."""
+    marked = np.arange(math.prod(size for axis, size in enumerate(dims) if axis not in {*axes, layout.order[-1]}))
+    kept = [1 if axis in axes else dims[axis] for axis in layout.order[:-1]]
+    if layout.shape[2] != dims[layout.order[-1]]:
+        shape = layout.broadcast(dims, tuple(1 if axis in axes else size for axis, size in enumerate(dims)))
+        fits = shape and shape[2] == layout.shape[2]
+        return (layout.shape[0] // shape[0], layout.shape[1] // shape[1]) if shape and fits else None
+    pixels = np.broadcast_to(marked.reshape(kept), [dims[axis] for axis in layout.order[:-1]]).reshape(layout.shape[:2])
+    rows, columns = int((pixels[:, 0] == 0).sum()), int((pixels[0] == 0).sum())
+    even = len(marked) * rows * columns == pixels.size and not pixels.shape[1] % columns
+    tiles = marked.reshape(-1, pixels.shape[1] // columns) if even and not pixels.shape[0] % rows else None
+    return (
+        (rows, columns)
+        if tiles is not None and np.array_equal(tiles.repeat(rows, 0).repeat(columns, 1), pixels)
+        else None
+    )
 
 
 @lowers("mean", "sum", "max")
 def reduction(node: Node, context: Context) -> Placed:
-    """Over rows, columns or both. `max` also over channels, where the fingerprint has argmax."""
+    """Over rows, columns, channels or several of them."""
     x = node.args[0]
     rank = len(x.shape)
     axes = {axis % rank for axis in node.attrs["axis"] or range(rank)}
     layout = context.layout(x)
-    if layout.order[-1] in axes and x.shape[layout.order[-1]] > 1:
-        if node.op == "max" and len(axes) == 1 and context.placed(x):
-            return channel_max(node, context)
-        require(not context.placed(x) and len(axes) < rank, "it reduces over channels", "Use a 1x1 convolution.")
-        layout = Layout.channels_at(max(set(range(rank)) - axes, key=lambda axis: (x.shape[axis] > 1, axis)), x.shape)
-    shape = layout.broadcast(x.shape, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
-    require(
-        shape and shape[2] == layout.shape[2],
-        f"axes {sorted(axes)} are not the rows or columns of a map",
-        "Pool in NCHW.",
-    )
-    assert shape is not None
-    window = (layout.shape[0] // shape[0], layout.shape[1] // shape[1])
-    layer = context.take(x, layout)
-    if window != (1, 1):
-        divisor = {"mean": math.prod(window), "sum": 1, "max": 0}[node.op]
-        layer = _fitted(Pool(inputs=[layer], shape=shape, window=window, stride=window, divisor=divisor), context)
+    mixes_channels = layout.order[-1] in axes and x.shape[layout.order[-1]] > 1
+    if mixes_channels and context.placed(x):
+        layout = Layout.channels_at(layout.order[-1], x.shape)
+    elif mixes_channels:
+        require(len(axes) < rank, "it reduces the whole tensor", "Name the axes to keep.")
+        axis = max(set(range(rank)) - axes, key=lambda axis: (x.shape[axis] > 1, axis))
+        layout, mixes_channels = Layout.channels_at(axis, x.shape), False
+    window = _reduced_window(layout, x.shape, axes)
+    require(window, f"axes {sorted(axes)} are not the rows or columns of a map", "Pool in NCHW.")
+    assert window is not None
+    divisor = {"mean": math.prod(window), "sum": 1, "max": 0}[node.op]
+    layer = _tiled(context.take(x, layout), window, divisor, context)
+    if mixes_channels:
+        layer = over_channels(node, layer, context, lambda pixels, count: _tiled(pixels, (1, count), 0, context))
     kept = [axis for axis in range(rank) if node.attrs["keepdims"] or axis not in axes]
     return Placed(layer, tuple(kept.index(axis) for axis in layout.order if axis in kept))
 

@@ -63,6 +63,11 @@ class Ramps:
     error: float = 0.0
     rounding_error: float = 0.0
 
+    def repeated(self, counts: np.ndarray) -> Ramps:
+        """For a tensor that has each channel so many times."""
+        lines = [Line(np.repeat(x.slope, counts), np.repeat(x.offset, counts)) for x in [*self.lines, self.last] if x]
+        return replace(self, lines=lines[: len(self.lines)], last=self.last and lines[-1])
+
     def _mean(self, lines: list[Line], x: Layer, fix: int) -> Layer:
         if len(lines) == 1:
             return lines[0].layer(x, fix, Activation.NONE if self.signed else Activation.RELU)

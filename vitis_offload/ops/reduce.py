@@ -17,7 +17,7 @@ from vitis_offload.graph.views import fresh
 from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.patterns import USE_NATIVE, Context, Layout, Limit, Placed, lowers, require
 
-CHANNELS = Limit("argmax, max over channels", "channel count", lambda _: 128, "It is cheap on the CPU.")
+CHANNELS = Limit("argmax", "channel count", lambda _: 128, "It is cheap on the CPU.")
 
 
 def _require_argmax(target: Target) -> None:
@@ -75,7 +75,7 @@ class ChannelMax(Layer):
 
 
 @lowers("argmax")
-def channel_max(node: Node, context: Context) -> Placed:
+def argmax(node: Node, context: Context) -> Placed:
     """Over channels, where the fingerprint has it (Vitis AI 3.0 images do, 2.5 images do not)."""
     x, axis = node.args[0], node.attrs["axis"]
     _require_argmax(context.target)
@@ -85,5 +85,5 @@ def channel_max(node: Node, context: Context) -> Placed:
     require(axis == held, f"axis {axis} is not the channel axis, {held}", "It is cheap on the CPU.")
     CHANNELS.check(x.shape[axis], context.target)
     layout = Layout.channels_at(axis, x.shape)
-    layer = ChannelMax(inputs=[context.take(x, layout)], shape=(*layout.shape[:2], 1), index=node.op == "argmax")
+    layer = ChannelMax(inputs=[context.take(x, layout)], shape=(*layout.shape[:2], 1), index=True)
     return Placed(layer, layout.order if node.attrs["keepdims"] else tuple(range(len(node.shape))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,18 +19,18 @@ from vitis_offload.ops.concat import Concat
 from vitis_offload.ops.leaves import Constant
 from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.movement import Movement, Select
-from vitis_offload.ops.patterns import USE_NATIVE, Context, Placed, Unsupported, image, lowers, require
+from vitis_offload.ops.patterns import USE_NATIVE, Context, Layout, Placed, Unsupported, lowers, require
 from vitis_offload.ops.xir_reading import KEEP, Site, reads, same_fix
 
 ZERO = -1  # in a Remap's tables: no source, the output is zero
 _MAX_PERIOD = 16
 
 
-def _runs(table: np.ndarray) -> list[tuple[range, range]]:
+def runs(table: np.ndarray) -> list[tuple[range, range]]:
     """Cover a table with few (outputs, sources) pairs of ranges. One source is repeated; none means zeros."""
 
     def cover(period: int) -> list[tuple[range, range]]:
-        runs = []
+        found = []
         for phase in range(period):
             values, start = table[phase::period].tolist(), 0
             while start < len(values):
@@ -38,13 +39,21 @@ def _runs(table: np.ndarray) -> list[tuple[range, range]]:
                 while stop < len(values) and values[stop] == first + step * (stop - start):
                     stop += 1
                 sources = range(0) if first == ZERO else range(first, values[stop - 1] + 1, step or 1)
-                runs.append((range(phase, len(table), period)[start:stop], sources))
+                found.append((range(phase, len(table), period)[start:stop], sources))
                 start = stop
-        return runs
+        return found
 
     # A repeat costs an ELEW, so on a tie prefer plain copies.
     covers = map(cover, range(1, min(len(table), _MAX_PERIOD) + 1))
-    return min(covers, key=lambda runs: sum(1 + 0.5 * (0 < len(s) < len(o)) for o, s in runs))
+    return min(covers, key=lambda found: sum(1 + 0.5 * (0 < len(s) < len(o)) for o, s in found))
+
+
+def _padding_table(sizes: Sequence[int], amounts: Sequence[Pair], mode: str) -> np.ndarray:
+    """For one axis of a map, which may hold several of the value's."""
+    crops = tuple(slice(max(0, -near), size - max(0, -far)) for size, (near, far) in zip(sizes, amounts))
+    options: dict[str, Any] = {"constant_values": ZERO} if mode == "constant" else {}
+    kept = np.arange(math.prod(sizes)).reshape(sizes)[crops]
+    return np.pad(kept, np.maximum(amounts, 0), mode, **options).ravel()  # type: ignore[call-overload]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -64,13 +73,8 @@ class Remap(Movement):
     @staticmethod
     def padding(source: Layer, rows: Pair, columns: Pair, mode: str = "constant") -> Layer:
         """`mode` is one of np.pad's. Negative amounts crop."""
-
-        def table(size: int, amounts: Pair) -> np.ndarray:
-            kept = np.arange(max(0, -amounts[0]), size - max(0, -amounts[1]))
-            options: dict[str, Any] = {"constant_values": ZERO} if mode == "constant" else {}
-            return np.pad(kept, np.maximum(amounts, 0), mode, **options)  # type: ignore[call-overload]
-
-        return Remap.of(source, table(source.shape[0], rows), table(source.shape[1], columns))
+        tables = (_padding_table([size], [amounts], mode) for size, amounts in zip(source.shape, (rows, columns)))
+        return Remap.of(source, *tables)
 
     def pad_amounts(self, mode: str = "constant") -> tuple[Pair, Pair] | None:
         """((top, bottom), (left, right)) if all that it does is pad in that mode."""
@@ -91,6 +95,10 @@ class Remap(Movement):
     @property
     def kind(self) -> str:
         return "broadcast" if self.inputs[0].shape[:2] == (1, 1) else "pad" if self.pad_amounts() else "resample"
+
+    @property
+    def keeps_channels_apart(self) -> bool:
+        return True
 
     @property
     def moves_only_pixels(self) -> bool:
@@ -155,8 +163,8 @@ class Remap(Movement):
 
     def lower(self, builder: Builder) -> None:
         source = builder.home(self.inputs[0])
-        rows: list[tuple[Any, Any]] = list(_runs(self.rows))
-        columns = _runs(self.columns)
+        rows: list[tuple[Any, Any]] = list(runs(self.rows))
+        columns = runs(self.columns)
         if len(rows) == len(columns) == 1 and (len(rows[0][1]), len(columns[0][1])) == self.shape[:2]:
             builder.alias(self, source.pick(rows[0][1], columns[0][1]), self._shift)
             return
@@ -176,23 +184,29 @@ class Remap(Movement):
 
 @lowers("nn.pad")
 def pad(node: Node, context: Context) -> Placed:
-    """With zeros (channels too), or by reflecting or repeating the edge. Zeros fold into a convolution after it."""
+    """Any axis with zeros, or pixels by reflecting or repeating the edge. Zeros fold into a convolution after it."""
     widths, mode = node.attrs["pad_width"], node.attrs["pad_mode"]
     value = node.attrs["pad_value"]
     require(mode != "constant" or value == 0, f"it pads with {value:g}, not with 0", "Pad with zeros.")
-    require(len(widths) >= 6 and not any(widths[:2]), "it pads the batch", "Concatenate zeros instead.")
-    front, back = widths[2:4]
+    x, amounts = node.args[0], list(zip(widths[::2], widths[1::2]))
+    axis = context.layout(x).order[-1]
+    if not context.placed(x) and any(amounts[axis]) and not any(amounts[-1]):  # so the channels come last
+        axis = len(x.shape) - 1
+    layout, (front, back) = Layout.channels_at(axis, x.shape), amounts[axis]
     require(
         not (front or back) or (mode == "constant" and min(front, back) >= 0),
         "it crops or mirrors the channels",
         "Slice or concatenate them instead.",
     )
-    source, order = image(node.args[0], context)
     numpy_mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    padded = Remap.padding(source, widths[4:-2] or (0, 0), widths[-2:], numpy_mode)
+    rows, columns = (
+        _padding_table([x.shape[a] for a in own] or [1], [amounts[a] for a in own] or [(0, 0)], numpy_mode)
+        for own in (layout.order[:-2], layout.order[-2:-1])
+    )
+    padded = Remap.of(context.take(x, layout), rows, columns)
     shapes = [(*padded.shape[:2], count) for count in (front, back)]
     before, after = (Constant(shape=shape, data=np.zeros(shape, np.float32)) for shape in shapes)
-    return Placed(Concat.of([part for part in (before, padded, after) if part.shape[2]]), order)
+    return Placed(Concat.of([part for part in (before, padded, after) if part.shape[2]]), layout.order)
 
 
 @reads("pad")

@@ -15,14 +15,14 @@ from vitis_offload.ops.elementwise import Mul, added
 from vitis_offload.ops.exponential import WEIGHT_FIX, Logits, softmax_weights
 from vitis_offload.ops.libraries import relax
 from vitis_offload.ops.movement import Reshape
-from vitis_offload.ops.patterns import Context, Layout, Limit, Placed, lowers, require
+from vitis_offload.ops.patterns import BetterOnCpu, Context, Layout, Limit, Placed, lowers, require
 from vitis_offload.ops.pool import Pool
 from vitis_offload.ops.totals import step_conv
 
 LENGTH = Limit("softmax outside attention", "length", lambda _: 256, "It stays exact on the CPU.")
 _LOGIT_FIX, _TOP = 4, 96
 _WEIGHING = ("multiply", "matmul")
-_EXACT_THERE = "Nothing is needed: it is exact on the CPU."
+_EXACT_THERE = "It is exact on the CPU. Move it to the end of the model, where it splits no subgraph."
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -76,7 +76,8 @@ def _weighs_a_tensor(node: Node, context: Context) -> bool:
 def softmax(node: Node, context: Context) -> Placed:
     """In [attention](#attention), or over channels if it weighs a tensor. One that ends a model stays in float."""
     later = ancestors([node], lambda x: [] if _has_several_filters(x) else context.users(x))
-    require(any(map(_has_several_filters, later)), "a softmax that ends a model stays in float", _EXACT_THERE)
+    if not any(map(_has_several_filters, later)):
+        raise BetterOnCpu("a softmax that ends a model stays in float")
     block, x = context.block(node), node.args[0]
     weighs = _weighs_a_tensor(node, context)
     require(weighs, "the DPU has no engine for softmax, and ramps serve only one that weighs a tensor", _EXACT_THERE)

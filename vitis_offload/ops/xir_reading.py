@@ -15,8 +15,9 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Pair
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.views import Shape
-from vitis_offload.ops.patterns import BATCH, Unsupported, require
+from vitis_offload.ops.patterns import Limit, Unsupported, require
 
+BATCH = Limit("image operator in an xmodel", "batch size", lambda _: 1, "Quantize it with a batch of 1.")
 KEEP = "It runs on the CPU, as with AMD's compiler."
 
 

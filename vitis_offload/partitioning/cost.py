@@ -15,7 +15,8 @@ CALL_MS = 0.25  # one call through VART, from Python
 _NS_PER_MULTIPLICATION = 0.6
 _NS_PER_FLOAT = 4.1  # to stream it through memory
 _NS_PER_INT8 = 0.4  # for VART to pass it on
-_NS_PER_TRANSCENDENTAL = 68.0  # TVM calls the scalar library function
+_NS_PER_TRANSCENDENTAL, _NS_WITH_NEON = 68.0, 27.0
+_WITH_NEON = ("exp", "sigmoid", "silu", "tanh", "erf", "gelu", "softmax")  # those of cpu/transcendental.py
 _TRANSCENDENTAL = ("sigmoid", "tanh", "exp", "log", "erf", "gelu", "softmax", "sin", "cos", "softplus", "silu", "selu")
 _FREE = ("reshape", "squeeze", "expand_dims", "flatten")
 
@@ -29,30 +30,30 @@ def multiplications(node: Node) -> int:
     return math.prod(x.shape if "transpose" in node.op else node.shape) * math.prod(weights.shape[1:])
 
 
-def _is_transcendental(op: str) -> bool:
-    return op.removeprefix("nn.").split("_")[0] in _TRANSCENDENTAL
+def _transcendental_ns(op: str) -> float:
+    name = op.removeprefix("nn.")
+    return _NS_WITH_NEON if name in _WITH_NEON else _NS_PER_TRANSCENDENTAL * (name.split("_")[0] in _TRANSCENDENTAL)
 
 
-def _milliseconds(streamed: int, multiplied: int, transcendentals: int) -> float:
+def _milliseconds(streamed: int, multiplied: int, transcendental_ns: float) -> float:
     """Memory and arithmetic overlap, so the slower of the two counts."""
-    arithmetic = multiplied * _NS_PER_MULTIPLICATION + transcendentals * _NS_PER_TRANSCENDENTAL
-    return max(streamed * _NS_PER_FLOAT, arithmetic) / 1e6
+    return max(streamed * _NS_PER_FLOAT, multiplied * _NS_PER_MULTIPLICATION + transcendental_ns) / 1e6
 
 
-def cpu_milliseconds(node: Node) -> float:
+def cpu_milliseconds(node: Node, is_looked_up: bool = False) -> float:
     touched = (node,) if node.move else (node, *node.args)  # a slice reads only what it keeps
     elements = 0 if node.op in _FREE else max(math.prod(value.shape) for value in touched)
-    return _milliseconds(elements, multiplications(node), elements * _is_transcendental(node.op))
+    return _milliseconds(elements, multiplications(node), 0 if is_looked_up else elements * _transcendental_ns(node.op))
 
 
 def milliseconds_on_cpu(layer: Layer) -> float:
     """If the CPU did a DPU layer's work."""
-    elements = max(math.prod(x.shape) for x in (layer, *layer.inputs))
+    elements, exponentials = max(math.prod(x.shape) for x in (layer, *layer.inputs)), layer.exponentials * _NS_WITH_NEON
     if layer.operators:
-        return _milliseconds(elements, 0, elements * sum(map(_is_transcendental, layer.operators)))
+        return _milliseconds(elements, 0, elements * sum(map(_transcendental_ns, layer.operators)))
     if layer.is_convolution:
-        return _milliseconds(max(elements, layer.weight_count), layer.multiplications, layer.exponentials)
-    return 0.0 if layer.shares_fix or layer.weight_count else _milliseconds(elements, 0, layer.exponentials)
+        return _milliseconds(max(elements, layer.weight_count), layer.multiplications, exponentials)
+    return 0.0 if layer.shares_fix or layer.weight_count else _milliseconds(elements, 0, exponentials)
 
 
 def conversion_milliseconds(ports: Iterable[Layer]) -> float:

@@ -5,19 +5,28 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
 from tvm import relax, te
 
-from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.graph.source import Node
+from vitis_offload.fixedpoint import dequantize
+from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
+from vitis_offload.graph.source import Node, moved_values
+from vitis_offload.ops.formula import Formula, tabulate
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.partitioning.rearrange import same_order
 
-# (builder, subgraph, its float inputs) -> its float outputs
+# (builder, subgraph, its inputs) -> its outputs
 CallSubgraph = Callable[[Any, Subgraph, list[Any]], list[Any]]
+
+
+class Entry(NamedTuple):
+    """The function `frame`, beside `main`."""
+
+    partition: Partition  # which may end in other outputs
+    from_int8: bool  # it takes the first subgraph's input, in place of the model's
 
 
 def _shape(x: Any) -> tuple[int, ...]:
@@ -40,41 +49,98 @@ def _items(builder: Any, call: Any, count: int) -> list[Any]:
     return [builder.emit(relax.TupleGetItem(result, index)) for index in range(count)] if count > 1 else [result]
 
 
-def _emit_main(builder: Any, partition: Partition, names: Sequence[str], call: CallSubgraph) -> None:
-    source = partition.source
-    params = [
-        relax.Var(re.sub(r"\W", "_", name), relax.TensorType(x.shape, x.dtype)) for name, x in zip(names, source.inputs)
-    ]
-    values: dict[Node | Layer, Any] = dict(zip(source.inputs, params))
+def _looked_up(levels: Any, table: Any) -> Any:
+    def element(*at: Any) -> Any:
+        return table[at[-1] if int(table.shape[0]) > 1 else 0, levels[at].astype("int32") + 128]
 
-    def upload(key: Any) -> Any:
+    return te.compute(levels.shape, element, name="look_up")
+
+
+class _Function:
+    """Emits a partition's steps. With `quantized`, int8 crosses to the subgraphs."""
+
+    def __init__(
+        self, builder: Any, partition: Partition, call: CallSubgraph, quantized: Mapping[str, LayerGraph] | None = None
+    ) -> None:
+        self.builder, self.partition, self._call, self._quantized = builder, partition, call, quantized
+        self._values: dict[Node | Layer, Any] = {}
+        self._levels: dict[Layer, tuple[Any, Layer]] = {}  # each output as int8, and its port
+        self._tabled = {} if quantized is None else partition.tabled
+
+    def _uploaded(self, key: Any) -> Any:
         if isinstance(key, Layer):
-            return values[key]
+            return self._values[key]
         node, layout = key
-        return _reshaped(builder, _permuted(builder, values[node], layout.order), (1, *layout.shape))
+        return _reshaped(self.builder, _permuted(self.builder, self._value(node), layout.order), (1, *layout.shape))
 
-    def compute(node: Node) -> Any:
+    def _downloaded(self, node: Node, held: Any) -> Any:
+        order = self.partition.downloads[node][1]
+        x = _reshaped(self.builder, held, [node.shape[axis] for axis in order])
+        return _permuted(self.builder, x, np.argsort(order).tolist())
+
+    def _through_table(self, node: Node, formula: Formula) -> Any:
+        """The formula is applied first, and the rearrangements after it."""
+        if node not in self.partition.downloads:
+            moved = [self._through_table(arg, formula) for arg in moved_values(node)]
+            assert node.build is not None
+            return self.builder.emit(node.build(*moved, *map(self._value, node.args[len(moved) :])))
+        levels, port = self._levels[self.partition.downloads[node][0]]
+        real = port.real(dequantize(np.arange(-128, 128)[:, None], port.fix))
+        table = relax.const(np.ascontiguousarray(tabulate(formula, real).T, np.float32))
+        return self._downloaded(node, self.builder.emit_te(_looked_up, levels, table, primfunc_name_hint="look_up"))
+
+    def _computed(self, node: Node) -> Any:
         if node.value is not None:
             return relax.const(np.array(node.value, order="C"), node.dtype)
-        if node not in partition.downloads:
+        if chain := self._tabled.get(node):
+            return self._through_table(chain.entry, chain.formula())
+        if node not in self.partition.downloads:
             assert node.build is not None
-            return builder.emit(node.build(*(values[arg] for arg in node.args)))
-        layer, order = partition.downloads[node]
-        x = _permuted(
-            builder, _reshaped(builder, values[layer], [node.shape[axis] for axis in order]), np.argsort(order).tolist()
-        )
-        return builder.emit(relax.op.astype(x, node.dtype)) if layer.gives_index else x
+            return self.builder.emit(node.build(*map(self._value, node.args)))
+        layer = self.partition.downloads[node][0]
+        x = self._downloaded(node, self._values[layer])
+        return self.builder.emit(relax.op.astype(x, node.dtype)) if layer.gives_index else x
 
-    with builder.function("main", params):
-        with builder.dataflow():
-            for step in partition.steps:
-                if isinstance(step, Subgraph):
-                    values.update(zip(step.output_keys, call(builder, step, [upload(key) for key in step.input_keys])))
-                elif step not in values:
-                    values[step] = compute(step)
-            outputs = [values[node] for node in source.outputs]
-            result = builder.emit_output(outputs if len(outputs) > 1 else outputs[0])
-        builder.emit_func_output(result)
+    def _value(self, node: Node) -> Any:
+        """It is emitted when it is first needed, so that an entry leaves out what it does without."""
+
+        def missing(node: Node) -> list[Node]:
+            known = node in self._values or node in self._tabled or node in self.partition.downloads
+            return [] if known else node.args
+
+        for each in ancestors([node], missing):
+            if each not in self._values:
+                self._values[each] = self._computed(each)
+        return self._values[node]
+
+    def _run(self, subgraph: Subgraph, given: list[Any] | None) -> None:
+        inputs = given or [self._uploaded(key) for key in subgraph.input_keys]
+        if self._quantized is None:
+            outputs = self._call(self.builder, subgraph, inputs)
+        else:
+            graph = self._quantized[subgraph.name]
+            levels = self._call(
+                self.builder, subgraph, given or _converted(self.builder, _quantize, inputs, graph.inputs)
+            )
+            self._levels.update(zip(subgraph.output_keys, zip(levels, graph.outputs)))
+            outputs = _converted(self.builder, _dequantize, levels, graph.outputs)
+        self._values.update(zip(subgraph.output_keys, outputs))
+
+    def emit(self, name: str, input_names: Sequence[str], from_int8: bool = False) -> None:
+        source, subgraphs = self.partition.source, self.partition.subgraphs
+        kinds = [
+            ((1, *subgraphs[0].graph.inputs[0].shape), "int8") if from_int8 else (x.shape, x.dtype)
+            for x in source.inputs
+        ]
+        params = [relax.Var(re.sub(r"\W", "_", x), relax.TensorType(*kind)) for x, kind in zip(input_names, kinds)]
+        self._values.update({} if from_int8 else zip(source.inputs, params))
+        with self.builder.function(name, params):
+            with self.builder.dataflow():
+                for subgraph in subgraphs:
+                    self._run(subgraph, params if from_int8 and subgraph is subgraphs[0] else None)
+                outputs = list(map(self._value, source.outputs))
+                result = self.builder.emit_output(outputs if len(outputs) > 1 else outputs[0])
+            self.builder.emit_func_output(result)
 
 
 def _emit_subgraph(builder: Any, subgraph: Subgraph) -> Any:
@@ -91,7 +157,8 @@ def float_module(partition: Partition, names: Sequence[str]) -> tvm.IRModule:
     """All in float and plain Relax, so that TVM can compile and run it as it is."""
     builder = relax.BlockBuilder()
     functions = {subgraph.name: _emit_subgraph(builder, subgraph) for subgraph in partition.subgraphs}
-    _emit_main(builder, partition, names, lambda b, sub, x: _items(b, functions[sub.name](*x), len(sub.graph.outputs)))
+    main = _Function(builder, partition, lambda b, sub, x: _items(b, functions[sub.name](*x), len(sub.graph.outputs)))
+    main.emit("main", names)
     return builder.get()
 
 
@@ -120,23 +187,23 @@ def _converted(builder: Any, convert: Callable[..., Any], values: list[Any], por
 
 
 def cpu_module(
-    partition: Partition, names: Sequence[str], quantized: Mapping[str, LayerGraph] | None = None
+    partition: Partition,
+    names: Sequence[str],
+    quantized: Mapping[str, LayerGraph] | None = None,
+    entry: Entry | None = None,
 ) -> tvm.IRModule:
-    """`main` alone. It calls each subgraph by name, and what answers is bound when the VM is made.
+    """The CPU's part alone. It calls each subgraph by name, and what answers is bound when the VM is made.
 
     With `quantized`, int8 crosses that seam; without, float does.
     """
 
     def call(builder: Any, subgraph: Subgraph, inputs: list[Any]) -> list[Any]:
-        graph = subgraph.graph if quantized is None else quantized[subgraph.name]
-        types = [
-            relax.TensorType((1, *layer.shape), "float32" if quantized is None else "int8") for layer in graph.outputs
-        ]
-        if quantized is not None:
-            inputs = _converted(builder, _quantize, inputs, graph.inputs)
-        outputs = _items(builder, relax.call_dps_packed(subgraph.name, inputs, types), len(types))
-        return outputs if quantized is None else _converted(builder, _dequantize, outputs, graph.outputs)
+        graph, dtype = (subgraph.graph, "float32") if quantized is None else (quantized[subgraph.name], "int8")
+        types = [relax.TensorType((1, *layer.shape), dtype) for layer in graph.outputs]
+        return _items(builder, relax.call_dps_packed(subgraph.name, inputs, types), len(types))
 
     builder = relax.BlockBuilder()
-    _emit_main(builder, partition, names, call)
+    _Function(builder, partition, call, quantized).emit("main", names)
+    if entry:
+        _Function(builder, entry.partition, call, quantized).emit("frame", names, entry.from_int8)
     return builder.get()

@@ -16,9 +16,9 @@ from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Input
-from vitis_offload.ops.formula import OPERATORS
+from vitis_offload.ops.formula import OPERATORS, Chain
 from vitis_offload.ops.patterns import Layout, Unsupported
-from vitis_offload.partitioning import cost, given, reasons
+from vitis_offload.partitioning import cost, given, reasons, tables
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
@@ -52,6 +52,15 @@ class Partition:
     @property
     def subgraphs(self) -> list[Subgraph]:
         return [step for step in self.steps if isinstance(step, Subgraph)]
+
+    @cached_property
+    def tabled(self) -> dict[Node, Chain]:
+        return tables.tabled([step for step in self.steps if isinstance(step, Node)], self.downloads)
+
+    def milliseconds(self, node: Node) -> float:
+        """Of one of the CPU's operators, on a Cortex-A53."""
+        is_looked_up = any(node in chain.nodes for chain in self.tabled.values())
+        return cost.cpu_milliseconds(node, is_looked_up)
 
 
 def _decoding(nodes: list[Node]) -> list[Node]:

@@ -100,6 +100,16 @@ def _pixels_into_channels(layer: Layer, index: np.ndarray) -> Layer | None:
     return Select.of(Concat.of(parts), np.argsort(np.concatenate(sets)))
 
 
+def _channels_into_rows(layer: Layer, index: np.ndarray) -> Layer | None:
+    """Each run of rows takes other channels, as when those are cut into a batch."""
+    starts = np.flatnonzero(np.diff(index[:, 0, 0] % layer.shape[2])) + 1
+    if not 0 < len(starts) < _MOST_PIECES:
+        return None
+    tables = [_separable(layer, rows) for rows in np.split(index, starts)]
+    parts = [Select.of(Remap.of(layer, rows, columns), picks) for rows, columns, picks in filter(None, tables)]
+    return Concat.of(parts, 0) if all(tables) else None
+
+
 def _whole_pixels(layer: Layer, index: np.ndarray) -> Layer | None:
     """As windows are cut: pixels move in runs, or are wide, and their channels stay together."""
     table, picks = index[..., 0] // layer.shape[2], index[0, 0] % layer.shape[2]
@@ -123,5 +133,6 @@ def realized(held: Placed, dims: tuple[int, ...], layout: Layout) -> Layer | Non
     return (
         _pixel_shuffle(held.layer, index)
         or _whole_pixels(held.layer, index)
+        or (_channels_into_rows(held.layer, index) if index.shape[1] == held.layer.shape[1] > 1 else None)
         or (_pixels_into_channels(held.layer, index) if index[..., 0].size > 1 else None)
     )

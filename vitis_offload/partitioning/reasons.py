@@ -5,14 +5,12 @@ from __future__ import annotations
 import fnmatch
 
 from vitis_offload.graph.source import Node
-from vitis_offload.ops.patterns import USE_NATIVE, Unsupported
+from vitis_offload.ops.patterns import USE_NATIVE, BetterOnCpu, Unsupported
 
+_CHEAP_MS = 1.0
 _NORM = "Use one of PyTorch's own norms, which the DPU runs."
-_AT_THE_END = "It costs little at the end of a model; elsewhere, replace it or move it there."
-_WAYS_OUT = {
-    **dict.fromkeys(("variance", "rsqrt"), _NORM),
-    **dict.fromkeys(("nn.conv3d", "nn.max_pool3d", "nn.avg_pool3d"), "Use 2-D operators."),
-}
+_AT_THE_END = "Replace it, or move it to the end of the model, where it splits no subgraph."
+_WAYS_OUT = {"variance": _NORM, "rsqrt": _NORM, "nn.conv3d_transpose": "Use a resize and a convolution, and fine-tune."}
 
 ONLY_MOVES = Unsupported(
     "it only rearranges data that the CPU holds or needs", "It goes away with the CPU operators next to it."
@@ -29,28 +27,32 @@ INPUTS_ELSEWHERE = Unsupported(
     "none of its inputs is made in the DPU subgraph that would run it, so it stays in float",
     "It joins the DPU when the CPU operator before it does.",
 )
-CURVE_AT_THE_END = Unsupported(
-    "no convolution comes after it in its subgraph, so it stays in float", "Nothing is needed: it is exact there."
-)
-NOT_WORTH_A_TRIP = Unsupported(
-    "a trip to the DPU, with its conversions, would take longer than the CPU does",
-    "Nothing is needed: it is quicker on the CPU, and exact.",
-)
-SLOWER = Unsupported(
-    "it is made of so many small matrices that the DPU would take longer than the CPU",
-    "Nothing is needed: it is quicker on the CPU, and exact.",
-)
+CURVE_AT_THE_END = BetterOnCpu("no convolution comes after it in its subgraph, so it stays in float")
+NOT_WORTH_A_TRIP = BetterOnCpu("a trip to the DPU, with its conversions, would take longer than the CPU does")
+SLOWER = BetterOnCpu("it is made of so many small matrices that the DPU would take longer than the CPU")
 ATTENTION_OFF = Unsupported("--attention cpu keeps it in float", "Drop that flag.")
 ATTENTION_NOT_AMD = Unsupported("AMD's compiler takes no attention, norm or product of two tensors", USE_NATIVE)
 ATTENTION_QUANTIZED = Unsupported(
     "the quantized model gives no ranges for its inner steps", "Build with --requantize and --calib."
 )
-_EXACT_THERE = "Nothing is needed: it is exact on the CPU. --attention dpu puts it on the DPU all the same."
+_EXACT_THERE = "It is exact on the CPU. --attention dpu puts it on the DPU all the same."
 SPOILS_THE_OUTPUTS = Unsupported("with attention and norms in int8, the model would be too inexact", _EXACT_THERE)
-DECODES = Unsupported(
-    "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values",
-    "Nothing is needed: it is cheap on the CPU, and exact.",
+DECODES = BetterOnCpu(
+    "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values"
 )
+
+
+def advice(node: Node, refusal: Unsupported, milliseconds: float) -> str:
+    """`milliseconds` is what it and its like are estimated to cost a frame."""
+    if not isinstance(refusal, BetterOnCpu) or milliseconds < _CHEAP_MS:
+        return refusal.way_out
+    if len(node.shape) == 4 and (node.op == "resize" or "softmax" in node.op):
+        way_out = "A segmenter's `predict` finds the classes without it. Otherwise, end the model before it if you can"
+    elif node.op == "sigmoid" or "softmax" in node.op:
+        way_out = "It keeps the order of its values, so end the model before it, and compare those"
+    else:
+        way_out = "End the model before it if you can, and apply it only to the values that you use"
+    return f"It takes an estimated {milliseconds:.1f} ms. {way_out}."
 
 
 def no_engine(op: str) -> Unsupported:

@@ -25,6 +25,7 @@ from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate.blocks import TooInexact, check_blocks
 from vitis_offload.pipeline.calibrate.calibration import Calibration, first_look
 from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
+from vitis_offload.pipeline.calibrate.views import with_views
 from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.checks.import_check import check_import
 from vitis_offload.pipeline.execution import Function, HostModel
@@ -114,8 +115,9 @@ class _Build:
     def cpu_part(self, calibration: Calibration) -> HostModel:
         graphs = {name: result.graph for name, result in calibration.subgraphs.items()}
         with self.progress.step("Compiling the CPU part"):
+            partition, path = self.analysis.partition, self.folder / "cpu" / f"{platform.machine()}.so"
             model = HostModel(
-                self.analysis.partition, self.names, self.folder / "cpu" / f"{platform.machine()}.so", graphs
+                partition, self.names, path, graphs, self.analysis.purpose.frame_entry(self.manifest, partition)
             )
             if not machine.is_arm():
                 library.write_library(model.lowered, library.BOARD, self.folder / "cpu" / "aarch64.so")
@@ -174,7 +176,7 @@ class _Build:
         can_level = self.options.compiler == "native" and self.columns_may_differ_in_kind
         level = can_level and accuracy.would_lose_columns(manifest, outputs)
         return self.stages.calibrate(
-            allowed, manifest.inputs, exact, self.options.scaled_ports or purpose.maps_ports, level
+            manifest, allowed, manifest.inputs, exact, self.options.scaled_ports or purpose.maps_ports, level
         )
 
     def judge(self, report: Report, calibration: Calibration, expected: accuracy.Runs, actual: accuracy.Runs) -> None:
@@ -194,14 +196,14 @@ class _Build:
         calibration = self.calibrated(exact, allowed)
         manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
         model = self.cpu_part(calibration)
-        judges = calibration.judges if manifest.timing_only else accuracy.views(calibration.judges)
+        judges = calibration.judges if manifest.timing_only else with_views(calibration.judges)
         with self.progress.step("Comparing int8 with float"):
             first, seen = self.golden(model, judges[0])
             expected, actual = list(map(self.in_float, judges)), [first, *map(model.bound(), judges[1:])]
             wanted = self.given.own_outputs(judges) or expected
             outputs = accuracy.compare(manifest, wanted, actual)
         subgraphs: list[SubgraphFacts] = [
-            {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps}
+            {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps, "spent": r.spent}
             for name, r in calibration.subgraphs.items()
         ]
         facts.add_layer_errors(subgraphs, calibration.errors)

@@ -9,7 +9,7 @@ import numpy as np
 
 from vitis_offload.cpu import library
 from vitis_offload.graph.layer import LayerGraph
-from vitis_offload.partitioning.module import cpu_module
+from vitis_offload.partitioning.module import Entry, cpu_module
 from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.pipeline.handlers import Function, handler, in_float, in_int8
 from vitis_offload.runtime import vm
@@ -19,14 +19,19 @@ class HostModel:
     """`main`, compiled into `path`. With `quantized`, int8 crosses to the subgraphs; otherwise float does."""
 
     def __init__(
-        self, partition: Partition, names: list[str], path: Path, quantized: Mapping[str, LayerGraph] | None = None
+        self,
+        partition: Partition,
+        names: list[str],
+        path: Path,
+        quantized: Mapping[str, LayerGraph] | None = None,
+        entry: Entry | None = None,
     ) -> None:
-        self.partition, self.names, self.path = partition, names, path
+        self.partition, self.names, self.path, self.entry = partition, names, path, entry
         self.graphs = dict(quantized) if quantized is not None else {sub.name: sub.graph for sub in partition.subgraphs}
         self.functions = {
             name: (in_float if quantized is None else in_int8)(graph) for name, graph in self.graphs.items()
         }
-        self.module = cpu_module(partition, names, quantized)
+        self.module = cpu_module(partition, names, quantized, entry)
         self.lowered = library.lower(self.module)
         library.write_library(self.lowered, library.host(), path)
         vm.start_runtime()

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from vitis_offload.choices import BY_OPTION, HEADS, TASKS
+from vitis_offload.choices import BY_OPTION, EXTRA_TIME, HEADS, TASKS
 from vitis_offload.data.samples import check_source
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
@@ -21,6 +21,7 @@ from vitis_offload.media.declaring import changed
 from vitis_offload.media.preprocess import Preprocessing
 
 _OPTIONAL = {"task": TASKS, "head": HEADS}
+_MOST_EXTRA_TIME = 100
 
 
 def default_output(model: Any) -> Path:
@@ -75,12 +76,15 @@ class Options:
     accept_loss: bool = False
     trust_code: bool = False
     transform_input: bool | None = None
+    extra_time: float = EXTRA_TIME
 
     def __post_init__(self) -> None:
         for name, choices in {**BY_OPTION, **_OPTIONAL}.items():
             value = getattr(self, name)
             if not (isinstance(value, str) and value in choices) and not (value is None and name in _OPTIONAL):
                 raise OffloadError(f"Unknown {name} {value!r}. Use one of: {', '.join(choices)}.")
+        if not 0 <= self.extra_time <= _MOST_EXTRA_TIME:
+            raise OffloadError(f"--extra-time is a percentage from 0 to {_MOST_EXTRA_TIME}, not {self.extra_time:g}.")
         if self.head and self.task not in (None, "detect"):
             raise OffloadError(f"--head makes a detector, so it does not go with --task {self.task}.")
         if self.labels is not None and not Path(self.labels).is_file():

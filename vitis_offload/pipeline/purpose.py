@@ -13,8 +13,9 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.model import Model
 from vitis_offload.media.declaring import changed, says_range
 from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.partitioning.module import Entry
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.pipeline import task_choice
+from vitis_offload.pipeline import frame_route, task_choice
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options
 from vitis_offload.report.estimates import BoxRoute
@@ -60,8 +61,16 @@ class Purpose:
         if (advice := task_choice.settle(manifest, inputs, outputs)) and not self.advice:
             self.advice.append(advice)
 
+    def frame_entry(self, manifest: Manifest, partition: Partition) -> Entry | None:
+        is_of_use = self.knows_preprocessing and self.options.compiler == "native"
+        return frame_route.entry(manifest, partition) if is_of_use else None
+
     def add_shortcuts(self, manifest: Manifest, model: HostModel, inputs: list[np.ndarray], folder: Path) -> list[str]:
         """Returns warnings."""
+        if model.entry:
+            manifest.input_table = frame_route.input_table(manifest, model) if model.entry.from_int8 else []
+            if manifest.input_table or not model.entry.from_int8:
+                manifest.frame_gives = "outputs" if model.entry.partition is model.partition else "classes"
         return []
 
     def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute | None:

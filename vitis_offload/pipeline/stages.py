@@ -10,7 +10,7 @@ import dataclasses
 import os
 import platform
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ import torch
 import tvm
 
 from vitis_offload.bundle.contents import checksum
+from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.cache.encoding import digest
 from vitis_offload.cache.store import Store, size_limit
 from vitis_offload.dpu.program import Program
@@ -29,6 +30,7 @@ from vitis_offload.media.images import find_images
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.pipeline.calibrate.calibration import Calibration
+from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.writing.board_runtime import cache_folder
 from vitis_offload.pipeline.writing.proof_folder import Fallback, fallback
@@ -94,24 +96,24 @@ class Stages:
             self._store.put(key, result)
         return result, False
 
-    def calibrate(self, model: HostModel, *arguments: Any, **named: Any) -> Calibration:
-        """Takes what `calibration.calibrate` does after the analysis. No target counts, so another DPU may reuse it."""
+    def calibrate(self, manifest: Manifest, model: HostModel, *arguments: Any) -> Calibration:
+        """The arguments are those of `calibration.calibrate`. No target counts, so another DPU may reuse it."""
         analysis, data = self.analysis, self.options.calib
 
         def compute() -> Calibration:
-            return calibration.calibrate(analysis, model, *arguments, **named)
+            judged = partial(calibration.calibrate, compare=partial(accuracy.compare, manifest))
+            return judged(analysis, model, *arguments)
 
         if data is None:  # a trial build calibrates more quickly than its result can be stored
             return compute()
 
         def depends_on() -> list[Any]:
             given = [
-                [x.graphs, checksum(x.path), x is model] if isinstance(x, HostModel) else x
-                for x in (model, *arguments, *named.values())
+                [x.graphs, checksum(x.path), x is model] if isinstance(x, HostModel) else x for x in (model, *arguments)
             ]
             options = {name: repr(value) for name, value in vars(self.options).items() if name not in _NOT_CALIBRATION}
             setting = [repr(analysis.preprocessing), analysis.model.stand_in_weights, _arithmetic()]
-            return [given, list(named), options, setting, _data(Path(data))]
+            return [given, manifest.task, manifest.detection, options, setting, _data(Path(data))]
 
         result, reused = self._remembered("the calibration", depends_on, compute)
         for warning in result.warnings if reused else []:

@@ -6,7 +6,7 @@ A batch is one float array of [sample, row, column, channel] for each input.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 
 from vitis_offload.fixedpoint import decibels, dequantize, quantize
 from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.ops import Curve
 
 Batch = list[np.ndarray]
 
@@ -41,6 +42,37 @@ def float_values(graph: LayerGraph, batch: Batch) -> Iterator[tuple[Layer, np.nd
 
 def float_outputs(graph: LayerGraph, batch: Batch) -> Batch:
     return [layer.real(to_numpy(y)) for layer, y in zip(graph.outputs, graph.forward(*torch_inputs(graph, batch)))]
+
+
+def looked_up(table: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """`table` is a curve's, and `x` is int8 with channels last."""
+    zeros = np.arange(table.shape[1], dtype=np.int32) * 256 + 128
+    return table.T.ravel().take(x + zeros)
+
+
+def with_rounded_activations(fixed: LayerGraph) -> Callable[[Batch], Batch]:
+    """The graph as a function, with its ramps and each tensor rounded at its fix point, but with exact weights.
+
+    The mean of a map's error is left out, since the refit puts that into the next biases.
+    """
+    tables = {curve: dequantize(curve.table(), curve.fix) for curve in fixed.of(Curve)}
+
+    def rounded(layer: Layer, *x: Any) -> Any:
+        y = layer.forward(*x)
+        if layer.shares_fix:
+            return y
+        if isinstance(layer, Curve):
+            levels = quantize(to_numpy(x[0]), layer.inputs[0].fix)
+            error = to_torch(looked_up(tables[layer], levels)) - y
+        else:
+            error = (y * 2.0**layer.fix).round_().mul_(2.0**-layer.fix).sub_(y)
+        return y + (error if layer.shape[:2] == (1, 1) else error - error.mean((2, 3), keepdim=True))
+
+    def run(batch: Batch) -> Batch:
+        outputs = fixed.run(torch_inputs(fixed, batch), rounded)
+        return [layer.real(to_numpy(y)) for layer, y in zip(fixed.outputs, outputs)]
+
+    return run
 
 
 def int8_inputs(graph: LayerGraph, sample: Batch) -> list[np.ndarray]:

@@ -6,7 +6,8 @@ it becomes the largest itself, or its weights do. In logarithms of the scales th
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -61,23 +62,37 @@ def _balanced(classes: ScaleClasses, stats: dict[str, Channels]) -> np.ndarray:
     return scales
 
 
-def _largest_squared(logs: Any) -> Any:
-    return torch.exp(2 * torch.logsumexp(_NORM * logs, 0) / _NORM)
+class _Runs:
+    """Cuts one long vector into runs, so that all tensors or layers are worked on at once."""
+
+    def __init__(self, lengths: list[int]) -> None:
+        self._count, self._run = len(lengths), torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+
+    def sums(self, values: Any) -> Any:
+        return values.new_zeros(self._count).index_add(0, self._run, values)
+
+    def largest_squared(self, logs: Any) -> Any:
+        tops = logs.new_zeros(self._count).scatter_reduce(0, self._run, logs.detach(), "amax", include_self=False)
+        return torch.exp(2 * tops) * self.sums(torch.exp(_NORM * (logs - tops[self._run]))) ** (2 / _NORM)
+
+
+def _joined(parts: Iterable[np.ndarray]) -> Any:
+    return torch.from_numpy(np.concatenate(list(parts)))
 
 
 def _tensor_noise(
-    layers: list[Layer], classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray
+    sets: list[list[Layer]], classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray
 ) -> Callable[[Any], Any]:
-    own = np.concatenate([classes.of[layer] for layer in layers])
-    peaks = torch.tensor(np.log(np.concatenate([stats[layer.name].peak for layer in layers]) * start[own] + _TINY))
-    gains = torch.tensor(
-        np.concatenate([stats[layer.name].gain * _rounds(layer) for layer in layers]) / start[own] ** 2
-    )
-    index, is_clamped = torch.tensor(own), any(layer.has_relu6 for layer in layers)
+    """The layers of each set share a step."""
+    layers, runs = [x for own in sets for x in own], _Runs([sum(x.shape[2] for x in own) for own in sets])
+    index, is_clamped = _joined(classes.of[x] for x in layers), [any(x.has_relu6 for x in own) for own in sets]
+    peaks = torch.log(_joined(stats[x.name].peak * start[classes.of[x]] for x in layers) + _TINY)
+    gains = _joined(stats[x.name].gain * _rounds(x) / start[classes.of[x]] ** 2 for x in layers)
 
     def noise(logs: Any) -> Any:
-        largest = _CLAMPED_RANGE**2 if is_clamped else _largest_squared(peaks + logs[index])
-        return largest * (gains * torch.exp(-2 * logs[index])).sum()
+        largest = runs.largest_squared(peaks + logs[index])
+        largest = largest.masked_fill(torch.tensor(is_clamped), _CLAMPED_RANGE**2)
+        return largest @ runs.sums(gains * torch.exp(-2 * logs[index]))
 
     return noise
 
@@ -97,27 +112,43 @@ def _limits(classes: ScaleClasses, stats: dict[str, Channels]) -> tuple[np.ndarr
     return least, most
 
 
+def _weight_sizes(conv: Conv, classes: ScaleClasses, start: np.ndarray) -> Any:
+    """[group, filter, input], at the scales where the search starts."""
+    ours, theirs = (start[classes.of[layer]].reshape(conv.groups, -1) for layer in (conv, conv.inputs[0]))
+    sizes = np.abs(conv.weights).max((1, 2)).reshape(conv.groups, -1, conv.weights.shape[3])
+    return torch.from_numpy(sizes * (ours[:, :, None] / theirs[:, None])).float()
+
+
 def _weight_noise(
-    conv: Conv, classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray
+    convs: list[Conv], classes: ScaleClasses, stats: dict[str, Channels], start: np.ndarray
 ) -> Callable[[Any], Any]:
-    ours, theirs, groups = classes.of[conv], classes.of[conv.inputs[0]], conv.groups
-    sizes = torch.from_numpy(np.abs(conv.weights).max((1, 2))).reshape(groups, -1, conv.weights.shape[3])
-    sizes = sizes * torch.tensor(start[ours].reshape(groups, -1, 1) / start[theirs].reshape(groups, 1, -1)).float()
-    largest = float(sizes.max()) + _TINY
-    powers = ((sizes / largest).clamp(min=1e-2)) ** _NORM  # clamped, because denormal numbers are slow
-    gains = torch.tensor(stats[conv.name].gain / start[ours] ** 2).reshape(groups, -1)
-    taps = conv.size[0] * conv.size[1] / (conv.upsample[0] * conv.upsample[1])
-    inputs = torch.tensor(taps * stats[conv.inputs[0].name].power * start[theirs] ** 2).reshape(groups, -1)
-    bias = torch.tensor(np.log(np.abs(conv.bias) * start[ours] + _TINY))
-    out_index, in_index = torch.tensor(ours).reshape(groups, -1), torch.tensor(theirs).reshape(groups, -1)
+    def input_power(conv: Conv) -> np.ndarray:
+        source = conv.inputs[0]
+        return (
+            math.prod(conv.size) / math.prod(conv.upsample) * stats[source.name].power * start[classes.of[source]] ** 2
+        )
+
+    powers = [_weight_sizes(conv, classes, start) for conv in convs]
+    largest = torch.tensor([float(sizes.max()) + _TINY for sizes in powers], dtype=torch.float64)
+    for sizes, most in zip(powers, largest.tolist()):
+        sizes.div_(most).clamp_(min=1e-2).pow_(_NORM)  # clamped, because denormal numbers are slow
+    ours, theirs = _joined(classes.of[x] for x in convs), _joined(classes.of[x.inputs[0]] for x in convs)
+    gains, inputs = (
+        _joined(stats[x.name].gain / start[classes.of[x]] ** 2 for x in convs),
+        _joined(map(input_power, convs)),
+    )
+    bias = torch.log(_joined(np.abs(x.bias) * start[classes.of[x]] for x in convs) + _TINY)
+    filters, groups = _Runs([x.shape[2] for x in convs]), _Runs([x.groups for x in convs])
+    group_filters, group_inputs = (_Runs([x.shape[axis] for x in powers for _ in range(len(x))]) for axis in (1, 2))
 
     def noise(logs: Any) -> Any:
-        out, inp = logs[out_index], logs[in_index]
-        rows = torch.bmm(powers, torch.exp(-_NORM * inp).float()[:, :, None])[:, :, 0].double()
-        step = largest**2 * (rows * torch.exp(_NORM * out)).sum() ** (2 / _NORM)
-        reach = (gains * torch.exp(-2 * out)).sum(1)
-        weights = step * (reach * (inputs * torch.exp(2 * inp)).sum(1)).sum()
-        return _WEIGHT_NOISE * weights + _largest_squared(bias + out.ravel()) * reach.sum()
+        out, inp = logs[ours], logs[theirs]
+        undone = torch.exp(-_NORM * inp).float().split([x.inputs[0].shape[2] for x in convs])
+        rows = torch.cat([torch.bmm(x, y.view(len(x), -1, 1)).ravel() for x, y in zip(powers, undone)]).double()
+        steps = largest**2 * filters.sums(rows * torch.exp(_NORM * out)) ** (2 / _NORM)
+        reach = group_filters.sums(gains * torch.exp(-2 * out))
+        weights = steps @ groups.sums(reach * group_inputs.sums(inputs * torch.exp(2 * inp)))
+        return _WEIGHT_NOISE * weights + filters.largest_squared(bias + out) @ groups.sums(reach)
 
     return noise
 
@@ -133,8 +164,8 @@ def equalize(
     start = np.where(np.isfinite(most), most, _balanced(classes, stats))
     lowest = torch.tensor(np.log(np.maximum(least / start, np.exp(-_REACH))))
     highest = torch.tensor(np.log(np.minimum(most / start, np.exp(_REACH))))
-    terms = [_tensor_noise(layers, classes, stats, start) for layers in _sharing_a_step(graph, loose)]
-    terms += [_weight_noise(layer, classes, stats, start) for layer in graph.of(Conv)]
+    terms = [_tensor_noise(_sharing_a_step(graph, loose), classes, stats, start)]
+    terms += [_weight_noise(convs, classes, stats, start)] if (convs := graph.of(Conv)) else []
     free = torch.zeros(classes.count - 1, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.Adam([free], _RATE, eps=1e-14)
     with torch.enable_grad():

@@ -104,7 +104,7 @@ def with_given_fixes(graph: LayerGraph, measured: Mapping[str, int]) -> LayerGra
         for layer in graph.layers:
             layer.settle_fix()
     for layer in graph.of(Curve):
-        layer.ramps = fit_ramps(layer, _typical_rows(layer.inputs[0]))
+        layer.ramps = next(fit_ramps(layer, _typical_rows(layer.inputs[0]))).ramps
     return graph
 
 

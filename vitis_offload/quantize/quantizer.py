@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from vitis_offload.bundle.reports import Step
+from vitis_offload.bundle.reports import Spent, Step
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import sensitivity
 from vitis_offload.quantize.activations import Batch, float_outputs, output_sqnr
 from vitis_offload.quantize.balance import with_balanced_attention
+from vitis_offload.quantize.budget import Budget, spend
 from vitis_offload.quantize.concats import loose_concats
 from vitis_offload.quantize.equalize import align, equalize
 from vitis_offload.quantize.original import Original
@@ -30,6 +31,7 @@ class Quantized:
     graph: LayerGraph
     exact: LayerGraph  # the float graph that it approximates layer for layer, which may be an equalized one
     steps: list[Step]
+    spent: Spent | None = None
 
 
 def _better_of(best: Quantized, name: str, new: Quantized, decibels: float) -> Quantized:
@@ -80,15 +82,15 @@ class Quantizer:
         ours, theirs = ([x[-self._held_out :] for x in batch] for batch in (self._batch, teacher.batch))
         return ours, float_outputs(teacher.graph, theirs)
 
-    def finish(self, progress: Callable[[float], None]) -> Quantized:
+    def finish(self, progress: Callable[[float], None], budget: Budget | None = None) -> Quantized:
         fixed = self._plain.fixed(self._gains)
         best = Quantized(round_graph(fixed), fixed, [])
         if not self._held_out:
             return best
 
-        def consider(name: str, graph: LayerGraph, exact: LayerGraph) -> bool:
+        def consider(name: str, graph: LayerGraph, exact: LayerGraph, spent: Spent | None = None) -> bool:
             nonlocal best
-            best = _better_of(best, name, Quantized(graph, exact, []), output_sqnr(graph, *self._judges))
+            best = _better_of(best, name, Quantized(graph, exact, [], spent), output_sqnr(graph, *self._judges))
             return best.steps[-1]["kept"]
 
         def refitted(graph: LayerGraph) -> LayerGraph:
@@ -97,11 +99,15 @@ class Quantizer:
 
         consider("ranges", best.graph, fixed)
         if self._equalized:
+            self._equalized.price_crests(self._stats)
             align(self._equalized, self._stats)
             self._equalized.graph = with_whole_biases(self._equalized.graph)
-            equalized = self._equalized.fixed(self._gains)
-            helps_alone = consider("equalize", round_graph(equalized), equalized)
-            helps = consider("equalize and refit", refitted(equalized), equalized)
+            if budget:  # an original has no twins to aim at
+                equalized, spent = spend(self._equalized, self._gains, budget, with_twins=not self._original)
+            else:
+                equalized, spent = self._equalized.fixed(self._gains), None
+            helps_alone = consider("equalize", round_graph(equalized), equalized, spent)
+            helps = consider("equalize and refit", refitted(equalized), equalized, spent)
             # Plain rounding is a noisy judge of equalization. If it says no, and refitting is quick, judge again with
             # it.
             if helps and (helps_alone or fixed.multiplications * len(self._batch[0]) > _QUICK_MULTIPLICATIONS):

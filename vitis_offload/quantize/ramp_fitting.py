@@ -5,6 +5,7 @@ Everything is in int8 steps: the input is one of 256 levels, and the curve is a 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,14 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vitis_offload.fixedpoint import quantize, quantize_weights
-from vitis_offload.graph.layer import LayerGraph
-from vitis_offload.ops import Curve, Input
+from vitis_offload.ops import Curve
 from vitis_offload.ops.curve import GATE_FIX
 from vitis_offload.ops.formula import tabulate
 from vitis_offload.ops.ramps import Line, Ramps, heights
 
 _LEVELS = np.arange(-128, 128)
-_MOST_RAMPS, _MOST_DIRECT_RAMPS = 6, 4
+_MOST_RAMPS, _MOST_DIRECT_RAMPS = 6, 4  # past the second, a last line is tried before more ramps
 TOLERANCE = 1.0  # the ramps' squared error, over that of rounding the input and the output
 _CHEAP_ELEMENTS, _CHEAP_TOLERANCE = 4096, 0.25  # on a map this small, another ramp costs next to nothing
 _LEAST_TOLERANCE = 0.1
@@ -186,7 +186,7 @@ def _direct_fits(curve: Curve, table: _Table) -> Iterator[list[Ramps]]:
     def level(fraction: float) -> np.ndarray:
         return _crossings(progress, outline.x, fraction) * source.scales * 2.0**source.fix
 
-    for count in range(1, _MOST_DIRECT_RAMPS + 1):
+    for count in range(1, _MOST_RAMPS + 1):
         starts = [np.array([list(map(level, span[::order])) for span in x]) for x in _layouts(count, False)]
         yield [replace(problem.fitted(_start(x, ones, 0 * ones), signed), gate_fix=gate_fix) for x in starts]
 
@@ -207,32 +207,45 @@ def _general_fits(table: _Table) -> Iterator[list[Ramps]]:
 
 def _squared_errors(ramps: Ramps, curve: Curve, table: _Table) -> np.ndarray:
     """For each channel, of the integers that the DPU would give."""
-    x = Input(shape=(1, 256, curve.shape[2]), fix=curve.inputs[0].fix)
-    levels = np.broadcast_to(_LEVELS.astype(np.int8)[:, None], x.shape)
-    (result,) = LayerGraph([x], [ramps.layer(x, curve.fix)]).reference(levels)
-    return (table.shares * (result[0].T - table.wanted) ** 2).sum(1)
+    return (table.shares * (replace(curve, ramps=ramps).table().T - table.wanted) ** 2).sum(1)
 
 
-def fit_ramps(curve: Curve, rows: np.ndarray, stakes: np.ndarray | None = None) -> Ramps:
-    """`rows` are pixels of its input, in the model's own units. The fix points must be final.
+class Fit(NamedTuple):
+    ramps: Ramps
+    errors: np.ndarray  # each channel's mean square, in steps of the output
 
-    `stakes` say how much an error matters in each channel, 1 being usual. Higher ones are worth more ramps.
+
+def fit_ramps(curve: Curve, rows: np.ndarray, stakes: np.ndarray | None = None) -> Iterator[Fit]:
+    """The fewest that will do, and then ever more, for as long as they are clearly better.
+
+    `rows` are pixels of its input, in the model's own units. The fix points must be final. `stakes` say how much an
+    error matters in each channel, 1 being usual. Higher ones are worth more ramps.
     """
     table, stakes = _table(curve, rows), np.ones(curve.shape[2]) if stakes is None else stakes + _TINY
     mean = partial(np.average, weights=stakes + _LEAST_STAKE * stakes.mean())
     rounding = _ROUNDING * (1 + (table.shares * np.gradient(table.wanted, axis=1) ** 2).sum(1))
     tolerance = _CHEAP_TOLERANCE if math.prod(curve.shape) <= _CHEAP_ELEMENTS else TOLERANCE
     enough = _ROUNDING + np.clip(TOLERANCE / stakes.mean(), _LEAST_TOLERANCE, tolerance) * mean(rounding)
-    best, least = curve.typical_ramps(), np.full(curve.shape[2], np.inf)
-    for fits in ([] if curve.outline.step is None else _direct_fits(curve, table), _general_fits(table)):
-        for candidates in fits:
-            errors, ramps = min(((_squared_errors(x, curve, table), x) for x in candidates), key=lambda x: mean(x[0]))
-            if mean(errors) < _WORTH_A_PASS * mean(least):
-                best, least = ramps, errors
-            if mean(least) <= enough:
+
+    def best_of(candidates: list[Ramps]) -> Fit:
+        ramps, errors = min(((x, _squared_errors(x, curve, table)) for x in candidates), key=lambda x: mean(x[1]))
+        steps = 2.0**-curve.fix / curve.scales
+        own, rounded = (math.sqrt((x * steps**2).mean()) for x in (np.maximum(errors - _ROUNDING, 0), rounding))
+        return Fit(replace(ramps, error=own, rounding_error=rounded), errors)
+
+    best, further = Fit(curve.typical_ramps(), np.full(curve.shape[2], np.inf)), iter(list[Fit]())
+    kinds = [(_direct_fits(curve, table), _MOST_DIRECT_RAMPS)] * (curve.outline.step is not None)
+    for kind, most in [*kinds, (_general_fits(table), _MOST_RAMPS)]:
+        fits = map(best_of, kind)
+        for fit in itertools.islice(fits, most):
+            if mean(fit.errors) < _WORTH_A_PASS * mean(best.errors):
+                best, further = fit, fits
+            if mean(best.errors) <= enough:
                 break
-        if mean(least) <= 2 * enough:
+        if mean(best.errors) <= 2 * enough:
             break
-    steps = 2.0**-curve.fix / curve.scales
-    error, rounding_error = (math.sqrt((x * steps**2).mean()) for x in (np.maximum(least - _ROUNDING, 0), rounding))
-    return replace(best, error=error, rounding_error=rounding_error)
+    yield best
+    for fit in further:
+        if mean(fit.errors) > _WORTH_A_PASS * mean(best.errors):
+            return
+        yield (best := fit)

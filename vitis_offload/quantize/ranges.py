@@ -2,99 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.fixedpoint import HIGHEST_FIX, widest_fix
+from vitis_offload.fixedpoint import widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Curve
 from vitis_offload.quantize.activations import Batch, to_numpy, torch_inputs
 from vitis_offload.quantize.concats import with_relabelled_parts
+from vitis_offload.quantize.histograms import Histogram, Scores
 from vitis_offload.quantize.pairs import Tail, with_pairs
-from vitis_offload.quantize.ramp_fitting import fit_ramps
-from vitis_offload.quantize.sensitivity import Gains, relative_stakes
+from vitis_offload.quantize.ramp_fitting import Fit, fit_ramps
+from vitis_offload.quantize.sensitivity import Channels, Gains, relative_stakes
 from vitis_offload.quantize.streams import with_remainders
+from vitis_offload.quantize.twins import Counts
 from vitis_offload.quantize.witnesses import witnesses
 
-_DROPPED_BITS = 19  # of a float32, which leaves 16 bins to the octave
-_BINS = 0x7F800000 >> _DROPPED_BITS
-_CENTRES = (
-    ((np.arange(_BINS, dtype=np.int32) << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1)))
-    .view(np.float32)
-    .astype(np.float64)
-)
-_VALUES_PER_CALL = 1 << 16
-_FINER_TRIED = 4
 _BITS_WORTH_A_COPY = 2
 _MANY_CLASSES = 100  # with fewer, an output may well be a regression, and close scores are rare
-_TOLERATED_SCORE_NOISE = 1e-3  # 30 dB, which is about what the layers before add
 _RESERVOIR_PIXELS = 512
-_HEADROOM = 1.15  # new data has larger values than a few samples had
-_MANY_SAMPLES = 16  # these show the tails well enough, and the bit that headroom costs is better spent on precision
-
-
-class Histogram:
-    """Magnitudes, on a logarithmic scale. Its size does not depend on how much it has seen."""
-
-    def __init__(self) -> None:
-        self.counts = np.zeros(_BINS)
-        self.peak, self._samples = 0.0, 0
-        self.scale = 1.0  # what the values have since been multiplied by
-
-    def add(self, values: np.ndarray) -> Histogram:
-        flat = values.reshape(-1)
-        self.peak = float(np.max([self.peak, flat.max(), -flat.min()]))
-        self._samples += 1
-        step = flat.size // _VALUES_PER_CALL + 1
-        while np.gcd(step, values.shape[-1]) > 1:  # so that every channel is sampled
-            step += 1
-        if np.isfinite(self.peak):
-            sizes = np.abs(flat[::step], dtype=np.float32)
-            self.counts += np.bincount(sizes.view(np.int32) >> _DROPPED_BITS, minlength=_BINS)
-        return self
-
-    @property
-    def _headroom(self) -> float:
-        return 1.0 if self._samples >= _MANY_SAMPLES else _HEADROOM
-
-    def _errors(self, factor: float, headroom: float) -> tuple[np.ndarray, np.ndarray, float]:
-        """Some fix points, the mean squared error at each, and the mean square, over the values that are not 0."""
-        used = np.flatnonzero(self.counts[1:]) + 1
-        first = widest_fix(headroom * self.peak * self.scale * factor)
-        fixes = np.arange(first, min(HIGHEST_FIX, first + _FINER_TRIED) + 1)
-        values, steps = _CENTRES[used] * self.scale * factor, 2.0 ** -fixes[:, None]
-        errors = np.minimum(values**2, steps**2 / 12) + np.maximum(0, headroom * values - 127.5 * steps) ** 2
-        shares = self.counts[used] / max(1, self.counts[used].sum())
-        return fixes, errors @ shares, float(values**2 @ shares)
-
-    def best(self, factor: float = 1.0) -> tuple[int, float]:
-        """The fix point with the least squared error, and that error, were the values times `factor`."""
-        fixes, errors, _ = self._errors(factor, self._headroom)
-        return int(fixes[errors.argmin()]), float(errors.min())
-
-    def chosen_fix(self) -> int:
-        return self.best()[0]
-
-
-class Scores(Histogram):
-    """A classifier's output. Two close scores that round alike change which class wins; clipping the winner or the
-    hopeless does not, so long as the runner-up fits.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.runner_up = 0.0
-
-    def add(self, values: np.ndarray) -> Histogram:
-        self.runner_up = max(self.runner_up, float(np.abs(np.partition(values, -2)[..., -2]).max()))
-        return super().add(values)
-
-    def chosen_fix(self) -> int:
-        fixes, errors, power = self._errors(1.0, 1.0)
-        harmless = (errors < power * _TOLERATED_SCORE_NOISE) & (fixes <= widest_fix(_HEADROOM * self.runner_up))
-        return max([super().chosen_fix(), *fixes[harmless].tolist()])
+_CREST_PRICE = 10.0  # the noise at the outputs, over their signal, that is as bad as losing every tensor's crests
 
 
 class Reservoir:
@@ -153,23 +83,47 @@ class Ranges:
                 outputs[layer] = layer.real(value)
         return [outputs[layer] for layer in self.graph.outputs]
 
-    def fixed(self, gains: Gains | None = None) -> LayerGraph:
-        """A copy of the float graph, with legal fix points on its activations, and ramps for its curves."""
+    def price_crests(self, stats: dict[str, Channels]) -> None:
+        """So a tensor whose rounding is hardly felt keeps them all, and the noisiest tensors give up the most."""
+        tensors = sum(not layer.shares_fix for layer in self.graph.layers)
+        for layer in self.graph.layers:
+            has_own_limits = (
+                layer.is_input or layer.is_constant or layer.has_relu6 or layer.is_gate or layer.reach is not None
+            )
+            if not has_own_limits and layer not in self.graph.outputs and (gain := stats[layer.name].gain.sum()) > 0:
+                self.histograms[layer.name].crest_price = _CREST_PRICE / tensors / gain
+
+    def settled(self) -> LayerGraph:
+        """A copy of the float graph, with legal fix points on its activations."""
         graph = self.graph.rebuilt()
         for layer in graph.layers:
             histogram, filled = self.histograms[layer.name], layer in graph.inputs and layer.scale is not None
             layer.fix = widest_fix(histogram.peak) if filled else max(histogram.chosen_fix(), layer.lowest_fix)
         settle(graph, self.loose)
-        stakes = relative_stakes(graph, gains) if gains else {}
-        for layer in graph.of(Curve):
-            layer.ramps = fit_ramps(layer, self._curve_inputs[layer.name].rows, stakes.get(layer))
+        return graph
+
+    def fits(self, graph: LayerGraph, gains: Gains, twins: Counts | None = None) -> dict[Curve, Iterator[Fit]]:
+        """For each curve of the settled graph, which may have these twins."""
+        stakes, counts = relative_stakes(graph, gains) if gains else {}, twins or {}
+        rows = {name: np.repeat(x.rows, counts.get(name, 1), 1) for name, x in self._curve_inputs.items()}
+        return {layer: fit_ramps(layer, rows[layer.name], stakes.get(layer)) for layer in graph.of(Curve)}
+
+    def completed(self, graph: LayerGraph, gains: Gains) -> LayerGraph:
+        """The settled graph, whose curves have their ramps, with its pairs and the steps of its norms and attention."""
         if self.pairs:
             graph = with_pairs(graph, self.pairs)
             settle(graph, self.loose)
-        graph = with_remainders(graph, gains or {})
+        graph = with_remainders(graph, gains)
         for witnessed in (layer for layer in graph.layers if layer.name in self._witnesses):
             self._witnesses[witnessed.name].fit(witnessed)
         return with_relabelled_parts(graph, self.loose)
+
+    def fixed(self, gains: Gains | None = None) -> LayerGraph:
+        """Ready to be rounded, with nothing spent on accuracy."""
+        graph = self.settled()
+        for curve, fits in self.fits(graph, gains or {}).items():
+            curve.ramps = next(fits).ramps
+        return self.completed(graph, gains or {})
 
 
 def _share(layers: list[Layer]) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,9 @@ import torch
 
 from vitis_offload.fixedpoint import dequantize, quantize
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
-from vitis_offload.ops import Conv
+from vitis_offload.ops import Conv, Curve
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
-from vitis_offload.quantize.activations import Batch, to_numpy, to_torch
+from vitis_offload.quantize.activations import Batch, looked_up, to_numpy, to_torch
 from vitis_offload.quantize.original import Original
 from vitis_offload.quantize.ports import SURE_LOGIT
 from vitis_offload.quantize.rounding import rounded, with_parameters
@@ -33,7 +34,7 @@ _REFIT_DAMPING, _ROUNDING_DAMPING = 3.0, 0.75
 _LEAST_DAMPING = 0.003  # which keeps the factorisation sound in float32
 _BIAS_PRIOR_ROWS = 8
 _TELLING_LOGIT = -2.0  # a score of 0.12, from which a box may pass a threshold
-_TOLERATED_LOGIT_BIAS = 0.25  # which moves a score by 0.06 at most
+_TOLERATED_LOGIT_BIAS = 0.06  # which moves a score by 0.015 at most
 
 
 class _State(NamedTuple):
@@ -212,9 +213,10 @@ def refit(
             exact = layer.activate(before)
         else:
             exact = layer.forward(*(source.exact for source in sources))
-        return _State(
-            quantized, exact, [_through(quantized, {s.layer: s.int8[n] for s in sources}) for n in range(count)]
-        )
+        if isinstance(layer, Curve):  # a table is quicker than the ramps that it stands for
+            return _State(quantized, exact, list(map(partial(looked_up, layer.table()), sources[0].int8)))
+        values = [_through(quantized, {s.layer: s.int8[n] for s in sources}) for n in range(count)]
+        return _State(quantized, exact, values)
 
     held = [layer.held(x) for layer, x in zip(fixed.inputs, batch)]
     inputs = [_State(replace(layer), to_torch(x), list(quantize(x, layer.fix))) for layer, x in zip(fixed.inputs, held)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from vitis_offload.bundle.reports import CpuOp, FlowBox, LayerFacts, Report, Sub
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Curve
-from vitis_offload.partitioning import cost
+from vitis_offload.partitioning import cost, reasons
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.report import estimates
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
@@ -77,15 +78,20 @@ def partition_facts(
     estimate, skipped = estimates.frame(partition, dpu_ms, route), estimates.skipped_ops(partition, route)
     on_cpu = sum(map(cost.multiplications, partition.cpu_ops))
     on_dpu = sum(subgraph.graph.multiplications for subgraph in partition.subgraphs)
+    spent = defaultdict[tuple[str, str], float](
+        float
+    )  # by operators of one kind and reason, which the report gives together
+    for node, refusal in partition.cpu_ops.items():
+        spent[node.op, refusal.reason] += 0 if node in skipped else partition.milliseconds(node)
     cpu_ops: list[CpuOp] = [
         {
             "op": node.op,
             "path": node.origin,
             "shape": list(node.shape),
             "reason": refusal.reason,
-            "way_out": refusal.way_out,
-            "estimated_ms": cost.cpu_milliseconds(node),
-            "estimated_share": cost.cpu_milliseconds(node) / (estimate["total_ms"] or 1),
+            "way_out": reasons.advice(node, refusal, spent[node.op, refusal.reason]),
+            "estimated_ms": partition.milliseconds(node),
+            "estimated_share": partition.milliseconds(node) / (estimate["total_ms"] or 1),
             "skipped_by_predict": node in skipped,
         }
         for node, refusal in partition.cpu_ops.items()

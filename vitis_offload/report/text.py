@@ -183,6 +183,19 @@ def _blocks(report: Report) -> list[str]:
     return lines
 
 
+def _spent(report: Report) -> list[str]:
+    lines = []
+    for spent in filter(None, (subgraph.get("spent") for subgraph in report["subgraphs"])):
+        added = {"twin channel": sum(spent["twins"].values()), "more ramp": sum(spent["ramps"].values())}
+        bought = " and ".join(counted(count, noun) for noun, count in added.items() if count)
+        before, after = (fidelity({**x, "agreement": None}) for x in (spent["before"], spent["after"]))
+        lines += [
+            f"        an estimated {spent['extra_time']:.1f}% more DPU time buys {bought} (see --extra-time):",
+            f"        before the refit, {after}, up from {before}",
+        ]
+    return lines
+
+
 def _low_accuracy(report: Report) -> list[str]:
     """Of a build that passed narrowly, or by --accept-loss. Made-up weights or data would prove nothing."""
     matches = [match for output in report.get("accuracy", []) if (match := output.get("match")) is not None]
@@ -209,7 +222,7 @@ def summary(report: Report) -> str:
         lines.insert(-1, f"        {counted(len(ramped), 'activation')} as {counts} ramp{'s' * (max(ramped) > 1)} each")
     lines[-1:-1] = _blocks(report)
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
-    lines += _low_accuracy(report)
+    lines += _spent(report) + _low_accuracy(report)
     for entry in report.get("allowed", []):
         changes = "; ".join(f"{output['name']}: {fidelity(output)}" for output in entry["outputs"])
         lines.append(

@@ -9,29 +9,24 @@ import numpy as np
 from tvm import relax
 
 from vitis_offload.graph.layer import ancestors
-from vitis_offload.graph.source import Node
+from vitis_offload.graph.source import Node, moved_values
 
 _MOST_KERNEL, _MOST_STRIDE = 16, 8  # of every DPU
-
-
-def _rearranged(node: Node) -> list[Node]:
-    """The operands that a node only moves."""
-    return node.args[:1] if node.move else node.args if node.op == "concat" else []
 
 
 def _cell_positions(x: Node) -> tuple[Node, int, np.ndarray] | None:
     """If x holds each square cell of a map in its channels: the map, the cell's side, and for each channel of x its
     place in [channel, row in the cell, column in the cell].
     """
-    steps = ancestors([x], _rearranged)
-    source, *others = (node for node in steps if not _rearranged(node))
+    steps = ancestors([x], moved_values)
+    source, *others = (node for node in steps if not moved_values(node))
     side = math.isqrt(x.shape[1] // source.shape[1]) if len(source.shape) == 4 and source.shape[1] else 0
     _, channels, height, width = x.shape
     if others or side < 2 or source.shape != (1, channels / side**2, height * side, width * side):
         return None
     index = {source: np.arange(math.prod(source.shape), dtype=np.int32).reshape(source.shape)}
     for node in (node for node in steps if node is not source):
-        parts = [index[arg] for arg in _rearranged(node)]
+        parts = [index[arg] for arg in moved_values(node)]
         index[node] = node.move(parts[0]) if node.move else np.concatenate(parts, node.attrs["axis"])
     cells = index[source].reshape(-1, height, side, width, side).transpose(0, 2, 4, 1, 3).reshape(-1, height, width)
     order = np.argsort(cells[:, 0, 0])

@@ -14,10 +14,12 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv, Remap, Reshape, Select
 from vitis_offload.ops.elementwise import Binary
+from vitis_offload.ops.remap import ZERO
 
 _RELUS = (Activation.RELU, Activation.RELU6)
 # A rule gets a layer and its only input, which has no other user, each of the kind that its row in the table names.
 Rule = Callable[[Any, Any, Target], "Layer | None"]
+Rules = tuple[tuple[type, type, Rule], ...]
 
 
 def _is_plain(conv: Conv) -> bool:
@@ -74,12 +76,36 @@ def _select_into_conv(layer: Select, before: Conv, target: Target) -> Layer | No
     return replace(before, shape=layer.shape, weights=before.weights[layer.channels], bias=before.bias[layer.channels])
 
 
+def _closes_gaps(remap: Remap) -> bool:
+    """Whether it only drops a few rows here and there, such as those between frames."""
+    (height, width, _), steps = remap.inputs[0].shape, np.diff(remap.rows)
+    plain = remap.moves_only_pixels and np.array_equal(remap.columns, np.arange(width)) and remap.given_fix is None
+    return plain and bool((steps > 0).all() and (steps > 1).any()) and 2 * len(remap.rows) > height + 1
+
+
+def _remaps_joined(layer: Remap, before: Remap, target: Target) -> Layer | None:
+    """two rearrangements joined"""
+    if not _closes_gaps(before):
+        return None
+    return replace(layer, inputs=before.inputs, rows=np.where(layer.rows == ZERO, ZERO, before.rows[layer.rows]))
+
+
+def _ahead_of_dropped_rows(layer: Layer, before: Remap, target: Target) -> Layer | None:
+    """scale, shift or activation moved ahead of a crop"""
+    source = before.inputs[0]
+    if not (_closes_gaps(before) and layer.is_pixelwise and layer.keeps_channels_apart):
+        return None
+    return replace(before, inputs=[replace(layer, inputs=[source], shape=source.shape)])
+
+
 def _moves_joined(layer: Reshape, before: Reshape, target: Target) -> Layer | None:
     """two rearrangements joined"""
     return replace(layer, inputs=before.inputs)
 
 
-_RULES: tuple[tuple[type, type, Rule], ...] = (
+# These go first, and bring a convolution on a batch next to its activation again.
+_BETWEEN_FRAMES: Rules = ((Remap, Remap, _remaps_joined), (Layer, Remap, _ahead_of_dropped_rows))
+_RULES: Rules = (
     (Conv, Conv, _affine_into_conv),
     (Conv, Binary, _relu_into_binary),
     (Conv, Conv, _affine_into_next_conv),
@@ -109,22 +135,28 @@ def _spoils_integers(layer: Conv, before: Conv) -> bool:
     return before.given_fix is not None and (bool((layer.weights != 1).any()) if layer.is_affine else before.is_affine)
 
 
-def fuse(graph: LayerGraph, target: Target, notes: Counter[str]) -> LayerGraph:
+def _folded(graph: LayerGraph, rules: Rules, target: Target, notes: Counter[str]) -> LayerGraph:
     users = graph.users()
 
     def fold(old: Layer, new: Layer) -> Layer:
         if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1:
             (before,) = new.inputs
-            for kind, kind_before, rule in _RULES:
+            for kind, kind_before, rule in rules:
                 if isinstance(new, kind) and isinstance(before, kind_before) and (folded := rule(new, before, target)):
                     notes[rule.__doc__ or ""] += 1
                     folded.given_fix = new.given_fix
                     return folded
         return new
 
+    return graph.rebuilt(fold)
+
+
+def fuse(graph: LayerGraph, target: Target, notes: Counter[str]) -> LayerGraph:
     def trim(_: Conv, new: Conv) -> Layer:
         trimmed = _without_idle_taps(new)
         notes.update(["taps that meet only padding dropped"] * (trimmed.size != new.size))
         return trimmed
 
-    return graph.rebuilt(fold).rebuilt(trim, Conv)
+    for rules in (_BETWEEN_FRAMES, _RULES):
+        graph = _folded(graph, rules, target, notes)
+    return graph.rebuilt(trim, Conv)

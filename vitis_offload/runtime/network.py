@@ -52,6 +52,23 @@ class Network:
         """From the model's own inputs to its own outputs."""
         return self._own("whole", lambda: vm.Vm(self._whole, self._handlers())).run(inputs)
 
+    def run_frame(self, x: np.ndarray, ports: list[np.ndarray] | None = None) -> list[np.ndarray]:
+        """By the CPU part's function `frame`. The last subgraph's outputs are added to `ports`, for `from_int8`."""
+        last, local = self._manifest.subgraphs[-1], self._local
+
+        def new_vm() -> vm.Vm:
+            handlers = self._handlers()
+
+            def keeping(arrays: list[np.ndarray]) -> None:
+                handlers[last.name](arrays)
+                if local.kept is not None:
+                    local.kept += [array.copy() for array in arrays[len(last.inputs) :]]
+
+            return vm.Vm(self._whole, {**handlers, last.name: keeping}, "frame")
+
+        local.kept = ports
+        return self._own("frame", new_vm).run([x])
+
     def to_int8(self, x: np.ndarray) -> list[np.ndarray]:
         """The last subgraph's outputs. Where the bundle has an input table, `x` is that subgraph's input."""
         last, handlers, local = self._manifest.subgraphs[-1], self._handlers(), self._local

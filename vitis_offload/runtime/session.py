@@ -39,7 +39,8 @@ class Session:
         self.inputs, self.outputs, self.task = manifest.inputs, manifest.outputs, tasks.task_of(manifest)
         self._to_int8 = self.task.reads_int8 and not float_library
         self.network = Network(bundle, self.handlers, self._to_int8, float_library)
-        table = manifest.input_table if self._to_int8 else None
+        self._frame_gives = "" if float_library else manifest.frame_gives
+        table = manifest.input_table if self._to_int8 or self._frame_gives else None
         self._table = InputTable(table, manifest.preprocessing, image_size(self.inputs[0].shape)) if table else None
         self._trackers: dict[Hashable, Any] = {}
         self._tracking = threading.Lock()
@@ -82,6 +83,8 @@ class Session:
 
     def infer(self, prepared: np.ndarray) -> list[np.ndarray]:
         """As much of the model as the task needs run."""
+        if self._frame_gives:
+            return self.network.run_frame(prepared)
         return self.network.to_int8(prepared) if self._to_int8 else self.run_flat([prepared])
 
     def answer(self, frame: AnyFrame, options: Any = None) -> Any:
@@ -93,6 +96,10 @@ class Session:
             check_in_range(given, self.inputs)
             outputs = self.run_flat(given)
             return self.task.decode(outputs, None, options), outputs
+        if self._frame_gives == "classes":
+            ports: list[np.ndarray] = []
+            classes = self.network.run_frame(self.prepare(given), ports)
+            return self.task.decode(classes, given, options), self.network.from_int8(ports)
         outputs = self.infer(self.prepare(given))
         return self.task.decode(outputs, given, options), self.network.from_int8(outputs) if self._to_int8 else outputs
 

@@ -94,7 +94,7 @@ def load_library(path: Path) -> Any:
 class Vm:
     """For one thread at a time."""
 
-    def __init__(self, library: Any, handlers: Mapping[str, Handler]) -> None:
+    def __init__(self, library: Any, handlers: Mapping[str, Handler], function: str = "main") -> None:
         self._failures: list[BaseException] = []
         self._inputs: list[Any] = []
         with _binding:
@@ -104,7 +104,7 @@ class Vm:
             self._vm["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
             for name in handlers:
                 _ffi.remove_global_func(name)
-        self._main = self._vm["main"]
+        self._main = self._vm[function]
 
     @staticmethod
     def _bound(handler: Handler, failures: list[BaseException]) -> Callable[..., None]:

@@ -91,16 +91,46 @@ void Session::run_into_the_grids(size_t subgraph, std::vector<int8_t*> tensors) 
   runners_[subgraph].run(tensors);
 }
 
-void Session::run_without_the_cpu_part(const FittedFrame& frame) {
-  const std::vector<Port>& inputs = manifest_.subgraphs[0].inputs;
-  const auto& tables = manifest_.input_table;
-  dpu_input_.resize(3 * size_t(frame.rows) * frame.columns);
-  if (runners_.size() != 1 || tables.size() != 3 || inputs.size() != 1 ||
-      element_count(inputs[0].shape) != dpu_input_.size()) {
+void Session::check_input_table(const FittedFrame& frame) const {
+  const auto& subgraphs = manifest_.subgraphs;
+  if (subgraphs.empty() || manifest_.input_table.size() != 3 || subgraphs[0].inputs.size() != 1 ||
+      element_count(subgraphs[0].inputs[0].shape) != 3 * size_t(frame.rows) * frame.columns ||
+      (manifest_.detection && subgraphs.size() != 1)) {
     fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: its input table does not fit the DPU's input.");
   }
-  frame.write_bytes(tables, dpu_input_.data());
-  run_into_the_grids(0, {dpu_input_.data()});
+}
+
+void Session::run_without_the_cpu_part(const FittedFrame& frame) {
+  check_input_table(frame);
+  if (!runners_[0].input) dpu_input_.resize(3 * size_t(frame.rows) * frame.columns);
+  int8_t* input = runners_[0].input ? runners_[0].input : dpu_input_.data();
+  frame.write_bytes(manifest_.input_table, input);
+  run_into_the_grids(0, {input});
+}
+
+// `spec` is the first output's, and becomes that of a map of classes if the CPU part gives one.
+const void* Session::run_to_the_first_output(const FittedFrame& frame, TensorSpec& spec) {
+  if (manifest_.frame_gives.empty()) {
+    frame.write_floats(whole_.input(0));
+    return run_whole()[0];
+  }
+  bool has_table = !manifest_.input_table.empty();
+  if (has_table) check_input_table(frame);
+  if (!for_frames_) {
+    for_frames_.emplace(
+        *model_->whole, manifest_, [this](size_t subgraph, auto& tensors) { runners_[subgraph].run(tensors); }, true);
+  }
+  if (has_table) frame.write_bytes(manifest_.input_table, static_cast<int8_t*>(for_frames_->input(0)));
+  else frame.write_floats(for_frames_->input(0));
+  if (manifest_.frame_gives == "classes" && spec.shape.size() == 4) {
+    spec.shape.erase(manifest_.channels_last ? spec.shape.end() - 1 : spec.shape.begin() + 1);
+    spec.dtype = "uint8", spec.bytes = element_count(spec.shape);
+  }
+  View first = for_frames_->run().at(0);
+  if (first.dtype != spec.dtype || first.bytes != spec.bytes) {
+    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the CPU part gives other outputs.");
+  }
+  return first.data;
 }
 
 std::vector<vision::Tensor> Session::run_to_the_grids(const FittedFrame& frame) {
@@ -149,13 +179,13 @@ offload_prediction Session::predict(const offload_frame& frame, const offload_op
     return detector_.detect(manifest_.detection->grids.empty() ? run_to_the_outputs(fitted) : run_to_the_grids(fitted),
                             fitted, options);
   }
-  fitted.write_floats(whole_.input(0));
-  const void* output = run_whole()[0];
+  TensorSpec spec = manifest_.outputs[0];
+  const void* output = run_to_the_first_output(fitted, spec);
   if (manifest_.task == OFFLOAD_CLASSIFY) {
-    classes_ = ranked_classes(manifest_.outputs[0], output);
+    classes_ = ranked_classes(spec, output);
     prediction.class_count = classes_.size(), prediction.classes = classes_.data();
   } else {
-    mask_ = predicted_mask(manifest_.outputs[0], manifest_.channels_last, output);
+    mask_ = predicted_mask(spec, manifest_.channels_last, output);
     if (!manifest_.preprocessing.crop) mask_ = over_the_frame(mask_, fitted);
     prediction.mask_width = mask_.columns, prediction.mask_height = mask_.rows, prediction.mask = mask_.classes.data();
   }

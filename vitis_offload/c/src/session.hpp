@@ -33,6 +33,8 @@ class Session {
 
  private:
   std::vector<const void*> run_whole();
+  const void* run_to_the_first_output(const FittedFrame& frame, TensorSpec& spec);
+  void check_input_table(const FittedFrame& frame) const;
   std::vector<vision::Tensor> run_to_the_outputs(const FittedFrame& frame);
   std::vector<vision::Tensor> run_to_the_grids(const FittedFrame& frame);
   void run_without_the_cpu_part(const FittedFrame& frame);
@@ -42,8 +44,8 @@ class Session {
   const Manifest& manifest_;
   std::vector<DpuRunner> runners_;
   Vm whole_;
-  std::optional<Vm> to_the_grids_;
-  std::vector<int8_t> dpu_input_;           // of a detector that needs no CPU part
+  std::optional<Vm> to_the_grids_, for_frames_;
+  std::vector<int8_t> dpu_input_;           // of a detector that needs no CPU part, where VART lends no buffer
   std::vector<std::vector<int8_t>> grids_;  // the last subgraph's outputs
   std::vector<offload_class> classes_;
   Mask mask_;

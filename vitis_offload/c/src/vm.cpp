@@ -19,7 +19,7 @@ std::mutex binding;  // handlers pass through TVM's global registry while a VM i
 
 // The loader caches libraries by name, which would hide a bundle replaced in place. Spell each file's name uniquely.
 ffi::Module load_module(const std::string& path) {
-  struct stat file{};
+  struct stat file {};
   stat(path.c_str(), &file);
   std::string spelling = "/";
   uint64_t identity = file.st_ino ^ uint64_t(file.st_mtime) << 20;
@@ -97,7 +97,8 @@ struct Vm::State {
   }
 };
 
-Vm::Vm(const Library& library, const Manifest& manifest, Handler handler) try : state_(std::make_unique<State>()) {
+Vm::Vm(const Library& library, const Manifest& manifest, Handler handler, bool for_frames) try
+    : state_(std::make_unique<State>()) {
   state_->handler = std::move(handler);
   std::lock_guard<std::mutex> guard(binding);
   state_->vm = function_of(library.module, "vm_load_executable")().cast<ffi::Module>();
@@ -111,9 +112,13 @@ Vm::Vm(const Library& library, const Manifest& manifest, Handler handler) try : 
     ffi::Function::SetGlobal(registered.emplace_back(subgraph.name), state_->bound(subgraph, index), true);
   }
   function_of(*state_->vm, "vm_initialization")(int(kDLCPU), 0, kPooledAllocator);
-  state_->main = function_of(*state_->vm, "main");
+  auto function = (*state_->vm)->GetFunction(for_frames ? "frame" : "main", false);
+  if (!function) fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the CPU part has no function for frames.");
+  state_->main = *function;
   auto allocate = ffi::Function::GetGlobalRequired("runtime.TVMTensorAllocWithScope");
-  for (const TensorSpec& spec : manifest.inputs) {
+  for (TensorSpec spec : manifest.inputs) {
+    if (for_frames && !manifest.input_table.empty())
+      spec.shape = manifest.subgraphs[0].inputs[0].shape, spec.dtype = "int8";
     auto tensor = allocate(ffi::Shape(spec.shape), ffi::StringToDLDataType(spec.dtype), DLDevice{kDLCPU, 0}, nullptr);
     state_->inputs.push_back(tensor.cast<ffi::Tensor>());
   }

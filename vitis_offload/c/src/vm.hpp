@@ -25,7 +25,8 @@ using Handler = std::function<void(size_t subgraph, const std::vector<int8_t*>& 
 // For one thread at a time. It must not outlive its manifest.
 class Vm {
  public:
-  Vm(const Library& library, const Manifest& manifest, Handler handler);
+  // With `for_frames` it runs the function `frame`, and not `main`.
+  Vm(const Library& library, const Manifest& manifest, Handler handler, bool for_frames = false);
   ~Vm();
 
   // Where to put an input before a run.

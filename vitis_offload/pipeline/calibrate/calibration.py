@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
 from vitis_offload.bundle.manifest import TensorSpec
+from vitis_offload.bundle.reports import OutputError
 from vitis_offload.data.samples import Samples
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.partitioning.logits import logit_channels
 from vitis_offload.pipeline.analysis import Analysis
+from vitis_offload.pipeline.calibrate.views import views
 from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.quantize.activations import Batch, peak_elements
 from vitis_offload.quantize.attribution import layer_errors
+from vitis_offload.quantize.budget import Budget
 from vitis_offload.quantize.original import Original
 from vitis_offload.quantize.ports import with_full_inputs, with_level_outputs, with_mapped_outputs
 from vitis_offload.quantize.quantizer import Quantized, Quantizer
@@ -29,6 +33,10 @@ _BYTES_PER_LIVE_ELEMENT = 10  # float, int8 and temporaries
 _LEAST_FOR_FITTING = 4
 _GENERATED = 4
 _MOST_JUDGED = 8
+_ENOUGH_FOR_RANGES = 96
+_VIEW_MULTIPLICATIONS = 15 * 10**10  # which bounds the views that a step may add for a large model
+Runs = list[list[np.ndarray]]  # for each sample, the model's inputs or its outputs
+Compare = Callable[[Runs, Runs], list[OutputError]]
 
 
 @dataclass
@@ -127,6 +135,21 @@ def _originals(original: HostModel, samples: list[list[np.ndarray]]) -> dict[str
     return {name: Original(original.graphs[name], x) for name, x in _subgraph_inputs(original, samples).items()}
 
 
+class _Judge:
+    """By the task's own measure, which needs no labels."""
+
+    def __init__(self, model: HostModel, samples: Runs, compare: Compare) -> None:
+        self._model, self._samples, self._compare = model, samples, compare
+
+    @cached_property
+    def _expected(self) -> Runs:
+        return list(map(self._model.bound(), self._samples))
+
+    def __call__(self, subgraph: str, function: Function) -> OutputError:
+        run = self._model.bound(self._model.functions | {subgraph: function})
+        return self._compare(self._expected, list(map(run, self._samples)))[0]
+
+
 def calibrate(
     analysis: Analysis,
     model: HostModel,
@@ -134,21 +157,32 @@ def calibrate(
     original: HostModel | None = None,
     free_ports: bool = False,
     level_outputs: bool = False,
+    compare: Compare | None = None,
 ) -> Calibration:
     """`original` is the model without --allow. With `free_ports`, the subgraphs' ports get a scale and an offset.
 
     With `level_outputs`, every channel of the last one's outputs is scaled to the same size, and so matters as much.
+    Without `compare`, no time is spent on accuracy.
     """
     options, progress, source = analysis.options, analysis.progress, _Source(analysis, specs)
     thorough = options.effort != "fast" and source.samples is not None and not analysis.model.stand_in_weights
     with progress.step("Reading the calibration data"):
-        kept = list(source.read(_most_kept(model, specs) if thorough else _MOST_JUDGED if source.samples else 1))
+        most_kept = _most_kept(model, specs)
+        kept = list(source.read(most_kept if thorough else _MOST_JUDGED if source.samples else 1))
         kept = kept or [next(source.read(source.count))]
         # Folders are often sorted by class or by scene, so those held out must not be the last few.
         kept = [kept[index] for index in np.random.default_rng(0).permutation(len(kept))]
         held_out = min(_MOST_JUDGED, len(kept) // 4) if thorough and len(kept) >= _LEAST_FOR_FITTING else 0
-        batches = _subgraph_inputs(model, kept)
-        originals = _originals(original, kept) if held_out and original and original is not model else {}
+        fitted, judges = kept[:-held_out], kept[-held_out:]
+        affordable = _VIEW_MULTIPLICATIONS // max(1, sum(x.multiplications for x in model.graphs.values()))
+
+        def more(photos: Runs, most: int) -> Iterator[list[np.ndarray]]:
+            has_views = held_out and source.samples and source.samples.images
+            return views(photos, min(most, affordable)) if has_views else iter(())
+
+        samples = [*fitted, *more(fitted, most_kept - len(kept)), *judges]
+        batches = _subgraph_inputs(model, samples)
+        originals = _originals(original, samples) if held_out and original and original is not model else {}
         graphs = _with_port_maps(model, batches) if free_ports else model.graphs
         graphs = _with_level_outputs(graphs, batches) if level_outputs else graphs
     quantizers = {name: Quantizer(graph, options.compiler != "native") for name, graph in graphs.items()}
@@ -164,12 +198,17 @@ def calibrate(
             run(sample)
             limits = [max(limit, float(np.abs(x).max())) for limit, x in zip(limits, sample)]
             advance(seen / min(source.count, MOST_OBSERVED))
+        for sample in more(fitted, _ENOUGH_FOR_RANGES - seen):
+            run(sample)
     if not seen:
         raise OffloadError(f"None of the images in {options.calib} could be read.")
     with progress.step("Refitting and rounding" if held_out else "Rounding") as advance:
         results: dict[str, Quantized] = {}
+        spends = held_out and options.extra_time and options.compiler == "native"
+        judge = _Judge(model, [*judges, *more(judges, MOST_KEPT)], compare) if spends and compare else None
         for name, quantizer in quantizers.items():
-            results[name] = quantizer.finish(lambda done: advance((len(results) + done) / len(quantizers)))
+            budget = Budget(options.extra_time / 100, partial(judge, name)) if judge else None
+            results[name] = quantizer.finish(lambda done: advance((len(results) + done) / len(quantizers)), budget)
     with progress.step("Tracing the error to its layers"):
         errors = {
             name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]], not analysis.model.stand_in_weights)
@@ -179,6 +218,7 @@ def calibrate(
         "samples": seen,
         "generated": source.samples is None,
         "fitted": len(kept) - held_out if held_out else 0,
+        "views": len(samples) - len(kept),
         "held_out": held_out,
     }
-    return Calibration(results, kept[-held_out:], limits, errors, facts, list(source.skipped))
+    return Calibration(results, judges, limits, errors, facts, list(source.skipped))

@@ -11,7 +11,6 @@ from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.media import images
-from vitis_offload.media.preprocess import takes_images
 from vitis_offload.scoring.columns import as_columns, small_columns, worst_column
 from vitis_offload.scoring.metrics import Fidelity
 
@@ -21,22 +20,6 @@ _SHARE_IF_UNFITTED = 0.6  # of the loss that is tolerated, for a build that skip
 _WORTH_A_SCALE = 1 / 8
 _PICTURE_SIDE = 360
 Runs = list[list[np.ndarray]]  # for each sample, the model's inputs or its outputs
-
-
-def views(samples: Runs) -> Runs:
-    """Each photo as it is, mirrored, and closer up, so that a few that were held out tell more."""
-    if len(samples[0]) > 1 or not takes_images(samples[0][0].shape) or samples[0][0].dtype.kind != "f":
-        return samples
-    down, across = (2, 3) if samples[0][0].shape[1] in (1, 3) else (1, 2)
-
-    def closer(x: np.ndarray) -> np.ndarray:
-        for axis in (down, across):
-            place = (np.arange(x.shape[axis]) * 3 + x.shape[axis] / 2) / 4  # the middle three quarters
-            low, share = place.astype(int), np.expand_dims(place % 1, [a for a in range(4) if a != axis])
-            x = (x.take(low, axis) * (1 - share) + x.take(low + 1, axis, mode="clip") * share).astype(x.dtype)
-        return x
-
-    return [*samples, *([np.flip(x, across).copy()] for (x,) in samples), *([closer(x)] for (x,) in samples)]
 
 
 def compare(manifest: Manifest, expected: Runs, actual: Runs) -> list[OutputError]:

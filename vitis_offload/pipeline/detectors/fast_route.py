@@ -23,6 +23,7 @@ from vitis_offload.graph.source import Node
 from vitis_offload.heads import Head
 from vitis_offload.pipeline.detectors.grid_search import Tail, find_grids, find_prototypes
 from vitis_offload.pipeline.execution import Function, HostModel
+from vitis_offload.pipeline.frame_route import input_table
 from vitis_offload.runtime import machine
 from vitis_offload.vision.detecting import Decoder, Selection
 
@@ -33,28 +34,6 @@ def _answering(ports: list[Port]) -> Function:
     """With new noise each time, so that whatever depends on these ports shows."""
     generator = np.random.default_rng(0)
     return lambda _: [generator.integers(-128, 128, port.shape, np.int8) for port in ports]
-
-
-def _input_table(manifest: Manifest, model: HostModel, size: tuple[int, ...]) -> list[list[int]]:
-    """Empty unless all that the CPU does before the one subgraph is to map each pixel's value."""
-    steps, (subgraph, *others) = manifest.preprocessing, manifest.subgraphs
-    if others or [port.shape for port in subgraph.inputs] != [(1, *size, 3)] or math.prod(size) < 512:
-        return []
-    received: list[np.ndarray] = []
-
-    def receive(inputs: list[np.ndarray]) -> list[np.ndarray]:
-        received.append(inputs[0].reshape(-1, 3).T.copy())
-        return _answering(subgraph.outputs)(inputs)
-
-    generator = np.random.default_rng(0)
-    levels = np.stack([generator.permutation(math.prod(size)) for _ in range(3)]).astype(np.uint8)  # each, many times
-    pixels = levels.T.reshape(*size, 3)
-    model.bound({subgraph.name: receive})(
-        [steps.normalised(pixels[:, :, ::-1] if steps.bgr else pixels, manifest.inputs[0].shape)]
-    )
-    table = np.zeros((3, 256), np.int8)
-    np.put_along_axis(table, levels, received[0], 1)
-    return table.tolist() if np.array_equal(np.take_along_axis(table, levels, 1), received[0]) else []
 
 
 def _write_cut_libraries(model: HostModel, folder: Path) -> None:
@@ -143,7 +122,10 @@ def add(manifest: Manifest, head: Head, model: HostModel, inputs: list[np.ndarra
     found = _find(manifest.detection, manifest, head, model, inputs)
     if not found.grids:
         return f"what the CPU does after {manifest.subgraphs[-1].name} is not just the decoding of the head {head.name}"
-    manifest.detection, manifest.input_table = found, _input_table(manifest, model, head.size)
+    manifest.detection, manifest.input_table = (
+        found,
+        input_table(manifest, model) if len(manifest.subgraphs) == 1 else [],
+    )
     if not manifest.input_table:
         _write_cut_libraries(model, folder)
     return ""

@@ -44,6 +44,9 @@ class Detecting(Purpose):
     def describe(self, manifest: Manifest) -> None:
         manifest.task, manifest.detection = "detect", self.detection
 
+    def frame_entry(self, manifest: Manifest, partition: Partition) -> None:
+        """Its own route needs no CPU part at all."""
+
     def add_shortcuts(self, manifest: Manifest, model: HostModel, inputs: list[np.ndarray], folder: Path) -> list[str]:
         obstacle = fast_route.add(manifest, self.head, model, inputs, folder)
         slower = "`predict` and `run` give the same boxes, but decode the model's whole output in float, which is slow"

@@ -90,7 +90,7 @@ struct Dpu::State {
   const std::optional<Plan> plan = read_plan(bundle);
   const Verdict verdict = settled(bundle, plan);
   Runners runners{bundle, bundle.manifest().subgraphs, verdict.cores,
-                  plan && verdict.program == "serial" ? plan->serial : std::vector<std::string>()};
+                  plan&& verdict.program == "serial" ? plan->serial : std::vector<std::string>()};
 
   // After a failure, the next offload_open looks at the board again.
   template <typename Work>
@@ -118,7 +118,7 @@ std::vector<DpuRunner> Dpu::new_runners() {
   for (size_t index = 0; index < state_->bundle.manifest().subgraphs.size(); index++) {
     is_held_by_us();  // for another's, VART would wait without end
     DpuRunner runner = state_->watched([&] { return state_->runners.open(index); });
-    runners.push_back({[this, runner](auto& tensors) { state_->watched([&] { runner.run(tensors); }); }});
+    runners.push_back({[this, runner](auto& tensors) { state_->watched([&] { runner.run(tensors); }); }, runner.input});
   }
   return runners;
 }

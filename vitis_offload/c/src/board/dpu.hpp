@@ -12,6 +12,7 @@ namespace offload {
 struct DpuRunner {
   // Takes the subgraph's inputs and then its outputs, each of its port's size.
   std::function<void(const std::vector<int8_t*>&)> run;
+  int8_t* input = nullptr;  // the DPU's own buffer for the first input, if it can be written in place
 };
 
 // Any number of threads may share it. It must not outlive its bundle.

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <mutex>
-#include <vart/runner.hpp>
+#include <vart/runner_ext.hpp>
 #include <xir/graph/graph.hpp>
 
 #include "board/board.hpp"
@@ -47,6 +48,7 @@ class Buffer : public vart::TensorBuffer {
     place_ = first + (port - ports.begin());
   }
 
+  size_t place() const { return place_; }
   void show(const std::vector<int8_t*>& tensors) { bytes_ = tensors.at(place_); }
 
   void look_away() {
@@ -68,11 +70,24 @@ class Buffer : public vart::TensorBuffer {
   std::vector<int8_t> spare_;
 };
 
+// One of the runner's own buffers, which the DPU reads or writes in place.
+struct Lent {
+  vart::TensorBuffer* buffer;
+  size_t place;
+
+  size_t size() const { return buffer->get_tensor()->get_element_num(); }
+  int8_t* bytes() const {
+    return reinterpret_cast<int8_t*>(
+        buffer->data(std::vector<int32_t>(buffer->get_tensor()->get_shape().size())).first);
+  }
+};
+
 struct VartRunner {
   std::shared_ptr<xir::Graph> graph;
   std::unique_ptr<vart::Runner> runner;
   std::vector<std::unique_ptr<Buffer>> buffers;
   std::vector<vart::TensorBuffer*> inputs, outputs;  // in VART's order
+  std::vector<Lent> lent_inputs, lent_outputs;       // in their place, unless these are empty
   int status = 0;
 
   void make_buffers(const Subgraph& subgraph) {
@@ -88,9 +103,50 @@ struct VartRunner {
     }
   }
 
+  std::vector<Lent> lent(const std::vector<vart::TensorBuffer*>& own) const {
+    std::vector<Lent> found;
+    for (vart::TensorBuffer* buffer : own) {
+      for (auto& ours : buffers) {
+        const xir::Tensor *a = buffer->get_tensor(), *b = ours->get_tensor();
+        bool is_mapped = buffer->get_location() == vart::TensorBuffer::location_t::HOST_PHY;
+        if (is_mapped && a->get_name() == b->get_name() && a->get_shape() == b->get_shape())
+          found.push_back({buffer, ours->place()});
+      }
+    }
+    return found;
+  }
+
+  // The Vivado flow's buffers may not be cached, and fitting a frame reads back what it wrote.
+  void borrow_buffers() {
+    auto lender = dynamic_cast<vart::RunnerExt*>(runner.get());
+    if (!lender || is_vivado_flow()) return;
+    auto own_inputs = lender->get_inputs(), own_outputs = lender->get_outputs();
+    auto in = lent(own_inputs), out = lent(own_outputs);
+    if (in.size() != inputs.size() || out.size() != outputs.size()) return;
+    lent_inputs = in, lent_outputs = out, inputs = own_inputs, outputs = own_outputs;
+  }
+
+  int8_t* first_input() const {
+    auto first = std::find_if(lent_inputs.begin(), lent_inputs.end(), [](const Lent& lent) { return !lent.place; });
+    return first == lent_inputs.end() ? nullptr : first->bytes();
+  }
+
+  void give(const std::vector<int8_t*>& tensors) {
+    for (auto& buffer : buffers) buffer->show(tensors);
+    for (const Lent& lent : lent_inputs) {
+      if (tensors[lent.place] != lent.bytes()) std::memcpy(lent.bytes(), tensors[lent.place], lent.size());
+    }
+  }
+
   void execute() {
+    for (const Lent& lent : lent_inputs) lent.buffer->sync_for_write(0, lent.size());
     auto [job, refused] = runner->execute_async(inputs, outputs);
     status = refused ? refused : runner->wait(int(job), -1);
+    for (const Lent& lent : lent_outputs) lent.buffer->sync_for_read(0, lent.size());
+  }
+
+  void take(const std::vector<int8_t*>& tensors) const {
+    for (const Lent& lent : lent_outputs) std::memcpy(tensors[lent.place], lent.bytes(), lent.size());
   }
 };
 
@@ -123,15 +179,18 @@ DpuRunner Runners::new_runner(size_t index) {
   });
   runners_made++;
   own->make_buffers(spec);
+  own->borrow_buffers();
   return {[own, &spec, &manifest = manifest_, owner = identity_](const std::vector<int8_t*>& tensors) {
-    for (auto& buffer : own->buffers) buffer->show(tensors);
-    call_vart(
-        manifest, owner, [own] { own->execute(); },
-        [&] {
-          for (auto& buffer : own->buffers) buffer->look_away();
-        });
-    if (own->status) fail(OFFLOAD_DPU_FAILED, "VART returned status ", own->status, " for ", spec.name, ".");
-  }};
+            own->give(tensors);
+            call_vart(
+                manifest, owner, [own] { own->execute(); },
+                [&] {
+                  for (auto& buffer : own->buffers) buffer->look_away();
+                });
+            if (own->status) fail(OFFLOAD_DPU_FAILED, "VART returned status ", own->status, " for ", spec.name, ".");
+            own->take(tensors);
+          },
+          own->first_input()};
 }
 
 // VART deals runners out to the cores in turn. Make and drop some, until the turn is this subgraph's next.

@@ -189,6 +189,7 @@ Manifest manifest_of(const Json& data) {
   Json table = data["detection"] && !data["input_table"] ? data["detection"]["input_table"] : data["input_table"];
   if (table)
     manifest.input_table = table.each(table_of);  // format 2 has it in the first place, and format 1 in neither
+  if (data["frame_gives"]) manifest.frame_gives = data["frame_gives"].text();
   manifest.classes = data["classes"].each(&Json::text);
   for (const auto& [path, digest] : data["files"].entries()) manifest.files[path] = digest.text();
   return manifest;
