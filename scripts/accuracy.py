@@ -1,17 +1,18 @@
 #!/usr/bin/env python
-"""The table in docs/accuracy.md: `offload build` and then `offload eval`, with each build's time and peak memory."""
+"""The table in docs/accuracy.md: `offload build` on three sets of photos, and `offload eval` of each build."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
+import shutil
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
-
-from vitis_offload.choices import EFFORTS
 
 DATA = Path(os.environ.get("OFFLOAD_TEST_DATA", Path(__file__).parents[2] / "shared"))
 OFFLOAD = [sys.executable, "-m", "vitis_offload"]
@@ -41,33 +42,68 @@ MODELS = {
 }
 
 
-def measured_build(arguments: list[str]) -> str:
-    """Builds, and gives the time and the peak memory."""
-    start = time.monotonic()
-    _, status, usage = os.wait4(subprocess.Popen([*OFFLOAD, "build", *arguments], stdout=sys.stderr).pid, 0)
+def calibration_sets(data: str) -> list[list[Path]]:
+    """The data set's own photos, and two other choices. None of them is scored."""
+    own = sorted((DATA / data / "calib").iterdir())
+    if data != "coco":
+        return [own, own[::2], own[1::2]]
+    others = sorted((DATA / "coco/tiny/val2017").iterdir())
+    return [own, others[: len(own)], own[::2] + others[-len(own) // 2 :]]
+
+
+def measured(name: str, photos: list[Path], flags: list[str], bundle: Path) -> dict[str, float]:
+    (data, model), start = MODELS[name], time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        for photo in photos:
+            shutil.copy(photo, folder)
+        command = [*OFFLOAD, "build", *model, *flags, "--calib", folder, "--no-cache", "-o", str(bundle)]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
     if status:
-        raise SystemExit(f"building {arguments[0]} failed")
-    return f"{time.monotonic() - start:.0f} s, {usage.ru_maxrss / 2**20:.1f} GB"
-
-
-def row(name: str, effort: str, folder: Path) -> str:
-    (data, model), bundle = MODELS[name], folder / f"{name}-{effort}"
-    flags = ["--calib", str(DATA / data / "calib"), "--effort", effort, "--no-cache", "-o", str(bundle)]
-    cost, scored = measured_build([*model, *flags]), DATA / data / ("data.yaml" if data == "coco" else "val")
+        raise SystemExit(f"building {name} failed")
+    seconds, scored = time.monotonic() - start, DATA / data / ("data.yaml" if data == "coco" else "val")
     result = json.loads(subprocess.check_output([*OFFLOAD, "eval", str(bundle), "--data", str(scored), "--json"]))
-    metric = next(name for name in ("top1", "miou", "map") if name in result["int8"])
-    agreement = "" if metric == "map" else f"{result['outputs'][0]['agreement']:.1f}%"
-    return (
-        f"| {name} | {effort} | {result['float'][metric]:.2f} | {result['int8'][metric]:.2f} | {agreement} | {cost} |"
-    )
+    report = json.loads((bundle / "report.json").read_text())
+    metric = next(key for key in ("top1", "miou", "map") if key in result["int8"])
+    figures = {
+        "float": result["float"][metric],
+        "loss": result["loss"][metric]["points"],
+        "interval": result["loss"][metric]["high"] - result["loss"][metric]["points"],
+        **{key: result["outputs"][0][key] for key in ("agreement", "match")},
+        "dpu_ms": report["estimate"]["dpu_ms"],
+        "seconds": seconds,
+        "gigabytes": usage.ru_maxrss / 2**20,
+    }
+    print(name, json.dumps(figures), file=sys.stderr, flush=True)
+    return figures
+
+
+def row(name: str, builds: list[dict[str, float]]) -> str:
+    """The mean of each figure, and the least and the most of those that vary by luck."""
+
+    def spread(key: str, digits: int) -> str:
+        values = [build[key] for build in builds]
+        ends = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" * (len(values) > 1)
+        return f"{statistics.mean(values):.{digits}f}{ends}"
+
+    mean = {key: statistics.mean(build[key] for build in builds) for key in builds[0]}
+    cells = [f"{mean['float']:.2f}", spread("loss", 2), f"±{mean['interval']:.1f}", spread("match", 1)]
+    cells += ["" if MODELS[name][0] == "coco" else f"{mean['agreement']:.1f}", f"{mean['dpu_ms']:.2f}"]
+    return f"| {name} | {' | '.join(cells)} | {mean['seconds']:.0f} s, {mean['gigabytes']:.1f} GB |"
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other flags, such as --extra-time=0, go to the builds."
+    )
     parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--effort", choices=EFFORTS, default="full")
+    parser.add_argument("--sets", default="012", help="which sets of calibration photos to build with")
     parser.add_argument("--bundles", type=Path, default=Path("build/accuracy"))
-    arguments = parser.parse_args()
-    print("| model | effort | float | int8 | agreement | build |\n|---|---|--:|--:|--:|--:|")
+    arguments, build_flags = parser.parse_known_args()
+    print("| model | float | loss | interval | match, % | agreement, % | DPU ms | build |\n|---|" + "--:|" * 7)
     for model_name in arguments.models:
-        print(row(model_name, arguments.effort, arguments.bundles), flush=True)
+        sets = calibration_sets(MODELS[model_name][0])
+        found = [
+            measured(model_name, sets[int(index)], build_flags, arguments.bundles / f"{model_name}-{index}")
+            for index in arguments.sets
+        ]
+        print(row(model_name, found), flush=True)

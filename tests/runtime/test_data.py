@@ -23,6 +23,7 @@ from vitis_offload.media import images
 from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.progress import Progress
 from vitis_offload.scoring import metrics
+from vitis_offload.scoring.intervals import with_losses
 
 SPEC = TensorSpec("x", (1, 3, 40, 56))
 
@@ -134,10 +135,23 @@ def test_bad_labels_files(text, message, tmp_path):
 def test_scores():
     iou, top = metrics.MeanIou(), metrics.TopK()
     iou.add(np.array([0, 0, 1, 1, 1]), np.array([0, 1, 1, 1, 255]))
-    assert iou.result()["miou"] == pytest.approx(100 * (1 / 2 + 2 / 3) / 2)
+    assert iou.results()[0]["miou"] == pytest.approx(100 * (1 / 2 + 2 / 3) / 2)
     for label in (1, 2, 0, 6):
         top.add(np.array([1, 2, 3, 4, 5, 6, 0]), label)
-    assert top.result() == {"top1": 25, "top5": 50}
+    assert top.results() == [{"top1": 25, "top5": 50}]
+
+
+def test_the_interval_of_a_loss_is_as_wide_as_chance_makes_it():
+    """One sample in ten is lost and one in twenty won, so the loss is 5 points. Both sides get the same ones wrong."""
+    generator, intervals_found = np.random.default_rng(0), []
+    for _ in range(200):
+        totals = {"float": metrics.TopK(), "int8": metrics.TopK()}
+        for labels in generator.choice([(0, 0), (1, 1), (0, 1), (1, 0)], 200, p=[0.45, 0.4, 0.1, 0.05]):
+            for total, label in zip(totals.values(), labels):
+                total.add(np.arange(2), label)
+        intervals_found.append(with_losses({name: x.results() for name, x in totals.items()})["loss"]["top1"])
+    assert 0.9 < np.mean([x["low"] < 5 < x["high"] for x in intervals_found]) < 0.99
+    assert "loss" not in with_losses({"float": [{"top1": 50.0}], "int8": [{"top1": 25.0}]})
 
 
 def scored(bundle, data):

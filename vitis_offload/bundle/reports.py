@@ -202,6 +202,14 @@ class ClassScores(TypedDict, total=False):
     float: Figures
 
 
+class Loss(TypedDict):
+    """Float's score less int8's, and its 95% interval."""
+
+    points: float
+    low: float
+    high: float
+
+
 class Evaluated(TypedDict, total=False):
     task: str
     samples: int
@@ -211,6 +219,7 @@ class Evaluated(TypedDict, total=False):
     psnr_db: float
     classes: list[ClassScores]
     results_file: str
+    loss: dict[str, Loss]
     int8: Figures
     float: Figures
 

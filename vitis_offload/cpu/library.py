@@ -76,6 +76,7 @@ def lower(module: tvm.IRModule) -> tvm.IRModule:
         relax.transform.DecomposeOpsForInference(),
         relax.transform.LegalizeOps(LEGALIZERS),
         *pipeline.library_dispatch_passes(target),
+        relax.transform.DeadCodeElimination(),
         relax.transform.AnnotateTIROpPattern(),
         relax.transform.FuseOps(),
         relax.transform.FuseTIR(),

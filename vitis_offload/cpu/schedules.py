@@ -219,15 +219,16 @@ def best_classes(x: Any, axis: int, places: tuple[np.ndarray, np.ndarray] | None
         def best(n: Any, row: Any, column: Any) -> Any:
             at = (n, k, row, column) if axis == 1 else (n, row, column, k)
             score = _between(x, tables, 2, at, (places[0] % 1).any()) if places else x[at]
-            return first_largest((k.var.astype("int32"), score), axis=k)
+            return first_largest((k.var.astype("float32"), score), axis=k)  # of one width, for LLVM to vectorise
 
         classes, _ = te.compute((1, rows, columns), best, name="best")
         return te.compute(classes.shape, lambda *at: classes[at].astype("uint8"), name="result")
 
     def schedule(plan: Any) -> None:
         if axis == 1:
-            *_, column, k = plan.get_loops(plan.get_sblock("best"))
+            *_, column, k = plan.get_loops(block := plan.get_sblock("best"))
             plan.reorder(k, column)
+            plan.decompose_reduction(block, k)
 
     return _call(builder, "classes", compute, [x, *(_position_tables(places[0]) if places else [])], schedule)
 

@@ -20,6 +20,7 @@ from vitis_offload.partitioning.rearrange import same_order
 
 # (builder, subgraph, its inputs) -> its outputs
 CallSubgraph = Callable[[Any, Subgraph, list[Any]], list[Any]]
+_INJECTIVE = 2  # TVM's op pattern that lets it be fused with the rearrangements after it
 
 
 class Entry(NamedTuple):
@@ -87,7 +88,8 @@ class _Function:
         levels, port = self._levels[self.partition.downloads[node][0]]
         real = port.real(dequantize(np.arange(-128, 128)[:, None], port.fix))
         table = relax.const(np.ascontiguousarray(tabulate(formula, real).T, np.float32))
-        return self._downloaded(node, self.builder.emit_te(_looked_up, levels, table, primfunc_name_hint="look_up"))
+        kernel = {"primfunc_name_hint": "look_up", "primfunc_attrs": {"op_pattern": _INJECTIVE}}
+        return self._downloaded(node, self.builder.emit_te(_looked_up, levels, table, **kernel))
 
     def _computed(self, node: Node) -> Any:
         if node.value is not None:

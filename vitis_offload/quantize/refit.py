@@ -34,7 +34,8 @@ _REFIT_DAMPING, _ROUNDING_DAMPING = 3.0, 0.75
 _LEAST_DAMPING = 0.003  # which keeps the factorisation sound in float32
 _BIAS_PRIOR_ROWS = 8
 _TELLING_LOGIT = -2.0  # a score of 0.12, from which a box may pass a threshold
-_TOLERATED_LOGIT_BIAS = 0.06  # which moves a score by 0.015 at most
+_RARE_SHARE = 0.02  # of the cells, under which a channel is an object's score and not a box's side
+_SHIFT_PRIOR_ROWS = 200  # the cells of one object err alike, so this is only some twenty objects
 
 
 class _State(NamedTuple):
@@ -159,22 +160,21 @@ def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
 def _with_level_scores(conv: Conv, inputs: list[np.ndarray], targets: np.ndarray) -> Conv:
     """Nearly every cell is background, so least squares pulls the few that hold an object towards it.
 
-    One shift of all the logits puts the scores that matter back where they were.
+    A shift puts the scores that matter back where they were. A class that was seldom seen takes that of the others.
     """
     is_logit = np.equal(0 if conv.reach is None else conv.reach, SURE_LOGIT)
     if conv.offset is None or not is_logit.any():
         return conv
-    errors = []
+    errors, counts = np.zeros((2, conv.shape[2]))
     for x, y in zip(inputs, targets):
         both = (y, dequantize(conv.reference(x), conv.fix))
         wanted, got = (conv.real(values).clip(-SURE_LOGIT, SURE_LOGIT) for values in both)
-        # Choosing by either side alone would favour its own high errors.
-        errors.append((wanted - got)[is_logit & (wanted + got > 2 * _TELLING_LOGIT)])
-    shift = float(np.concatenate(errors).sum()) / (sum(map(len, errors)) + _BIAS_PRIOR_ROWS)
-    if abs(shift) < _TOLERATED_LOGIT_BIAS:
-        return conv
-    bias = conv.real_parameters()[1] + shift * is_logit * conv.scales
-    return with_parameters(conv, conv.weights, conv.weight_fix, bias)
+        tells = is_logit & (wanted + got > 2 * _TELLING_LOGIT)  # either side alone would favour its own high errors
+        errors, counts = errors + ((wanted - got) * tells).sum((0, 1)), counts + tells.sum((0, 1))
+    is_rare = is_logit & (counts < _RARE_SHARE * targets[..., 0].size)
+    usual = errors[is_rare].sum() / (counts[is_rare].sum() + _BIAS_PRIOR_ROWS)
+    shifts = is_logit * (errors + _SHIFT_PRIOR_ROWS * usual) / (counts + _SHIFT_PRIOR_ROWS)
+    return with_parameters(conv, conv.weights, conv.weight_fix, conv.real_parameters()[1] + shifts * conv.scales)
 
 
 def _through(last: Layer, values: dict[Layer, np.ndarray]) -> np.ndarray:

@@ -81,9 +81,11 @@ def widened(graph: LayerGraph, counts: Counts) -> LayerGraph:
 def with_twins(graph: LayerGraph, counts: Counts) -> LayerGraph:
     wide = widened(graph, counts)
     classes = ScaleClasses(wide, through_relu6=True)
-    scales = np.ones(classes.count)
+    scales, signs = np.ones(classes.count), dict[Layer, int]()
     for layer in (layer for layer in wide.layers if layer.name in counts):
+        # The order of the scales turns at a depthwise convolution, so that its twins' weights round differently too.
+        signs[layer] = signs.get(layer.inputs[0], 1) * (-1 if layer.weight_count else 1)
         spreads = [np.linspace(-1, 1, n) * (_SPREAD + _MORE_SPREAD * n) * (n > 1) for n in counts[layer.name]]
-        scales[classes.of[layer]] = 1 + np.concatenate(spreads)
+        scales[classes.of[layer]] = 1 + signs[layer] * np.concatenate(spreads)
     scales[0] = 1.0
     return classes.rescaled(scales)

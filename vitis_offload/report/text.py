@@ -361,8 +361,11 @@ def _by_class(classes: list[reports.ClassScores]) -> list[str]:
 def evaluated(result: reports.Evaluated) -> str:
     columns = {name: x for name, x in (("float", result.get("float")), ("int8", result.get("int8"))) if x}
     rows = [(_SCORES[key], *(f"{x[key]:.2f}" for x in columns.values())) for key in result.get("int8", {})]
+    if losses := result.get("loss"):
+        told = {key: f"{x['points']:.2f} ({x['low']:.2f} to {x['high']:.2f})" for key, x in losses.items()}
+        rows = [(*row, told.get(key, "")) for row, key in zip(rows, result["int8"])]
     lines = [*_by_class(result.get("classes", [])), f"{counted(result['samples'], 'sample')} in {result['data']}"]
-    lines += _tabled(("", *columns), rows)
+    lines += _tabled(("", *columns, *["loss (95% interval)"] * bool(losses)), rows)
     lines += [f"  PSNR {result['psnr_db']:.1f} dB against float"] if "psnr_db" in result else []
     lines += [f"  {output['name']}: {fidelity(output)} against float" for output in result.get("outputs", [])]
     if "results_file" in result:

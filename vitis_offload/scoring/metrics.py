@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from vitis_offload.bundle.manifest import TensorSpec
-from vitis_offload.bundle.reports import OutputError
+from vitis_offload.bundle.reports import Figures, OutputError
 from vitis_offload.data.masks import IGNORED
 from vitis_offload.fixedpoint import decibels
+from vitis_offload.scoring.intervals import GROUPS, subsets
 
 _FULL_SHARE = 0.02  # a part of an answer, such as a class, that is rarer than this counts for less
 
@@ -18,7 +19,8 @@ _FULL_SHARE = 0.02  # a part of an answer, such as a class, that is rarer than t
 class Total(Protocol):
     def add(self, predicted: np.ndarray, truth: Any, /) -> None: ...
 
-    def result(self) -> dict[str, float]: ...
+    def results(self) -> list[Figures]:
+        """On each of `intervals.subsets`."""
 
 
 class Judge(Protocol):
@@ -77,23 +79,28 @@ class TopK:
     def add(self, ranking: np.ndarray, label: int) -> None:
         self._ranks.append(int(np.flatnonzero(ranking == label)[0]))
 
-    def result(self) -> dict[str, float]:
-        return {f"top{k}": float(100 * np.mean(np.array(self._ranks) < k)) for k in (1, 5)}
+    def results(self) -> list[Figures]:
+        ranks = np.array(self._ranks)
+        return [{f"top{k}": float(100 * np.mean(ranks[kept] < k)) for k in (1, 5)} for kept in subsets(len(ranks))]
 
 
 class MeanIou:
     def __init__(self) -> None:
-        self._confusion = np.zeros(IGNORED * IGNORED, np.int64)
+        self._counts: list[np.ndarray] = []  # for each group and class: pixels that are right, predicted and true
+        self._samples = 0
 
     def add(self, predicted: np.ndarray, truth: np.ndarray) -> None:
-        counted = truth != IGNORED
-        self._confusion += np.bincount(
-            truth[counted].astype(np.int64) * IGNORED + predicted[counted], minlength=IGNORED * IGNORED
-        )
+        predicted, truth = predicted[truth != IGNORED], truth[truth != IGNORED]
+        self._counts += [np.zeros((3, IGNORED), np.int64)] * (self._samples < GROUPS)
+        sides = (truth[truth == predicted], predicted, truth)
+        self._counts[self._samples % GROUPS] += [np.bincount(x, minlength=IGNORED)[:IGNORED] for x in sides]
+        self._samples += 1
 
-    def result(self) -> dict[str, float]:
-        confusion = self._confusion.reshape(IGNORED, IGNORED)
-        hits = np.diag(confusion)
-        unions = confusion.sum(0) + confusion.sum(1) - hits
-        miou = np.mean(hits[unions > 0] / unions[unions > 0]) if unions.any() else 0
-        return {"miou": float(100 * miou), "pixel_accuracy": float(100 * hits.sum() / max(1, confusion.sum()))}
+    def results(self) -> list[Figures]:
+        found = []
+        for kept in subsets(len(self._counts)):
+            hits, predicted, true = np.array(self._counts)[kept].sum(0)
+            unions = predicted + true - hits
+            miou = np.mean(hits[unions > 0] / unions[unions > 0]) if unions.any() else 0
+            found.append({"miou": float(100 * miou), "pixel_accuracy": float(100 * hits.sum() / max(1, true.sum()))})
+        return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from vitis_offload.data.class_names import read_json
 from vitis_offload.data.truth import Truth
 from vitis_offload.errors import OffloadError, malformed
 from vitis_offload.media.images import read_image
+from vitis_offload.scoring.intervals import subsets, with_losses
 from vitis_offload.scoring.shapes import BOXES, ROTATED, Boxes, Size
 
 _SAME_PROPORTIONS = 0.02
@@ -96,7 +98,7 @@ class ObjectScorer:
         return len(self._sizes)
 
     def _precisions(self, shape: Boxes, results: Entries, classes: Sequence[int]) -> np.ndarray:
-        """In percent, by class and by overlap from 0.5 to 0.95. NaN for a class that has nothing to find."""
+        """In percent, by subset of the photos, class, and overlap from 0.5 to 0.95. NaN if there is nothing to find."""
         from pycocotools.cocoeval import COCOeval
 
         photos, sizes = [self._photos[path] for path in self._sizes], list(self._sizes.values())
@@ -116,13 +118,16 @@ class ObjectScorer:
             judge.params.areaRng = judge.params.areaRng[:1]
             shape.adapt(judge, self.truth)
             judge.evaluate()
-            judge.accumulate()
-        precisions = judge.eval["precision"][..., 0, 0].mean(1).T
-        return np.where(precisions < 0, np.nan, 100 * precisions)
+            by_photo, precisions = judge.evalImgs, []  # class by class
+            for kept in subsets(len(photos))[: None if "float" in self.results else 1]:
+                judge.evalImgs = [x if keeps else None for x, keeps in zip(by_photo, itertools.cycle(kept))]
+                judge.accumulate()
+                precisions.append(judge.eval["precision"][..., 0, 0].mean(1).T)
+        return np.where(np.less(precisions, 0), np.nan, np.multiply(precisions, 100))
 
-    def _figures(self, precisions: Mapping[Boxes, np.ndarray], rows: slice) -> Figures:
+    def _figures(self, precisions: Mapping[Boxes, np.ndarray], rows: slice, subset: int = 0) -> Figures:
         figures: Figures = {}
-        for shape, by_class in precisions.items():
+        for shape, by_class in ((shape, each[subset]) for shape, each in precisions.items()):
             if len(scored := by_class[rows][~np.isnan(by_class[rows, 0])]):
                 figures |= {shape.figure: float(scored.mean()), f"{shape.figure}50": float(scored[:, 0].mean())}
         return figures
@@ -140,5 +145,8 @@ class ObjectScorer:
             name = names[index] if names else self.truth.names.get(index, str(index))
             figures = {column: self._figures(found, slice(at, at + 1)) for column, found in columns.items()}
             rows.append(cast(ClassScores, {"index": index, "name": name, "objects": counts[index], **figures}))
-        means = {column: self._figures(found, slice(None)) for column, found in columns.items()}
-        return cast(Evaluated, {**means, "classes": rows})
+        means = {
+            column: [self._figures(found, slice(None), subset) for subset in range(len(found[self.shapes[0]]))]
+            for column, found in columns.items()
+        }
+        return {**with_losses(means), "classes": rows}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from vitis_offload.bundle.reports import Evaluated
 from vitis_offload.data.datasets import Dataset, open_dataset
 from vitis_offload.data.samples import Sample
 from vitis_offload.errors import OffloadError
+from vitis_offload.scoring.intervals import with_losses
 from vitis_offload.scoring.metrics import Total
 from vitis_offload.tasks.raw.predict import Outputs
 
@@ -79,4 +80,4 @@ class Score:
         raise OffloadError(f"--results is for a detector, and this bundle's task is {self.task.name}.")
 
     def scores(self) -> Evaluated:
-        return cast(Evaluated, {name: total.result() for name, total in self.totals.items()})
+        return with_losses({name: total.results() for name, total in self.totals.items()})
