@@ -47,7 +47,8 @@ def calibration_sets(data: str) -> list[list[Path]]:
     own = sorted((DATA / data / "calib").iterdir())
     if data != "coco":
         return [own, own[::2], own[1::2]]
-    others = sorted((DATA / "coco/tiny/val2017").iterdir())
+    scored = {photo.name for photo in (DATA / "coco/images/val").iterdir()}
+    others = [photo for photo in sorted((DATA / "coco/tiny/val2017").iterdir()) if photo.name not in scored]
     return [own, others[: len(own)], own[::2] + others[-len(own) // 2 :]]
 
 

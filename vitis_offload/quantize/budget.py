@@ -148,8 +148,12 @@ def _as_many(fits: Iterator[Fit], planned: Ramps) -> Ramps:
 
 
 def _is_closer(after: OutputError, before: OutputError) -> bool:
-    """By the task's own measure, if it has one."""
-    return (after["match"] or after["sqnr_db"] or 0) > (before["match"] or before["sqnr_db"] or 0)
+    """By the task's own measure and the SQNR together. On a few samples the first is too much a matter of luck."""
+
+    def error(x: OutputError) -> float:
+        return (100.01 - (x["match"] or 0)) * 10 ** (-(x["sqnr_db"] or 0) / 20)
+
+    return error(after) < error(before)
 
 
 def spend(ranges: Ranges, gains: Gains, budget: Budget, with_twins: bool) -> tuple[LayerGraph, Spent | None]:

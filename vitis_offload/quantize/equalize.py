@@ -22,7 +22,7 @@ from vitis_offload.quantize.scales import ScaleClasses
 from vitis_offload.quantize.sensitivity import Channels
 
 _NORM = 10  # this norm stands for the maximum, which has no useful gradient
-_WEIGHT_NOISE, _DEPTHWISE_NOISE = 0.3, 0.3  # the share of it that is left after Hessian-aware rounding
+_WEIGHT_NOISE = 0.3  # the share of it that is left after Hessian-aware rounding
 _STEPS, _RATE = 120, 0.15
 _REACH = 3.0  # how far a log scale may move from its start, which keeps the powers within float32
 _OFFSETS = 2.0 ** (np.arange(6) / 6)
@@ -112,10 +112,6 @@ def _limits(classes: ScaleClasses, stats: dict[str, Channels]) -> tuple[np.ndarr
     return least, most
 
 
-def _left_over(conv: Conv) -> float:
-    return _DEPTHWISE_NOISE if conv.is_depthwise else _WEIGHT_NOISE
-
-
 def _weight_sizes(conv: Conv, classes: ScaleClasses, start: np.ndarray) -> Any:
     """[group, filter, input], at the scales where the search starts."""
     ours, theirs = (start[classes.of[layer]].reshape(conv.groups, -1) for layer in (conv, conv.inputs[0]))
@@ -129,11 +125,7 @@ def _weight_noise(
     def input_power(conv: Conv) -> np.ndarray:
         source = conv.inputs[0]
         return (
-            _left_over(conv)
-            * math.prod(conv.size)
-            / math.prod(conv.upsample)
-            * stats[source.name].power
-            * start[classes.of[source]] ** 2
+            math.prod(conv.size) / math.prod(conv.upsample) * stats[source.name].power * start[classes.of[source]] ** 2
         )
 
     powers = [_weight_sizes(conv, classes, start) for conv in convs]
@@ -156,7 +148,7 @@ def _weight_noise(
         steps = largest**2 * filters.sums(rows * torch.exp(_NORM * out)) ** (2 / _NORM)
         reach = group_filters.sums(gains * torch.exp(-2 * out))
         weights = steps @ groups.sums(reach * group_inputs.sums(inputs * torch.exp(2 * inp)))
-        return weights + filters.largest_squared(bias + out) @ groups.sums(reach)
+        return _WEIGHT_NOISE * weights + filters.largest_squared(bias + out) @ groups.sums(reach)
 
     return noise
 
@@ -210,7 +202,7 @@ def align(ranges: Ranges, stats: dict[str, Channels]) -> None:
             for values in (stats[conv.name].gain, stats[conv.inputs[0].name].power)
         )
         weight, largest = (
-            _left_over(conv) * conv.size[0] * conv.size[1] * (gains @ inputs) / 12,
+            _WEIGHT_NOISE * conv.size[0] * conv.size[1] * (gains @ inputs) / 12,
             float(np.abs(conv.weights).max()),
         )
 

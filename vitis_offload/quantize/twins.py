@@ -87,5 +87,7 @@ def with_twins(graph: LayerGraph, counts: Counts) -> LayerGraph:
         signs[layer] = signs.get(layer.inputs[0], 1) * (-1 if layer.weight_count else 1)
         spreads = [np.linspace(-1, 1, n) * (_SPREAD + _MORE_SPREAD * n) * (n > 1) for n in counts[layer.name]]
         scales[classes.of[layer]] = 1 + signs[layer] * np.concatenate(spreads)
+    for gate in (layer for layer in wide.layers if layer.has_relu6 and layer.shape[:2] == (1, 1)):
+        scales[classes.of[gate]] = 1.0  # a scale would move its clamp, where a gate often lies
     scales[0] = 1.0
     return classes.rescaled(scales)

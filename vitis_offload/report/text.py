@@ -191,7 +191,7 @@ def _spent(report: Report) -> list[str]:
         before, after = (fidelity({**x, "agreement": None}) for x in (spent["before"], spent["after"]))
         lines += [
             f"        an estimated {spent['extra_time']:.1f}% more DPU time buys {bought} (see --extra-time):",
-            f"        before the refit, {after}, up from {before}",
+            f"        before the refit, {after}; without them, {before}",
         ]
     return lines
 
