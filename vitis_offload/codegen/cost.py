@@ -103,6 +103,7 @@ class CostModel:
         self._work = {step: step_work(step, flow) for step in flow.steps if step.engine in (CONV, MISC)}
         weighted = [(s, s.kernel.filters) for s in self._work if isinstance(s.kernel, Window) and s.kernel.filters]
         self.parameters = self._parameters({filters: (step, filters) for step, filters in weighted}.values())
+        self._users_of_a_filter = len(weighted) / max(1, len({filters for _, filters in weighted}))
         if self.streams_weights:  # then steps that share their filters each load them
             self.parameters = self._parameters(weighted)
 
@@ -192,5 +193,6 @@ class CostModel:
         load, parameters = self._weights(ruler, share), self.parameters
         in_use = parameters.lines if share > 1 else _STILL_IN_USE * self._depth
         late = load.weights * max(0, parameters.lines + in_use - self._depth) / max(1, parameters.lines)
-        load.stalls = max(load.stalls, late - share * round_cycles * (1 - 1 / max(1, parameters.blocks)))
+        freeing = round_cycles / max(1, self._users_of_a_filter)  # only the last step to use a filter frees its lines
+        load.stalls = max(load.stalls, late - share * freeing * (1 - 1 / max(1, parameters.blocks)))
         return load

@@ -151,15 +151,27 @@ def packed(phases: list[Window], target: Target) -> Instances | None:
     return [kernels]
 
 
-def bankfuls(phases: list[Window], target: Target) -> list[Instances]:
-    """Packed, as many at a time as can stay on chip while all the weights pass by."""
-    height, width, channels = phases[0].inputs[0].shape
-    lines = height * width * target.lines(channels)
-    room = target.bank_depth // lines + (target.bank_depth - _OUTPUT_LINES) // lines  # in the two groups
-    batches = -(-len(phases) // (max(1, room) * target.rows))
-    size = -(-len(phases) // (batches * target.rows)) * target.rows
-    groups = [phases[start : start + size] for start in range(0, len(phases), size)]
-    return [packed(group, target) or [[phase] for phase in group] for group in groups]
+def bankfuls(classes: list[list[Window]], target: Target) -> list[Instances]:
+    """Packed, as many at a time as can stay on chip while all the weights pass by. Small phases fill up large ones."""
+
+    def lines(band: list[Window]) -> int:
+        height, width, channels = band[0].inputs[0].shape
+        return height * width * target.lines(channels)
+
+    bands = [alike[start : start + target.rows] for alike in classes for start in range(0, len(alike), target.rows)]
+    groups: list[list[list[Window]]] = []  # what each group of banks holds
+    for band in sorted(bands, key=lambda band: -lines(band)):
+        room = (x for x in groups if sum(map(lines, [*x, band])) <= target.bank_depth - _OUTPUT_LINES)
+        if (group := next(room, None)) is None:
+            groups.append(group := [])
+        group.append(band)
+    parts: list[Instances] = []
+    for start in range(0, len(groups), 2):
+        together = by_geometry([phase for group in groups[start : start + 2] for band in group for phase in band])
+        stacked = [packed(alike, target) for alike in together]
+        parts += [[[kernel for own in stacked if own for kernel in own[0]]]] * any(stacked)
+        parts += [[[phase] for phase in alike] for alike, own in zip(together, stacked) if not own]
+    return parts
 
 
 def _gathered_passes(pieces: list[Window], target: Target) -> list[Window] | None:

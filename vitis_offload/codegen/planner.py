@@ -72,9 +72,9 @@ class Planner:
             gathered = phases.by_geometry(phases.gathered(pieces, self.target))
             options += [self._tasks([stacked]), self._tasks([[[[p] for p in own] for own in gathered]])]
             if len(classes) > 1 and stacked != plain:
-                options.append(
-                    self._tasks([[part] for alike in classes for part in phases.bankfuls(alike, self.target)])
-                )
+                for together in ([classes], [[alike] for alike in classes]):
+                    parts = [part for own in together for part in phases.bankfuls(own, self.target)]
+                    options.append(self._tasks([[part] for part in parts]))
         return min(options, key=_cycles)
 
     def _tasks(self, groups: list[list[Instances]]) -> list[Task] | None:

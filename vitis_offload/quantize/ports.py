@@ -21,6 +21,12 @@ _SAMPLES = 8
 _DEVIATIONS = 4
 
 
+def logits_of(layer: Layer) -> np.ndarray:
+    """Which of its channels a mapped output holds as logits."""
+    is_mapped = layer.offset is not None and layer.reach is not None
+    return np.equal(layer.reach, SURE_LOGIT) if is_mapped else np.zeros(layer.shape[2], bool)
+
+
 def with_full_inputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
     """An input with a hard limit, as pixels have, is scaled to reach 127 there.
 

@@ -21,8 +21,14 @@ from vitis_offload.ops import Conv, Curve
 from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 from vitis_offload.quantize.activations import Batch, looked_up, to_numpy, to_torch
 from vitis_offload.quantize.original import Original
-from vitis_offload.quantize.ports import SURE_LOGIT
+from vitis_offload.quantize.ports import SURE_LOGIT, logits_of
 from vitis_offload.quantize.rounding import rounded, with_parameters
+
+
+class _Damping(NamedTuple):
+    refit: float
+    rounding: float
+
 
 _LEAST_ROWS, _ROWS_PER_TERM = 6144, 4  # output positions that a layer is fitted on
 _CHEAP_ROWS, _CHEAP_MULTIPLICATIONS = 32768, 1 << 34  # a narrow layer can afford more
@@ -30,7 +36,8 @@ _PATCH_BYTES = 1 << 26  # which also bounds the time for the widest layers
 _WIDEST_BLOCK = 4608  # inputs that are solved for at once; a wider filter goes block by block
 _LAZY_COLUMNS = 64
 # Neighbouring rows are alike, so there is less evidence than there seems. Refitting needs more caution than rounding.
-_REFIT_DAMPING, _ROUNDING_DAMPING = 3.0, 0.75
+_USUAL = _Damping(refit=3.0, rounding=0.75)
+_FOR_OBJECTS = _Damping(refit=40.0, rounding=3.0)  # nearly all rows are background, which says little of an object
 _LEAST_DAMPING = 0.003  # which keeps the factorisation sound in float32
 _BIAS_PRIOR_ROWS = 8
 _TELLING_LOGIT = -2.0  # a score of 0.12, from which a box may pass a threshold
@@ -104,14 +111,14 @@ def _damped_factor(hessian: Any, rows: int, damping: float) -> Any:
     return torch.linalg.cholesky(damped)
 
 
-def _solve_block(x: Any, residual: Any, weights: Any, steps: Any) -> Any:
+def _solve_block(x: Any, residual: Any, weights: Any, steps: Any, damping: _Damping) -> Any:
     """The new weights, as whole multiples of each filter's step."""
     # The strongest inputs are rounded first, with the most left to make up for them.
     order, rows = x.square().sum((0, 1)).argsort(), x.shape[1]
     x, weights = x[:, :, order], weights[:, order]
     hessian = torch.from_numpy(x.numpy().swapaxes(1, 2) @ x.numpy())  # NumPy sees the symmetry, and does half the work
-    refitted = weights + torch.cholesky_solve(x.mT @ residual, _damped_factor(hessian, rows, _REFIT_DAMPING))
-    factor = _damped_factor(hessian, rows, _ROUNDING_DAMPING)
+    refitted = weights + torch.cholesky_solve(x.mT @ residual, _damped_factor(hessian, rows, damping.refit))
+    factor = _damped_factor(hessian, rows, damping.rounding)
     return torch.from_numpy(_round_in_turn((refitted / steps).numpy(), factor.numpy()))[:, order.argsort()] * steps
 
 
@@ -124,7 +131,7 @@ def _predicted(conv: Conv, rows: _Rows, values: tuple[np.ndarray, np.ndarray]) -
     return torch.cat([x.float() @ weights for x in rows.patches.split(2048, 1)], 1) * 2.0 ** -conv.inputs[0].fix + bias
 
 
-def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
+def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows, damping: _Damping) -> Conv:
     """Tries the weights' fix point and the next finer one, side by side: other weights can make up
     for those that clip.
     """
@@ -138,7 +145,7 @@ def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows) -> Conv:
     terms = torch.arange(weights.shape[1]).reshape(-1, conv.weights.shape[3])
     for block in (part.ravel() for part in terms.chunk(-(-terms.numel() // _WIDEST_BLOCK), 1)):
         x = fit.patches[:, :, block].float()
-        solved = _solve_block(x, residual, weights[:, block], steps)
+        solved = _solve_block(x, residual, weights[:, block], steps, damping)
         residual -= x @ (solved - weights[:, block])
         weights[:, block] = solved
     offsets = residual.sum(1) / (residual.shape[1] + _BIAS_PRIOR_ROWS) / unit
@@ -162,8 +169,7 @@ def _with_level_scores(conv: Conv, inputs: list[np.ndarray], targets: np.ndarray
 
     A shift puts the scores that matter back where they were. A class that was seldom seen takes that of the others.
     """
-    is_logit = np.equal(0 if conv.reach is None else conv.reach, SURE_LOGIT)
-    if conv.offset is None or not is_logit.any():
+    if not (is_logit := logits_of(conv)).any():
         return conv
     errors, counts = np.zeros((2, conv.shape[2]))
     for x, y in zip(inputs, targets):
@@ -194,6 +200,7 @@ def refit(
     """
     generator, position = np.random.default_rng(0), {layer: index for index, layer in enumerate(fixed.layers)}
     count, aim = len(batch[0]), original.aims(fixed) if original else lambda _: None
+    damping = _FOR_OBJECTS if any(logits_of(y).any() for y in fixed.outputs) else _USUAL
 
     def compute(old: Layer, *sources: _State) -> _State:
         progress(position[old] / len(position))
@@ -206,10 +213,9 @@ def refit(
                 x, y = sources[0].int8, np.broadcast_to(to_numpy(before), (count, *layer.shape))
                 rows = _row_count(layer)
                 fit = _sample(layer, x[:-held_out], y[:-held_out], rows, generator)
-                quantized = _refitted(
-                    layer, quantized, fit, _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator)
-                )
-                quantized = _with_level_scores(quantized, x, y)
+                judges = _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator)
+                quantized = _refitted(layer, quantized, fit, judges, damping)
+                quantized = _with_level_scores(quantized, x[:-held_out], y[:-held_out])
             exact = layer.activate(before)
         else:
             exact = layer.forward(*(source.exact for source in sources))
