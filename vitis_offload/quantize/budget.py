@@ -29,6 +29,7 @@ from vitis_offload.quantize.sensitivity import Gains
 _PRICED_ON = resolve_target("DPUCZDX8G_ISA1_B4096")  # for all DPUs, so that a model gives the same answers on each
 _WORTH = 0.8  # the share of the noise that a step must save, over the share of the time that it adds
 _MARGIN = 0.85  # of the budget, since the planner's figure is not the program's
+_NEGLIGIBLE_NOISE = 5e-4  # 33 dB, past which no answer would gain
 _MOST_PLANS = 10
 _LEAST_SAVING, _RAMPS_IN_A_STEP = 0.01, 0.02  # shares of the noise and of the work, for a step to be worth planning
 _PASSES_IN_A_CURVE, _MULTIPLICATIONS_IN_A_WEIGHT = 3, 64  # a weight takes that long to load, if nothing hides it
@@ -61,17 +62,19 @@ def _work(layers: list[Layer]) -> float:
     return sums + PASS_MULTIPLICATIONS * passes
 
 
+def _rounding_noise(layer: Layer, gains: Gains) -> np.ndarray:
+    """What each channel is predicted to add at the outputs, over their signal."""
+    return gains[layer.name] * (2.0**-layer.fix / layer.scales) ** 2 / 12 * (not layer.shares_fix)
+
+
 class _Offers:
     """Each sequence that it gives is of steps that build on each other."""
 
     def __init__(self, settled: LayerGraph, gains: Gains) -> None:
         self.graph, self._whole = settled, _work(settled.layers)
-        felt = {x: gains[x.name] * (x.shape[0] * x.shape[1]) ** _COHERENCE * (not x.shares_fix) for x in settled.layers}
-        noises = {x: gain * (2.0**-x.fix / x.scales) ** 2 for x, gain in felt.items()}
+        noises = {x: _rounding_noise(x, gains) * (x.shape[0] * x.shape[1]) ** _COHERENCE for x in settled.layers}
         total = sum(noise.sum() for noise in noises.values())
-        self._noises = {
-            x: noise / total if 0 < total < math.inf else np.zeros(len(noise)) for x, noise in noises.items()
-        }
+        self._noises = {layer: noise / total for layer, noise in noises.items()}
         self._classes = ScaleClasses(settled, through_relu6=True)
 
     def of_twins(self, strand: list[Layer]) -> Iterator[_Step]:
@@ -159,6 +162,8 @@ def _is_closer(after: OutputError, before: OutputError) -> bool:
 def spend(ranges: Ranges, gains: Gains, budget: Budget, with_twins: bool) -> tuple[LayerGraph, Spent | None]:
     """The graph, ready to be rounded. Nothing is spent unless the held-out samples gain by it."""
     plain = ranges.settled()
+    if not _NEGLIGIBLE_NOISE < sum(_rounding_noise(x, gains).sum() for x in plain.layers) < math.inf:
+        return ranges.fixed(gains), None
     ladders = {curve: list(itertools.islice(fits, 2)) for curve, fits in ranges.fits(plain, gains).items()}
     for curve, fits in ladders.items():
         curve.ramps = fits[0].ramps

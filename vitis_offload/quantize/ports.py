@@ -23,8 +23,9 @@ _DEVIATIONS = 4
 
 def logits_of(layer: Layer) -> np.ndarray:
     """Which of its channels a mapped output holds as logits."""
-    is_mapped = layer.offset is not None and layer.reach is not None
-    return np.equal(layer.reach, SURE_LOGIT) if is_mapped else np.zeros(layer.shape[2], bool)
+    if layer.offset is None or layer.reach is None:
+        return np.zeros(layer.shape[2], bool)
+    return layer.reach == SURE_LOGIT
 
 
 def with_full_inputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
