@@ -160,6 +160,14 @@ def test_each_head_gives_pythons_boxes_by_each_route(programs, tmp_path, kind):
     assert [line.split(maxsplit=7)[7] for line in said.splitlines()] == expected.names
 
 
+def test_a_frame_goes_straight_into_the_runners_own_buffer(programs, tmp_path):
+    bundle, log = built(next(iter(KINDS))), tmp_path / "synced"
+    programs.example(bundle, FRAME, tmp_path)  # for the proof
+    said = programs.example(bundle, FRAME, tmp_path, DPU_SYNC_LOG=str(log)).stdout
+    check_boxes(rows(said, "box", 6), vitis_offload.load(bundle).predict(FRAME), 1e-4)
+    assert len(log.read_text().split()) == 1
+
+
 def test_the_example_runs_yolov8n(programs, tmp_path):
     for frame in (cv2.imread(str(photo)) for photo in wide_and_tall()):
         found = rows(programs.example(yolov8n(), frame, tmp_path).stdout, "box", 6)
