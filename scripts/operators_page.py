@@ -28,6 +28,8 @@ Reshapes, permutes, slices, splits and gathers with constant indices are followe
 the DPU if it amounts to nothing, a channel shuffle or slice, a crop or sub-sampling, a pixel shuffle or unshuffle, or
 whole pixels in another order, as when a map is cut into windows.
 
+A batch, or the slices of a volume, is one tall map whose frames lie one below the other.
+
 ## Smooth activations
 
 Any elementwise function of one tensor runs on the DPU, however it is spelled: SiLU, GELU, Mish, hard-swish, ELU, SELU,
@@ -36,7 +38,8 @@ a few ramps, `clamp(a * x + b)`, each one pass of a 1x1 depthwise convolution. F
 gate.
 
 The ramps are fitted to the layer's calibration data, channel by channel. There are at most six, and as few as keep
-their error near that of the rounding, or below it in a layer to which the outputs are sensitive.
+their error near that of the rounding, or below it in a layer to which the outputs are sensitive. A build may
+[spend time](accuracy.md#time-spent-on-accuracy) on one more.
 `offload inspect BUNDLE` gives each layer's count and error. They need no `--allow`, since the float model keeps the
 true function. A function that they cannot follow stays on the CPU, with the reason.
 
@@ -107,6 +110,8 @@ in float:
 - DPU work with no convolution or dense layer next to it.
 - An add or multiplication none of whose inputs is made in its own subgraph.
 - Box decoding: arithmetic with constants after the last convolution, where one int8 scale would not serve.
+
+There, a slow function of a subgraph's output is looked up in a table of 256 entries.
 
 ## ONNX's own tests
 
