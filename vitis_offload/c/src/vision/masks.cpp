@@ -39,6 +39,11 @@ struct Span {
         shift(float(place.shift) * extent / input - 0.5f),
         last(float(extent - 1)) {}
   float at(int pixel) const { return std::clamp((pixel + 0.5f) * scale + shift, 0.0f, last); }
+  // The first pixel at or past a place, from `least` on. NaN gives `least`.
+  int reaching(float place, int least) const {
+    float pixel = std::ceil((place - shift) / scale - 0.5f);
+    return pixel > least ? int(std::min(pixel, float(stop))) : least;
+  }
 };
 
 // The weighted sums of one row of prototype pixels, from column `from` on.
@@ -54,10 +59,30 @@ void weigh(const Prototypes& prototypes, const float* table, const float* weight
   }
 }
 
-void blend(const float* __restrict upper, const float* __restrict lower, float share, int count,
-           uint8_t* __restrict mask) {
-  for (int x = 0; x < count; x++) mask[x] = upper[x] + share * (lower[x] - upper[x]) > 0;
-}
+// The frame's rows between two rows of sums. Only the few cells whose corners differ in sign can hold the mask's edge.
+struct Band {
+  const float *upper, *lower;
+  List<int> edges;
+
+  Band(const float* upper, const float* lower, int count) : upper(upper), lower(lower) {
+    for (int at = 0; at + 1 < count; at++)
+      if (((upper[at] > 0) + (upper[at + 1] > 0) + (lower[at] > 0) + (lower[at + 1] > 0)) % 4) edges.add(at);
+  }
+
+  void fill(float share, const Span& across, int from, uint8_t* row) const {
+    auto value = [&](int at) { return upper[at] + share * (lower[at] - upper[at]); };
+    int start = across.first;
+    bool inside = value(0) > 0;
+    for (int at : edges) {
+      float left = value(at), right = value(at + 1);
+      if ((right > 0) == inside) continue;
+      int stop = across.reaching(from + at + left / (left - right), start);
+      if (inside) std::fill(row + start, row + stop, 1);
+      start = stop, inside = !inside;
+    }
+    if (inside) std::fill(row + start, row + across.stop, 1);
+  }
+};
 
 }  // namespace
 }  // namespace vision
@@ -70,31 +95,24 @@ int32_t vision_mask(const vision::Detector* detector, const vision::Outputs* out
   if (!prototypes.rows) return kDoesNotFit;
   Span down(box->y0, box->y1, down_and_across[0], detector->rows, prototypes.rows);
   Span across(box->x0, box->x1, down_and_across[1], detector->columns, prototypes.columns);
-  int width = across.stop - across.first, from = int(across.at(across.first));
-  if (width <= 0) return 0;
+  if (across.stop <= across.first) return 0;
+  int from = int(across.at(across.first));
 
-  List<float> sums, enlarged;
-  for (int column = from; column <= int(across.at(across.stop - 1)) + 1; column++) sums.add(0);
-  for (int x = 0; x < 2 * width; x++) enlarged.add(0);
-  if (sums.failed || enlarged.failed) return kOutOfMemory;
-
-  // Each row of prototypes is weighed and widened once, into the half of `enlarged` that its parity names.
+  List<float> sums[2];  // each row of prototypes is weighed once, into the list that its parity names
+  for (int column = from; column <= int(across.at(across.stop - 1)) + 1; column++) sums[0].add(0), sums[1].add(0);
+  if (sums[0].failed || sums[1].failed) return kOutOfMemory;
   int held[2] = {-1, -1};
-  auto widened = [&](int row) {
-    float* line = &enlarged[size_t(row % 2) * width];
-    if (held[row % 2] == row) return line;
-    weigh(prototypes, detector->prototype_table, coefficients, held[row % 2] = row, from, sums);
-    for (int x = 0; x < width; x++) {
-      float place = across.at(across.first + x);
-      const float* pair = &sums[int(place) - from];
-      line[x] = pair[0] + (place - int(place)) * (pair[1] - pair[0]);
-    }
-    return line;
+  auto weighed = [&](int row) {
+    if (held[row % 2] != row)
+      weigh(prototypes, detector->prototype_table, coefficients, held[row % 2] = row, from, sums[row % 2]);
+    return sums[row % 2].begin();
   };
-  for (int y = down.first; y < down.stop; y++) {
-    float place = down.at(y);
-    const float *upper = widened(int(place)), *lower = widened(std::min(int(place) + 1, prototypes.rows - 1));
-    blend(upper, lower, place - int(place), width, mask + size_t(y) * down_and_across[1].before + across.first);
+  for (int y = down.first; y < down.stop;) {
+    int row = int(down.at(y));
+    Band band(weighed(row), weighed(std::min(row + 1, prototypes.rows - 1)), int(sums[0].size()));
+    if (band.edges.failed) return kOutOfMemory;
+    for (; y < down.stop && int(down.at(y)) == row; y++)
+      band.fill(down.at(y) - row, across, from, mask + size_t(y) * down_and_across[1].before);
   }
   return 0;
 }
