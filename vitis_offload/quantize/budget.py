@@ -177,7 +177,7 @@ def spend(ranges: Ranges, gains: Gains, budget: Budget, with_twins: bool) -> tup
     for old, (curve, refits) in zip(ladders, ranges.fits(better, shared, choice.twins).items()):
         if any((a.shape, a.fix) != (b.shape, b.fix) for a, b in zip((old, *old.inputs), (curve, *curve.inputs))):
             curve.ramps = _as_many(refits, choice.ramps.get(old.name, ladders[old][0].ramps))
-    before, after = (budget.judge(with_rounded_activations(graph)) for graph in (plain, better))
+    before, after = (budget.judge(with_rounded_activations(ranges.paired(graph))) for graph in (plain, better))
     if not _is_closer(after, before):
         return ranges.completed(plain, gains), None
     counts = {old.name: [len(fit.ramps.lines) for fit in fits] for old, fits in ladders.items()}

@@ -108,12 +108,16 @@ class Ranges:
         rows = {name: np.repeat(x.rows, counts.get(name, 1), 1) for name, x in self._curve_inputs.items()}
         return {layer: fit_ramps(layer, rows[layer.name], stakes.get(layer)) for layer in graph.of(Curve)}
 
-    def completed(self, graph: LayerGraph, gains: Gains) -> LayerGraph:
-        """The settled graph, whose curves have their ramps, with its pairs and the steps of its norms and attention."""
+    def paired(self, graph: LayerGraph) -> LayerGraph:
+        """Until then a settled graph has only the bulks, and is not the model's function."""
         if self.pairs:
             graph = with_pairs(graph, self.pairs)
             settle(graph, self.loose)
-        graph = with_remainders(graph, gains)
+        return graph
+
+    def completed(self, graph: LayerGraph, gains: Gains) -> LayerGraph:
+        """The settled graph, whose curves have their ramps, with its pairs and the steps of its norms and attention."""
+        graph = with_remainders(self.paired(graph), gains)
         for witnessed in (layer for layer in graph.layers if layer.name in self._witnesses):
             self._witnesses[witnessed.name].fit(witnessed)
         return with_relabelled_parts(graph, self.loose)
