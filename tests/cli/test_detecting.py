@@ -141,6 +141,7 @@ def test_an_ending_on_a_dpu_leaves_a_playable_video(tmp_path, ending):
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # even if the tests run under nohup
     ) as process:
         assert any(line.startswith("frame 3:") for line in process.stdout)
         if ending in dir(signal):
