@@ -37,7 +37,8 @@ def test_a_segmenters_page(visit, segmenter):
     assert "estimated DPU time" in page.inner_text(".cards") and "dB" in page.inner_text(".cards")
     assert page.eval_on_selector_all(".masks img", "images => images.map(image => image.naturalWidth)") == [48] * 3
     assert page.locator("section > .graph .dpu").count() == page.locator("section > .graph .cpu").count() == 1
-    assert page.locator(".timeline path").count() == 4 and "bilinear" in page.inner_text("#cpu-ops")
+    assert page.locator(".timeline path").count() == 4
+    assert all(words in page.inner_text("#cpu-ops") for words in ("resize", "no convolution comes after it"))
 
 
 def test_many_subgraphs_sorting_and_hostile_names(visit, tmp_path):
