@@ -57,10 +57,11 @@ class Partition:
     def tabled(self) -> dict[Node, Chain]:
         return tables.tabled([step for step in self.steps if isinstance(step, Node)], self.downloads)
 
-    def milliseconds(self, node: Node) -> float:
-        """Of one of the CPU's operators, on a Cortex-A53."""
-        is_looked_up = any(node in chain.nodes for chain in self.tabled.values())
-        return cost.cpu_milliseconds(node, is_looked_up)
+    @cached_property
+    def milliseconds(self) -> dict[Node, float]:
+        """Estimated for each of the CPU's operators, on a Cortex-A53."""
+        looked_up = {node for chain in self.tabled.values() for node in chain.nodes}
+        return {node: cost.cpu_milliseconds(node, node in looked_up) for node in self.cpu_ops}
 
 
 def _decoding(nodes: list[Node]) -> list[Node]:

@@ -78,11 +78,9 @@ def partition_facts(
     estimate, skipped = estimates.frame(partition, dpu_ms, route), estimates.skipped_ops(partition, route)
     on_cpu = sum(map(cost.multiplications, partition.cpu_ops))
     on_dpu = sum(subgraph.graph.multiplications for subgraph in partition.subgraphs)
-    spent = defaultdict[tuple[str, str], float](
-        float
-    )  # by operators of one kind and reason, which the report gives together
+    spent: dict[tuple[str, str], float] = defaultdict(float)  # by kind and reason, as the report groups them
     for node, refusal in partition.cpu_ops.items():
-        spent[node.op, refusal.reason] += 0 if node in skipped else partition.milliseconds(node)
+        spent[node.op, refusal.reason] += 0 if node in skipped else partition.milliseconds[node]
     cpu_ops: list[CpuOp] = [
         {
             "op": node.op,
@@ -90,8 +88,8 @@ def partition_facts(
             "shape": list(node.shape),
             "reason": refusal.reason,
             "way_out": reasons.advice(node, refusal, spent[node.op, refusal.reason]),
-            "estimated_ms": partition.milliseconds(node),
-            "estimated_share": partition.milliseconds(node) / (estimate["total_ms"] or 1),
+            "estimated_ms": partition.milliseconds[node],
+            "estimated_share": partition.milliseconds[node] / (estimate["total_ms"] or 1),
             "skipped_by_predict": node in skipped,
         }
         for node, refusal in partition.cpu_ops.items()

@@ -19,7 +19,7 @@ std::mutex binding;  // handlers pass through TVM's global registry while a VM i
 
 // The loader caches libraries by name, which would hide a bundle replaced in place. Spell each file's name uniquely.
 ffi::Module load_module(const std::string& path) {
-  struct stat file {};
+  struct stat file{};
   stat(path.c_str(), &file);
   std::string spelling = "/";
   uint64_t identity = file.st_ino ^ uint64_t(file.st_mtime) << 20;

@@ -18,6 +18,7 @@ from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.partitioning.logits import logit_channels
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate.views import views
+from vitis_offload.pipeline.checks.accuracy import Runs
 from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.quantize.activations import Batch, peak_elements
 from vitis_offload.quantize.attribution import layer_errors
@@ -35,7 +36,6 @@ _GENERATED = 4
 _MOST_JUDGED = 8
 _ENOUGH_FOR_RANGES = 96
 _VIEW_MULTIPLICATIONS = 15 * 10**10  # which bounds the views that a step may add for a large model
-Runs = list[list[np.ndarray]]  # for each sample, the model's inputs or its outputs
 Compare = Callable[[Runs, Runs], list[OutputError]]
 
 

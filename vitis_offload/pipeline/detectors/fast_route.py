@@ -122,10 +122,8 @@ def add(manifest: Manifest, head: Head, model: HostModel, inputs: list[np.ndarra
     found = _find(manifest.detection, manifest, head, model, inputs)
     if not found.grids:
         return f"what the CPU does after {manifest.subgraphs[-1].name} is not just the decoding of the head {head.name}"
-    manifest.detection, manifest.input_table = (
-        found,
-        input_table(manifest, model) if len(manifest.subgraphs) == 1 else [],
-    )
+    manifest.detection = found
+    manifest.input_table = input_table(manifest, model) if len(manifest.subgraphs) == 1 else []
     if not manifest.input_table:
         _write_cut_libraries(model, folder)
     return ""

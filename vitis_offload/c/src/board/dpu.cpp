@@ -90,7 +90,7 @@ struct Dpu::State {
   const std::optional<Plan> plan = read_plan(bundle);
   const Verdict verdict = settled(bundle, plan);
   Runners runners{bundle, bundle.manifest().subgraphs, verdict.cores,
-                  plan&& verdict.program == "serial" ? plan->serial : std::vector<std::string>()};
+                  plan && verdict.program == "serial" ? plan->serial : std::vector<std::string>()};
 
   // After a failure, the next offload_open looks at the board again.
   template <typename Work>
