@@ -18,7 +18,8 @@ from vitis_offload.media.images import find_images
 # build's peak memory counts what its parent held.
 _SAVE_STAND_INS = """
 import sys, torch
-from vitis_offload.frontend import examples, weights, zoo
+from vitis_offload.frontend import examples
+from vitis_offload.frontend.sources import weights, zoo
 torch.manual_seed(0)
 module = zoo.find(sys.argv[1]).create(False).eval()
 weights.fit_stand_ins(module, examples.example_inputs([(1, 3, 224, 224)]))

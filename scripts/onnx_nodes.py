@@ -26,7 +26,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.errors import OffloadError
-from vitis_offload.frontend.onnx_node import session
+from vitis_offload.frontend.from_onnx.onnx_node import session
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options

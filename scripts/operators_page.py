@@ -6,7 +6,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from vitis_offload.dpu.boards import resolve_target
-from vitis_offload.ops.patterns import LIMITS, PATTERNS
+from vitis_offload.ops.base.patterns import LIMITS, PATTERNS
 from vitis_offload.partitioning.cost import CALL_MS
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
 
@@ -133,7 +133,7 @@ These apply only under `--allow`. `inspect` suggests those that would help, and 
 
 def page() -> str:
     names: dict[str, list[str]] = {}
-    for op, pattern in sorted(PATTERNS.items(), key=lambda item: item[1].__module__):
+    for op, pattern in sorted(PATTERNS.items(), key=lambda item: item[1].__module__.rpartition(".")[2]):
         names.setdefault(" ".join((pattern.__doc__ or "").split()), []).append(f"`{op}`")
     target, limits = resolve_target("B4096"), sorted(LIMITS, key=lambda limit: limit.operator)
     return TEXT.format(

@@ -23,7 +23,7 @@ from vitis_offload.dpu.program import Program
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
-from vitis_offload.quantize.rounding import shape_only
+from vitis_offload.quantize.fitting.rounding import shape_only
 from vitis_offload.xmodels.retarget import read_back
 
 DATA = Path(os.environ.get("OFFLOAD_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))

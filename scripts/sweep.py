@@ -23,7 +23,7 @@ import vitis_offload
 from vitis_offload.bundle.reports import Report
 from vitis_offload.cli import process
 from vitis_offload.dpu.boards import resolve_target
-from vitis_offload.frontend import zoo
+from vitis_offload.frontend.sources import zoo
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.checks.import_check import check_import
 from vitis_offload.pipeline.execution import HostModel

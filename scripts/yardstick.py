@@ -23,7 +23,7 @@ from vitis_offload.ops import Conv
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
-from vitis_offload.quantize.rounding import shape_only
+from vitis_offload.quantize.fitting.rounding import shape_only
 from vitis_offload.xmodels.compile_file import compile_xmodel
 from vitis_offload.xmodels.retarget import read_back
 

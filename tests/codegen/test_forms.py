@@ -10,14 +10,14 @@ from test_codegen import compiled, conv, cycles, expected, source
 
 from vitis_offload.codegen import compile_graph, estimate_on_both
 from vitis_offload.codegen.homes import KernelBuilder
-from vitis_offload.codegen.pooling import stepwise_pools
+from vitis_offload.codegen.reshaping.pooling import stepwise_pools
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import timing, xir, xmodel
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import size_name
 from vitis_offload.ops import Add, Concat, DepthToSpace, Mul
-from vitis_offload.ops.remap import Remap
+from vitis_offload.ops.moving.remap import Remap
 from vitis_offload.ops.synthetic import plain_pool
 from vitis_offload.xmodels.compile_file import compile_xmodel
 

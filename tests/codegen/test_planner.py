@@ -8,11 +8,11 @@ from random_layers import named
 from support import ZCU104
 
 from vitis_offload.codegen import compile_graph, estimate_on_both
-from vitis_offload.codegen.dataflow import Dataflow
 from vitis_offload.codegen.homes import KernelBuilder
 from vitis_offload.codegen.limits import Unfit
-from vitis_offload.codegen.planner import Planner
-from vitis_offload.codegen.tiling import Rounds, Strips
+from vitis_offload.codegen.planning.dataflow import Dataflow
+from vitis_offload.codegen.planning.planner import Planner
+from vitis_offload.codegen.planning.tiling import Rounds, Strips
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import timing
 from vitis_offload.dpu.isa import Activation

@@ -10,7 +10,7 @@ from random_layers import random_graph
 from support import STAND_IN, ZCU104
 
 from vitis_offload.codegen import compile_graph
-from vitis_offload.codegen.serial import serial_form
+from vitis_offload.codegen.emitting.serial import serial_form
 from vitis_offload.dpu import isa, timing
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.simulator import Simulator

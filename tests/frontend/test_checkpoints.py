@@ -16,10 +16,10 @@ import torchvision
 from torch import nn
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.frontend import zoo
 from vitis_offload.frontend.loading import Declared, load_model
-from vitis_offload.frontend.ssd import SsdNetwork
-from vitis_offload.frontend.weights import load_checkpoint
+from vitis_offload.frontend.sources import zoo
+from vitis_offload.frontend.sources.ssd import SsdNetwork
+from vitis_offload.frontend.sources.weights import load_checkpoint
 
 SHAPE = (1, 3, 6, 6)
 made = []

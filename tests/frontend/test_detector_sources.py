@@ -13,7 +13,7 @@ from support import analyse
 from vitis_offload.bundle.detection import Detection
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.loading import load_model
-from vitis_offload.frontend.ssd import SsdNetwork
+from vitis_offload.frontend.sources.ssd import SsdNetwork
 from vitis_offload.vision.detecting import Decoder, Selection
 
 

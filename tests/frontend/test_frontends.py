@@ -14,9 +14,9 @@ from torch import nn
 import vitis_offload
 from vitis_offload.errors import OffloadError, VerificationError
 from vitis_offload.fixedpoint import sqnr
+from vitis_offload.frontend.from_torch.torch_node import CONVERTERS
 from vitis_offload.frontend.loading import load_model
-from vitis_offload.frontend.torch_node import CONVERTERS
-from vitis_offload.frontend.weights import load_checkpoint
+from vitis_offload.frontend.sources.weights import load_checkpoint
 
 SHAPE = (1, 3, 12, 12)
 

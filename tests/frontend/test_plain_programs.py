@@ -6,8 +6,8 @@ from support import Net, noise
 from torch import nn
 from torch.nn import functional as F
 
-from vitis_offload.frontend import torch_import
-from vitis_offload.frontend.torch_plain import lower_if_plain
+from vitis_offload.frontend.from_torch import torch_import
+from vitis_offload.frontend.from_torch.torch_plain import lower_if_plain
 
 EXAMPLES = [noise((1, 4, 8, 8))]
 

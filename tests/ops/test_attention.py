@@ -17,7 +17,7 @@ from vitis_offload.dpu.target import size_name
 from vitis_offload.fixedpoint import dequantize, sqnr
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops import Attention, Input, Norm
-from vitis_offload.quantize.activations import float_outputs, int8_inputs
+from vitis_offload.quantize.measuring.activations import float_outputs, int8_inputs
 from vitis_offload.quantize.quantizer import Quantizer
 
 SHAPE = (1, 16, 6, 8)

@@ -18,7 +18,7 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import dequantize, sqnr
 from vitis_offload.pipeline.checks.import_check import compare_with_original
 from vitis_offload.pipeline.execution import HostModel
-from vitis_offload.quantize.activations import float_outputs, int8_inputs
+from vitis_offload.quantize.measuring.activations import float_outputs, int8_inputs
 from vitis_offload.quantize.quantizer import Quantizer
 
 SHAPE = (1, 8, 10, 12)

@@ -12,9 +12,11 @@ import vitis_offload
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import sqnr
 from vitis_offload.pipeline.calibrate.views import views
-from vitis_offload.quantize import budget, ramp_fitting, twins
-from vitis_offload.quantize.activations import float_outputs
-from vitis_offload.quantize.histograms import Histogram
+from vitis_offload.quantize import budget
+from vitis_offload.quantize.fitting import ramp_fitting
+from vitis_offload.quantize.measuring.activations import float_outputs
+from vitis_offload.quantize.measuring.histograms import Histogram
+from vitis_offload.quantize.remedies import twins
 from vitis_offload.report.text import summary
 
 SHAPE = (1, 8, 24, 24)

@@ -9,8 +9,10 @@ from torch.nn import functional as F
 
 from vitis_offload.codegen import compile_graph
 from vitis_offload.codegen.verify import verify
-from vitis_offload.quantize import quantizer, ranges, streams
-from vitis_offload.quantize.activations import float_outputs, int8_inputs, output_sqnr
+from vitis_offload.quantize import quantizer
+from vitis_offload.quantize.fitting import ranges
+from vitis_offload.quantize.measuring.activations import float_outputs, int8_inputs, output_sqnr
+from vitis_offload.quantize.remedies import streams
 
 WIDTH, MARKS = 48, 24  # so many channels of the input mark the pixels
 

@@ -11,8 +11,8 @@ from torch import nn
 from vitis_offload.fixedpoint import dequantize, quantize, sqnr
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops import Conv, Input
-from vitis_offload.quantize.ports import SURE_LOGIT
-from vitis_offload.quantize.refit import refit
+from vitis_offload.quantize.fitting.refit import refit
+from vitis_offload.quantize.scaling.ports import SURE_LOGIT
 
 SHAPE = (1, 3, 16, 16)
 

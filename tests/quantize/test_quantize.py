@@ -14,9 +14,9 @@ from vitis_offload.graph.store import load_graph
 from vitis_offload.ops import Add, Conv
 from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.quantize import quantizer
-from vitis_offload.quantize.activations import float_outputs
-from vitis_offload.quantize.ranges import Scores
-from vitis_offload.quantize.scales import ScaleClasses, with_whole_biases
+from vitis_offload.quantize.fitting.ranges import Scores
+from vitis_offload.quantize.measuring.activations import float_outputs
+from vitis_offload.quantize.scaling.scales import ScaleClasses, with_whole_biases
 from vitis_offload.report.text import summary
 
 SHAPE = (1, 3, 16, 16)

@@ -11,9 +11,9 @@ from vitis_offload.fixedpoint import dequantize, quantize, sqnr
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops import Curve, Input
 from vitis_offload.pipeline.calibrate import calibration
-from vitis_offload.quantize.activations import float_outputs
-from vitis_offload.quantize.ranges import Ranges
-from vitis_offload.quantize.rounding import round_graph
+from vitis_offload.quantize.fitting.ranges import Ranges
+from vitis_offload.quantize.fitting.rounding import round_graph
+from vitis_offload.quantize.measuring.activations import float_outputs
 from vitis_offload.report.text import details
 
 SHAPE = (1, 3, 16, 16)

@@ -10,7 +10,7 @@ from support import ZCU104
 
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.ops import Input
-from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.ops.base.patterns import Unsupported
 from vitis_offload.rewrite.fit import fit_to_banks
 
 

@@ -17,7 +17,7 @@ from vitis_offload.data.labels import parse_labels
 from vitis_offload.data.samples import Samples
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
-from vitis_offload.frontend import zoo
+from vitis_offload.frontend.sources import zoo
 from vitis_offload.measure.evaluate import evaluate
 from vitis_offload.media import images
 from vitis_offload.media.preprocess import Preprocessing

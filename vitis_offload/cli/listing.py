@@ -33,7 +33,7 @@ def targets(_: Namespace, console: Console) -> None:
 
 
 def models(_: Namespace, console: Console) -> None:
-    from vitis_offload.frontend import ssd, zoo
+    from vitis_offload.frontend.sources import ssd, zoo
 
     groups = {"segmenters": zoo.segmenters(), "classifiers": zoo.classifiers(), "detectors": list(ssd.SSDS)}
     parts = [

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from vitis_offload.choices import SCHEDULES
-from vitis_offload.codegen import ddr
-from vitis_offload.codegen.emit import Emitter
+from vitis_offload.codegen.emitting import ddr
+from vitis_offload.codegen.emitting.emit import Emitter
+from vitis_offload.codegen.emitting.serial import serial_form
+from vitis_offload.codegen.emitting.synchronize import synchronize
 from vitis_offload.codegen.homes import KernelBuilder
-from vitis_offload.codegen.plan import Task
-from vitis_offload.codegen.planner import Planner
-from vitis_offload.codegen.serial import serial_form
-from vitis_offload.codegen.synchronize import synchronize
+from vitis_offload.codegen.planning.plan import Task
+from vitis_offload.codegen.planning.planner import Planner
 from vitis_offload.dpu import isa, timing
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target

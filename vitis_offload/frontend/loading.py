@@ -15,10 +15,11 @@ import torch
 from torch import nn
 
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.frontend import torch_import, ultralytics_checkpoints, weights
 from vitis_offload.frontend.examples import check_shape, example_inputs
-from vitis_offload.frontend.exported_programs import load_program
+from vitis_offload.frontend.from_torch import torch_import
 from vitis_offload.frontend.model import WITH_INPUT_TRANSFORM, Model
+from vitis_offload.frontend.sources import ultralytics_checkpoints, weights
+from vitis_offload.frontend.sources.exported_programs import load_program
 from vitis_offload.media.declaring import as_steps
 
 RANDOM = "random"
@@ -127,7 +128,7 @@ def _from_module(name: str, module: nn.Module, examples: list[np.ndarray], sourc
 def _from_name(
     name: str, examples: list[np.ndarray] | None, source: Weights, need_real_weights: bool, declared: Declared
 ) -> Model:
-    from vitis_offload.frontend import ssd, zoo  # only named models wait for torchvision
+    from vitis_offload.frontend.sources import ssd, zoo  # only named models wait for torchvision
 
     named = ssd.named(name, examples[0].shape if examples else None) if name in ssd.SSDS else zoo.find(name)
     module, warnings = None, []
@@ -204,7 +205,7 @@ def _find(
         raise OffloadError(f"{path} carries its own weights, so --weights does not apply.")
     if path.suffix.lower() == ".pt2":
         return _from_pt2(path, examples, declared.trust_code)
-    from vitis_offload.frontend.onnx_import import load_onnx  # only ONNX users wait for its import
+    from vitis_offload.frontend.from_onnx.onnx_import import load_onnx  # only ONNX users wait for its import
 
     return load_onnx(path, examples or [])
 

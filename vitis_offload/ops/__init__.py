@@ -1,21 +1,22 @@
 """One file for each operator family: its Relax pattern, its limits, its float and integer functions, its kernels."""
 
-from vitis_offload.ops import activation, convolutions, matmul, normalising, remainder, resize, softmax  # noqa: F401  (they only register patterns)
-from vitis_offload.ops.attention import Attention
-from vitis_offload.ops.composite import Composite
-from vitis_offload.ops.concat import Concat
-from vitis_offload.ops.conv import Conv
-from vitis_offload.ops.curve import Curve
-from vitis_offload.ops.elementwise import Add, Mul
-from vitis_offload.ops.gather import Gather
-from vitis_offload.ops.hard_sigmoid import HardSigmoid
-from vitis_offload.ops.leaves import Constant, Input
-from vitis_offload.ops.movement import DepthToSpace, Relabel, Reshape, Select
-from vitis_offload.ops.norm import Norm
-from vitis_offload.ops.pool import Pool
-from vitis_offload.ops.product import Product
-from vitis_offload.ops.reduce import ChannelMax
-from vitis_offload.ops.remap import Remap
+from vitis_offload.ops.arithmetic import activation, convolutions, resize  # noqa: F401  (they only register patterns)
+from vitis_offload.ops.arithmetic.conv import Conv
+from vitis_offload.ops.arithmetic.elementwise import Add, Mul
+from vitis_offload.ops.arithmetic.pool import Pool
+from vitis_offload.ops.arithmetic.product import Product
+from vitis_offload.ops.arithmetic.reduce import ChannelMax
+from vitis_offload.ops.base.composite import Composite
+from vitis_offload.ops.base.leaves import Constant, Input
+from vitis_offload.ops.blocks import matmul, normalising, remainder, softmax  # noqa: F401  (they only register patterns)
+from vitis_offload.ops.blocks.attention import Attention
+from vitis_offload.ops.blocks.norm import Norm
+from vitis_offload.ops.curves.curve import Curve
+from vitis_offload.ops.curves.hard_sigmoid import HardSigmoid
+from vitis_offload.ops.moving.concat import Concat
+from vitis_offload.ops.moving.gather import Gather
+from vitis_offload.ops.moving.movement import DepthToSpace, Relabel, Reshape, Select
+from vitis_offload.ops.moving.remap import Remap
 
 __all__ = [
     "Add",

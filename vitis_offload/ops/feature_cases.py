@@ -15,8 +15,8 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.ops import Add, ChannelMax, Concat, Input, Mul
-from vitis_offload.ops.curve import GATE_FIX
-from vitis_offload.ops.ramps import Line, Ramps
+from vitis_offload.ops.curves.curve import GATE_FIX
+from vitis_offload.ops.curves.ramps import Line, Ramps
 from vitis_offload.ops.synthetic import FIX, plain_pool, random_conv
 
 SUM_BITS = range(24, 30)  # AMD does not say how wide the accumulators are

@@ -9,8 +9,8 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.graph.kernels import Pair
 from vitis_offload.graph.layer import Layer
-from vitis_offload.ops.conv import Conv
-from vitis_offload.ops.pool import Pool, reciprocal
+from vitis_offload.ops.arithmetic.conv import Conv
+from vitis_offload.ops.arithmetic.pool import Pool, reciprocal
 
 FIX = 4
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vitis_offload.graph.source import Node, is_heavy, upstream_of
-from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.ops.base.patterns import Unsupported
 from vitis_offload.partitioning.matching import Matcher
 
 _IN_FLOAT = Unsupported(

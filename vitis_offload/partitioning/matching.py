@@ -12,9 +12,9 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Constant, Input, Reshape
-from vitis_offload.ops.curve import function_of_one_tensor
-from vitis_offload.ops.patterns import PATTERNS, Layout, Placed, Unsupported
-from vitis_offload.ops.spelled_norms import spelled_norm
+from vitis_offload.ops.base.patterns import PATTERNS, Layout, Placed, Unsupported
+from vitis_offload.ops.blocks.spelled_norms import spelled_norm
+from vitis_offload.ops.curves.curve import function_of_one_tensor
 from vitis_offload.partitioning import rearrange, reasons
 
 # Raises Unsupported for a layer that another back end cannot take.

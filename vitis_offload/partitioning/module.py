@@ -14,7 +14,7 @@ from tvm import relax, te
 from vitis_offload.fixedpoint import dequantize
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.source import Node, moved_values
-from vitis_offload.ops.formula import Formula, tabulate
+from vitis_offload.ops.curves.formula import Formula, tabulate
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.partitioning.rearrange import same_order
 

@@ -16,8 +16,8 @@ from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Input
-from vitis_offload.ops.formula import OPERATORS, Chain
-from vitis_offload.ops.patterns import Layout, Unsupported
+from vitis_offload.ops.base.patterns import Layout, Unsupported
+from vitis_offload.ops.curves.formula import OPERATORS, Chain
 from vitis_offload.partitioning import cost, given, reasons, tables
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks

@@ -13,7 +13,7 @@ import numpy as np
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Concat, DepthToSpace, Gather, Remap, Reshape, Select
-from vitis_offload.ops.patterns import Layout, Placed
+from vitis_offload.ops.base.patterns import Layout, Placed
 
 _MOST_PIECES = 64
 _WORTH_A_TRANSFER = 32  # channels, for a pixel that moves on its own

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 
 from vitis_offload.graph.source import Node
-from vitis_offload.ops.patterns import USE_NATIVE, BetterOnCpu, Unsupported
+from vitis_offload.ops.base.patterns import USE_NATIVE, BetterOnCpu, Unsupported
 
 _CHEAP_MS = 1.0
 _NORM = "Use one of PyTorch's own norms, which the DPU runs."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from vitis_offload.graph.source import Node, moved_values
-from vitis_offload.ops.formula import Chain, chains_to
+from vitis_offload.ops.curves.formula import Chain, chains_to
 
 _QUICK = (
     "add",

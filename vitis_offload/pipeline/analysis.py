@@ -20,7 +20,7 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.loading import Declared, load_model
 from vitis_offload.graph.source import SourceGraph
 from vitis_offload.media.preprocess import WAYS_TO_DECLARE, image_size, takes_images
-from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.ops.base.patterns import Unsupported
 from vitis_offload.partitioning import reasons
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
@@ -28,7 +28,7 @@ from vitis_offload.pipeline.checks import variety
 from vitis_offload.pipeline.detectors.purpose import purpose_of
 from vitis_offload.pipeline.options import Options
 from vitis_offload.progress import Progress
-from vitis_offload.quantize.rounding import shape_only
+from vitis_offload.quantize.fitting.rounding import shape_only
 from vitis_offload.report import estimates, facts, profile, rates
 from vitis_offload.rewrite.approximate import APPROXIMATIONS, approximate, parse_allowed
 from vitis_offload.rewrite.canonical import canonicalize

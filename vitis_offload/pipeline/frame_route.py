@@ -12,7 +12,7 @@ from vitis_offload.cpu.schedules import best_classes
 from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node
 from vitis_offload.media.preprocess import image_size, takes_images
-from vitis_offload.ops.formula import OPERATORS
+from vitis_offload.ops.curves.formula import OPERATORS
 from vitis_offload.partitioning.module import Entry
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.pipeline.execution import HostModel

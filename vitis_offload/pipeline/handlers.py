@@ -21,7 +21,7 @@ def handler(function: Function, inputs: int) -> vm.Handler:
 
 
 def in_float(graph: LayerGraph) -> Function:
-    from vitis_offload.quantize.activations import float_outputs  # only this needs PyTorch
+    from vitis_offload.quantize.measuring.activations import float_outputs  # only this needs PyTorch
 
     return lambda inputs: float_outputs(graph, inputs)
 

@@ -16,15 +16,15 @@ from vitis_offload.codegen import estimate_on_both
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Curve
-from vitis_offload.ops.ramps import Ramps
-from vitis_offload.quantize import twins
-from vitis_offload.quantize.activations import Batch, with_rounded_activations
-from vitis_offload.quantize.pairs import PASS_MULTIPLICATIONS
-from vitis_offload.quantize.ramp_fitting import Fit
-from vitis_offload.quantize.ranges import Ranges, settle
-from vitis_offload.quantize.rounding import shape_only
-from vitis_offload.quantize.scales import ScaleClasses
-from vitis_offload.quantize.sensitivity import Gains
+from vitis_offload.ops.curves.ramps import Ramps
+from vitis_offload.quantize.fitting.ramp_fitting import Fit
+from vitis_offload.quantize.fitting.ranges import Ranges, settle
+from vitis_offload.quantize.fitting.rounding import shape_only
+from vitis_offload.quantize.measuring.activations import Batch, with_rounded_activations
+from vitis_offload.quantize.measuring.sensitivity import Gains
+from vitis_offload.quantize.remedies import twins
+from vitis_offload.quantize.remedies.pairs import PASS_MULTIPLICATIONS
+from vitis_offload.quantize.scaling.scales import ScaleClasses
 
 _PRICED_ON = resolve_target("DPUCZDX8G_ISA1_B4096")  # for all DPUs, so that a model gives the same answers on each
 _WORTH = 0.8  # the share of the noise that a step must save, over the share of the time that it adds

@@ -13,9 +13,9 @@ import torch
 from vitis_offload.fixedpoint import dequantize, quantize_weights, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Constant, Conv, Curve
-from vitis_offload.ops.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
-from vitis_offload.quantize.ramp_fitting import fit_ramps
-from vitis_offload.quantize.rounding import rounded, with_parameters
+from vitis_offload.ops.arithmetic.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
+from vitis_offload.quantize.fitting.ramp_fitting import fit_ramps
+from vitis_offload.quantize.fitting.rounding import rounded, with_parameters
 
 _GATE_FIX = 7
 _NEAR_ONE = 0.03  # AMD's constants for an average are this close to the true ones

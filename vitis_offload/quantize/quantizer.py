@@ -8,18 +8,19 @@ from functools import cached_property
 
 from vitis_offload.bundle.reports import Spent, Step
 from vitis_offload.graph.layer import LayerGraph
-from vitis_offload.quantize import sensitivity
-from vitis_offload.quantize.activations import Batch, float_outputs, output_sqnr
-from vitis_offload.quantize.balance import with_balanced_attention
 from vitis_offload.quantize.budget import Budget, spend
-from vitis_offload.quantize.concats import loose_concats
-from vitis_offload.quantize.equalize import align, equalize
-from vitis_offload.quantize.original import Original
-from vitis_offload.quantize.pairs import choose_pairs, with_bulk_ranges
-from vitis_offload.quantize.ranges import Ranges
-from vitis_offload.quantize.refit import refit
-from vitis_offload.quantize.rounding import round_graph
-from vitis_offload.quantize.scales import with_full_relu6, with_unit_gates, with_whole_biases
+from vitis_offload.quantize.fitting.align import align
+from vitis_offload.quantize.fitting.ranges import Ranges
+from vitis_offload.quantize.fitting.refit import refit
+from vitis_offload.quantize.fitting.rounding import round_graph
+from vitis_offload.quantize.measuring import sensitivity
+from vitis_offload.quantize.measuring.activations import Batch, float_outputs, output_sqnr
+from vitis_offload.quantize.measuring.original import Original
+from vitis_offload.quantize.remedies.pairs import choose_pairs, with_bulk_ranges
+from vitis_offload.quantize.scaling.balance import with_balanced_attention
+from vitis_offload.quantize.scaling.concats import loose_concats
+from vitis_offload.quantize.scaling.equalize import equalize
+from vitis_offload.quantize.scaling.scales import with_full_relu6, with_unit_gates, with_whole_biases
 
 _SENSITIVITY_SAMPLES = 24
 _FALLBACK_SAMPLES, _FALLBACK_STEP = 16, 8

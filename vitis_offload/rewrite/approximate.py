@@ -11,7 +11,7 @@ from tvm import relax
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import LEAKY_SLOPE
 from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
-from vitis_offload.ops.hard_sigmoid import hard_sigmoid_node
+from vitis_offload.ops.curves.hard_sigmoid import hard_sigmoid_node
 
 _DEFAULT_DILATION_CAP = 2
 Rule = Callable[[Node], "Node | None"]

@@ -8,7 +8,7 @@ from typing import Any
 from tvm import relax
 
 from vitis_offload.graph.source import Node, SourceGraph
-from vitis_offload.ops.patterns import RECOGNISERS
+from vitis_offload.ops.base.patterns import RECOGNISERS
 from vitis_offload.rewrite.focus import focus_into_convolution
 
 

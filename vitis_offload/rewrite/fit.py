@@ -13,8 +13,8 @@ from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Add, Concat, Conv, Remap, Reshape, Select
-from vitis_offload.ops.conv import KERNEL, STRIDE
-from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.ops.arithmetic.conv import KERNEL, STRIDE
+from vitis_offload.ops.base.patterns import Unsupported
 
 
 def _most_channels(conv: Conv, target: Target, for_amd_compiler: bool) -> int:

@@ -13,8 +13,8 @@ from vitis_offload.dpu.isa import Activation
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv, Remap, Reshape, Select
-from vitis_offload.ops.elementwise import Binary
-from vitis_offload.ops.remap import ZERO
+from vitis_offload.ops.arithmetic.elementwise import Binary
+from vitis_offload.ops.moving.remap import ZERO
 
 _RELUS = (Activation.RELU, Activation.RELU6)
 # A rule gets a layer and its only input, which has no other user, each of the kind that its row in the table names.

@@ -9,7 +9,7 @@ from typing import Any
 
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.ops import Conv, Norm, Reshape
-from vitis_offload.ops.normalising import Centring
+from vitis_offload.ops.blocks.normalising import Centring
 
 
 def _without_reshapes_between(graph: LayerGraph) -> LayerGraph:

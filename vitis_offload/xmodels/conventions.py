@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from vitis_offload.dpu import xir
 from vitis_offload.dpu.isa import Activation
-from vitis_offload.ops.xir_reading import height_first
+from vitis_offload.ops.base.xir_reading import height_first
 
 NONLINEAR = {"NONE": Activation.NONE, "RELU": Activation.RELU, "RELU6": Activation.RELU6, "LEAKYRELU": Activation.LEAKY}
 ACTIVATION_OPS = {"relu": Activation.RELU, "relu6": Activation.RELU6, "leaky-relu": Activation.LEAKY}

@@ -14,7 +14,7 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Input
-from vitis_offload.ops.xir_reading import xir_map_shape
+from vitis_offload.ops.base.xir_reading import xir_map_shape
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.xmodels.attach import add_fix2float, add_input, add_subgraph
 from vitis_offload.xmodels.conventions import add_op, fix_attributes

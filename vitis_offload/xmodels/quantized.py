@@ -14,8 +14,8 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.fixedpoint import LEAKY_SLOPE, RELU6_FIX, quantize
 from vitis_offload.graph.layer import Layer
 from vitis_offload.ops import Add, Constant, Conv, Input, Reshape
-from vitis_offload.ops.patterns import Unsupported, require
-from vitis_offload.ops.xir_reading import KEEP, READERS, TAKE_GAIN, Site, same_fix, xir_map_shape
+from vitis_offload.ops.base.patterns import Unsupported, require
+from vitis_offload.ops.base.xir_reading import KEEP, READERS, TAKE_GAIN, Site, same_fix, xir_map_shape
 from vitis_offload.rewrite.fit import fit_conv
 from vitis_offload.xmodels.conventions import ACTIVATION_OPS
 from vitis_offload.xmodels.read_layers import read_layer

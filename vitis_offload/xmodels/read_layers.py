@@ -10,9 +10,9 @@ import numpy as np
 from vitis_offload.dpu.isa import Activation
 from vitis_offload.graph.layer import Layer
 from vitis_offload.ops import Add, Conv, Reshape
-from vitis_offload.ops.activated_sum import activated_sum
-from vitis_offload.ops.patterns import Unsupported, require
-from vitis_offload.ops.xir_reading import KEEP, READERS, Site, reads, same_fix
+from vitis_offload.ops.arithmetic.activated_sum import activated_sum
+from vitis_offload.ops.base.patterns import Unsupported, require
+from vitis_offload.ops.base.xir_reading import KEEP, READERS, Site, reads, same_fix
 from vitis_offload.xmodels.conventions import FORMER_OWN_OP, OWN_OP
 
 

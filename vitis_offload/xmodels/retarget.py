@@ -14,8 +14,8 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.names import name_layers
 from vitis_offload.ops import Constant, Input
-from vitis_offload.ops.patterns import Unsupported
-from vitis_offload.ops.xir_reading import Site, xir_map_shape
+from vitis_offload.ops.base.patterns import Unsupported
+from vitis_offload.ops.base.xir_reading import Site, xir_map_shape
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.xmodels.conventions import JOINT, NONLINEAR, ddr_tap_order
 from vitis_offload.xmodels.read_layers import read_layer

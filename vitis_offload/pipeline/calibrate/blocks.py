@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vitis_offload.ops import Composite
-from vitis_offload.ops.patterns import Unsupported
+from vitis_offload.ops.base.patterns import Unsupported
 from vitis_offload.partitioning import reasons
 from vitis_offload.pipeline.calibrate.calibration import Calibration
 

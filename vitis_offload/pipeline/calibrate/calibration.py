@@ -20,12 +20,12 @@ from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate.views import views
 from vitis_offload.pipeline.checks.accuracy import Runs
 from vitis_offload.pipeline.execution import Function, HostModel
-from vitis_offload.quantize.activations import Batch, peak_elements
-from vitis_offload.quantize.attribution import layer_errors
 from vitis_offload.quantize.budget import Budget
-from vitis_offload.quantize.original import Original
-from vitis_offload.quantize.ports import with_full_inputs, with_level_outputs, with_mapped_outputs
+from vitis_offload.quantize.measuring.activations import Batch, peak_elements
+from vitis_offload.quantize.measuring.attribution import layer_errors
+from vitis_offload.quantize.measuring.original import Original
 from vitis_offload.quantize.quantizer import Quantized, Quantizer
+from vitis_offload.quantize.scaling.ports import with_full_inputs, with_level_outputs, with_mapped_outputs
 
 MOST_KEPT = 64  # samples in memory, for the slow steps
 MOST_OBSERVED = 1000  # samples that the ranges see, one at a time

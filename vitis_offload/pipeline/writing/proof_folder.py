@@ -15,8 +15,8 @@ import numpy as np
 from vitis_offload.bundle import proof_plan
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.proof_plan import Plan, Trial
+from vitis_offload.codegen.emitting.serial import serial_form
 from vitis_offload.codegen.homes import KernelBuilder
-from vitis_offload.codegen.serial import serial_form
 from vitis_offload.codegen.verify import verify_serial
 from vitis_offload.dpu import isa, precedent, timing
 from vitis_offload.dpu.program import Program

@@ -11,7 +11,7 @@ import numpy as np
 
 from vitis_offload.bundle import contents
 from vitis_offload.bundle.manifest import SubgraphSpec
-from vitis_offload.codegen.serial import serial_form
+from vitis_offload.codegen.emitting.serial import serial_form
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import isa, timing, xir, xmodel
 from vitis_offload.dpu.program import Program

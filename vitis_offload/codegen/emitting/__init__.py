@@ -1,0 +1,1 @@
+"""Turns a plan into ordered instructions with their tokens."""

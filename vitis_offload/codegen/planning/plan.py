@@ -1,0 +1,39 @@
+"""The plan: everything that the planner decides, as data. Emission only follows it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vitis_offload.codegen.planning.tiling import Placement
+from vitis_offload.codegen.reshaping.phases import Instances
+
+
+@dataclass
+class Tiling:
+    strips: int
+    bands: int  # passes that a round advances by; 0 for all at once
+    placements: list[Placement]  # one for each buffer of the dataflow
+
+
+@dataclass
+class Part:
+    """Kernels that run together, once for each instance (each phase of a dilated convolution is one)."""
+
+    instances: Instances
+    stored: frozenset[int]  # the positions of the kernels whose outputs go to DDR
+    tiling: Tiling
+
+
+@dataclass
+class Task:
+    """for each chunk of output channels: for each part: for each instance: for each strip: for each round: each step"""
+
+    parts: list[Part]
+    chunk: int  # 0 if the channels are not cut
+    on_conv: frozenset[int]  # the positions of the depthwise convolutions that run on the conv engine
+    estimates: list[float]  # the planner's cycles on each ruler
+
+    @property
+    def cycles(self) -> float:
+        """What the planner minimises."""
+        return sum(self.estimates) / len(self.estimates)

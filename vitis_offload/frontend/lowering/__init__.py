@@ -1,0 +1,1 @@
+"""The Relax that both importers write, and its reader."""

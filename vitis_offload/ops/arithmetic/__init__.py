@@ -1,0 +1,1 @@
+"""Layers that one of the DPU's engines computes: convolutions, pools, sums and products."""

@@ -1,0 +1,1 @@
+"""Attention, softmaxes and norms, which many int8 layers stand for."""

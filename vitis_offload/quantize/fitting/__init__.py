@@ -1,0 +1,1 @@
+"""Chooses the integers: fix points, ramps, weights and biases."""

@@ -1,0 +1,1 @@
+"""What the calibration data shows of a graph. Nothing here changes one."""

@@ -1,0 +1,1 @@
+"""Rewrites that buy accuracy with the DPU's time."""
