@@ -112,7 +112,7 @@ def test_a_camera_runs_until_ctrl_c(run, monkeypatch):
                 os.kill(os.getpid(), signal.SIGINT)
             return True, np.full((48, 64, 3), self.count % 256, np.uint8)
 
-    monkeypatch.setattr(cv2, "VideoCapture", lambda source: Camera() if source == 0 else real(source))
+    monkeypatch.setattr(cv2, "VideoCapture", lambda source, *_: Camera() if source == 0 else real(source))
     results = json.loads(run(0, "-o", "out.avi", "--json").out)["results"]
     assert len(results) > 5 and 1 <= len(frames_of("out.avi")) - round(30 * results[-1]["seconds"]) < 10
 
@@ -126,8 +126,11 @@ def test_tracks_are_the_same_on_several_threads(run, tmp_path):
     model, results = vitis_offload.load(built("yolov8")), run("in.avi", "--track", "--threads", 4, "--json").out
     ids = [model.track(frame).ids.tolist() for frame in frames_of("in.avi")]
     assert [entry["ids"] for entry in json.loads(results)["results"]] == ids and set(ids[0]) & set(ids[-1])
+    for frame in frames_of("in.avi")[::-1]:
+        model.track(frame, stream="door")
     model.forget_tracks()
-    assert model.track(frames_of("in.avi")[0]).ids.tolist() == ids[0]
+    for stream in (None, "door"):
+        assert model.track(frames_of("in.avi")[0], stream=stream).ids.tolist() == ids[0]
     assert "#1 " in run("in.avi", "--track", "-o", "out.mp4").out
     assert "for a video" in run(write_photos(tmp_path / "in", 1)[0], "--track", status=2).err
 

@@ -7,7 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
+from vitis_offload.errors import OffloadError
 from vitis_offload.media import video
+from vitis_offload.media.recording import recording
 
 STEADY, SLOWING, QUICKENING = range(90), [*range(30), *range(30, 90, 4)], [*range(0, 60, 4), *range(60, 90)]
 
@@ -33,9 +35,9 @@ def made(path, ticks=STEADY, sound_seconds=0, **options):
 def copied(path):
     """The source, once read, and the ticks that the copy shows at each 1/30 s."""
     source, copy = video.Source(str(path)), path.with_name("copy.avi")
-    with video.writing(copy, source.steady_fps()) as write:
+    with recording(copy, source.steady_fps()) as write:
         for frame in source.frames():
-            write(frame)
+            write(*frame)
     assert cv2.VideoCapture(str(copy)).get(cv2.CAP_PROP_FPS) == pytest.approx(30, abs=0.5)
     return source, np.array([(frame.pixels.mean() - 19) / 2 for frame in video.Source(str(copy)).frames()])
 
@@ -69,3 +71,20 @@ def test_reading_goes_on_past_damage(tmp_path):
     source, shown = copied(path)
     assert len(shown) == 90 and shown[-1] == pytest.approx(89, abs=2) and not source.ended_early()
     assert "damaged at 1." in source.damage()[0]
+
+
+def test_an_opencv_without_mp4_gives_the_converting_commands(tmp_path, monkeypatch):
+    """As PetaLinux's. OpenCV's own MJPEG needs no library, so the AVI that is advised works there."""
+    path, capture, writer = made(tmp_path / "my street.mp4"), cv2.VideoCapture, cv2.VideoWriter
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda backend: backend != cv2.CAP_FFMPEG)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda name: capture(name, cv2.CAP_OPENCV_MJPEG))
+    monkeypatch.setattr(cv2, "VideoWriter", lambda name, *rest: writer(name, cv2.CAP_OPENCV_MJPEG, *rest))
+    with pytest.raises(OffloadError, match=r"no H\.264.*\n  ffmpeg -i 'my street.mp4' .*libvpx.* 'my street.webm'"):
+        video.Source(str(path))
+    frame = np.zeros((48, 64, 3), np.uint8)
+    advice = pytest.raises(OffloadError, match=r"ffmpeg -i out\.avi out\.mp4")
+    with advice, recording(tmp_path / "out.mp4", 30) as write:
+        write(frame, 0)
+    with recording(tmp_path / "out.avi", 30) as write:
+        write(frame, 0)
+    assert len(list(video.Source(str(tmp_path / "out.avi")).frames())) == 1 and len(list(tmp_path.iterdir())) == 2

@@ -26,7 +26,7 @@ _EXAMPLES = """examples:
   offload build net.py:Net --weights net.pt --input-shape 1x3x240x320 --calib photos --preprocess imagenet
   offload build yolov8n.onnx --target kv260 --calib photos -o yolo
   offload eval yolo --data data.yaml
-  offload run yolo street.mp4 -o boxes.mp4
+  offload run yolo street.webm -o boxes.avi
   offload inspect out
   offload run out photo.jpg
   offload pack out -o out.tar

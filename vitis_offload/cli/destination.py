@@ -12,7 +12,7 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.files import unclaimed
 from vitis_offload.media import signing
 from vitis_offload.media.images import SUFFIXES
-from vitis_offload.media.video import CODECS
+from vitis_offload.media.recording import CODECS
 from vitis_offload.tasks.raw.show import Show
 
 

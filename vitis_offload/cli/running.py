@@ -28,8 +28,9 @@ from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.files import write_file
 from vitis_offload.media.frames import encoded
+from vitis_offload.media.recording import CODECS
 from vitis_offload.media.signing import signed
-from vitis_offload.media.video import CODECS, is_stream
+from vitis_offload.media.video import is_stream
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
-import json
 import signal
 import threading
 import time
@@ -17,10 +17,10 @@ from vitis_offload import tasks
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.process import ending_signals
 from vitis_offload.errors import OffloadError
-from vitis_offload.files import replacing
 from vitis_offload.media import video
-from vitis_offload.media.frames import as_frame
+from vitis_offload.media.frames import Frame, as_frame
 from vitis_offload.media.overlap import Turns, overlapped
+from vitis_offload.media.recording import CODECS, recording
 from vitis_offload.report.text import counted
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
@@ -41,24 +41,11 @@ def _stopping() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-@contextlib.contextmanager
-def _json_file(path: Path) -> Iterator[Callable[[object], None]]:
-    """Written as the entries come, so that a long stream needs no memory."""
-    opening, separator, closing = (
-        ("", "\n", "\n") if path.suffix.lower() == ".jsonl" else ('{"results": [', ",\n", "]}\n")
-    )
-    separators = itertools.chain([""], itertools.repeat(separator))
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        file.write(opening)
-        yield lambda entry: file.writelines([next(separators), json.dumps(entry)])
-        file.write(closing)
-
-
 def _is_video(output: Path, show: Show) -> bool:
     if output.suffix.lower() in (".json", ".jsonl"):
         return False
-    if output.suffix.lower() not in video.CODECS:
-        raise OffloadError(f"For a video or a camera, -o takes .json, .jsonl or a video: {', '.join(video.CODECS)}.")
+    if output.suffix.lower() not in CODECS:
+        raise OffloadError(f"For a video or a camera, -o takes .json, .jsonl or a video: {', '.join(CODECS)}.")
     if not show.picture_key:
         raise OffloadError(f"This bundle's task, {show.task.name}, has no picture to put in a video. Give -o a .json.")
     return True
@@ -92,40 +79,39 @@ def run_stream(
     session, output = Session(device.bundle, device), arguments.output and Path(arguments.output)
     show = tasks.show_for(session.task)
     drawing = bool(output) and _is_video(output, show)
-    answer, source = _answering(session, options, arguments.track), video.Source(name)
+    answer, source = _answering(session, options, arguments.track), video.Source(name, tell=console.warn)
     name, threads = source.name, _threads(device, arguments.threads)
     wants_json = console.as_json or (output and not drawing)
 
-    def work(numbered: tuple[int, video.Frame]) -> tuple[Any, video.Frame]:
+    def work(numbered: tuple[int, Frame]) -> tuple[Any, Frame]:
         number, frame = numbered
         result = answer(number, frame.pixels)
         said = show.facts(result) if wants_json else {}, show.lines(result)
         return said, frame._replace(pixels=show.picture(result, as_frame(frame.pixels))) if drawing else frame
 
-    unheard = False
+    unheard: OSError | None = None
     count, start = 0, time.perf_counter()
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(_stopping())
-        write: Any = output and stack.enter_context(
-            video.writing(output, source.steady_fps()) if drawing else _json_file(output)
-        )
+        write: Any = output and stack.enter_context(recording(output, source.steady_fps() if drawing else 0))
+        stack.callback(source.close)
         frames = enumerate(itertools.islice(source.frames(), arguments.frames))
         stream = overlapped(work, frames, threads, stop, not source.is_live)
         for (shown, lines), picture in stack.enter_context(contextlib.closing(stream)):
             entry = {"frame": count, "seconds": round(picture.seconds, 4), **shown}
             if write:
-                write(picture if drawing else entry)
+                write(picture.pixels if drawing else entry, picture.seconds)
             try:
                 console.entry(entry, "\n".join([f"frame {count}:", *lines]))
-            except OSError:  # the terminal or the pipe has gone, and the file must not go with it
-                unheard = True
+            except OSError as error:  # the terminal or the pipe has gone, and the file must not go with it
+                unheard = error
                 stop.set()
             count += 1
         seconds = time.perf_counter() - start
         if not count:
             raise KeyboardInterrupt if stop.is_set() else OffloadError(f"No frame could be read from {name}.")
     if unheard:
-        raise BrokenPipeError
+        raise BrokenPipeError if unheard.errno in (errno.EPIPE, errno.EIO) else unheard
     for message in source.damage():
         console.warn(message)
     wrote = f" Wrote {output}." if output else ""

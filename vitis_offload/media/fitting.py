@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vitis_offload.media.frames import ORDERS, AnyFrame, YuvFrame
+from vitis_offload.media.frames import ORDERS, AnyFrame, JpegFrame, YuvFrame
 from vitis_offload.vision_core import core
 
 INTERPOLATIONS = ("bilinear", "bicubic", "opencv")
@@ -31,6 +31,7 @@ class Fitting(NamedTuple):
 
 def fit(frame: AnyFrame, fitting: Fitting, out: np.ndarray, paints_bars: bool = True) -> None:
     """`out` is dense, and ends in rows, columns and 3 bytes."""
+    frame = frame.decoded() if isinstance(frame, JpegFrame) else frame
     pixels, order = (frame.pixels, frame.order) if isinstance(frame, YuvFrame) else (frame, "bgr")
     if order == "bgr" and pixels.strides[2] == -1:  # a view with its channels reversed needs no copy
         pixels, order = pixels[:, :, ::-1], "rgb"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 
@@ -26,7 +26,43 @@ class YuvFrame:
         self.pixels, self.order, self.shape = pixels, order, (shape[0] * 2 // 3 if is_planar else shape[0], shape[1], 3)
 
 
-AnyFrame = Union[np.ndarray, YuvFrame]
+class DamagedFrame(OffloadError):
+    """As a USB camera gives now and then. A stream passes over it."""
+
+
+class JpegFrame:
+    """A camera's MJPEG, which is decoded by the thread that needs it, and at no larger a size than it needs."""
+
+    def __init__(self, data: np.ndarray, shape: tuple[int, int, int]) -> None:
+        self._data, self.shape = data.reshape(-1), shape
+        self._whole: np.ndarray | None = None
+
+    def decoded(self, reduction: int = 1) -> np.ndarray:
+        """Its sides are divided by 1, 2, 4 or 8, unless it has been decoded whole already."""
+        if self._whole is not None:
+            return self._whole
+        cv2 = opencv()
+        flags = cv2.IMREAD_COLOR if reduction == 1 else getattr(cv2, f"IMREAD_REDUCED_COLOR_{reduction}")
+        pixels = cv2.imdecode(self._data, flags | cv2.IMREAD_IGNORE_ORIENTATION) if self._data.size else None
+        if pixels is None or pixels.shape[:2] != tuple(-(-side // reduction) for side in self.shape[:2]):
+            raise DamagedFrame("The camera's frames are not the JPEG that it says they are. Ask for another format.")
+        self._whole = pixels if reduction == 1 else None
+        return pixels
+
+
+AnyFrame = Union[np.ndarray, YuvFrame, JpegFrame]
+
+
+class Frame(NamedTuple):
+    pixels: Any  # an AnyFrame
+    seconds: float  # from the start of its stream
+
+
+def copied(frame: AnyFrame) -> AnyFrame:
+    """Of a caller's buffer, which may soon hold the next frame."""
+    if isinstance(frame, np.ndarray):  # a view with its channels reversed is copied quickest as it lies
+        return frame[:, :, ::-1].copy()[:, :, ::-1] if frame.strides[2] < 0 else frame.copy()
+    return YuvFrame(frame.pixels.copy(), frame.order) if isinstance(frame, YuvFrame) else frame
 
 
 def frame_in(image: object, order: str) -> AnyFrame:
@@ -40,6 +76,8 @@ def frame_in(image: object, order: str) -> AnyFrame:
 
 def as_frame(image: object) -> np.ndarray:
     """From a path or an array. Grey is repeated, and alpha is dropped."""
+    if isinstance(image, JpegFrame):
+        return image.decoded()
     if isinstance(image, YuvFrame):
         return opencv().cvtColor(image.pixels, getattr(opencv(), f"COLOR_YUV2BGR_{image.order.upper()}"))
     if isinstance(image, (str, os.PathLike)) and "\0" not in str(image):

@@ -2,125 +2,144 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
 import threading
 import time
-from collections.abc import Generator
-from pathlib import Path
+from collections.abc import Callable, Generator
 from typing import Any
 
-import numpy as np
-
 from vitis_offload.errors import OffloadError
-from vitis_offload.media.frames import AnyFrame, YuvFrame
-from vitis_offload.media.images import opencv
+from vitis_offload.media import capture
+from vitis_offload.media.capture import Capture, Mode
+from vitis_offload.media.frames import Frame
 
-_ADDRESS = re.compile(r"(rtsps?|rtmps?|rtp|udp|srt)://", re.IGNORECASE)
-_PIPELINE = re.compile(r"!\s*appsink\b")
-_PASSWORD = re.compile(r"(?<=://)[^/\s]*@|(?<=user-pw=)\S+")
-_YUV = {"NV12": "nv12", "YUYV": "yuyv", "YUY2": "yuyv"}
-_PATIENCE_SECONDS = 0.5  # for the reader to end. A camera that has stalled may never answer.
-
-
-def is_camera(name: str) -> bool:
-    return name.startswith(("/dev/video", "/dev/v4l/")) or bool(
-        re.fullmatch(r"\d\d?", name) and not Path(name).exists()
-    )
+RETRY_SECONDS = 30.0
+_SILENT_SECONDS, _OPENING_SECONDS = 10.0, 35.0  # FFmpeg gives up an address after 30
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 4.0
+_PATIENCE_SECONDS = 0.5  # for the reader to end
+_MOST_FAILED_READS, _MOST_STUCK = 3, 16
 
 
-def is_pipeline(name: str) -> bool:
-    return bool(_PIPELINE.search(name))
+class _Connection(threading.Thread):
+    """Reads all the time, so that nothing queues up.
 
+    GStreamer's calls have no time-out and cannot be interrupted, so a connection that falls silent is left behind.
+    """
 
-def is_live(name: str) -> bool:
-    """A pipeline that reads a file waits for its reader, and so loses no frames."""
-    return bool(_ADDRESS.match(name)) or ("filesrc" not in name if is_pipeline(name) else is_camera(name))
+    def __init__(self, name: str, wanted: Mode, changed: threading.Condition) -> None:
+        super().__init__(name="camera", daemon=True)
+        self._source, self._wanted, self._changed = name, wanted, changed
+        self.mode: Mode | None = None  # once it is open
+        self.newest: tuple[Any, float] | None = None  # a frame that has not been taken, and when it came
+        self.count, self.heard = 0, time.monotonic()
+        self.ended = self.abandoned = False
+        self.error: Exception | None = None
+        self.start()
 
+    def _tell(self, **news: Any) -> None:
+        with self._changed:
+            vars(self).update(news, heard=time.monotonic())
+            self._changed.notify_all()
 
-def shown(name: str) -> str:
-    """Without the password that an address may hold."""
-    return _PASSWORD.sub("", name)
+    def _read(self, opened: Capture) -> None:
+        self._tell(mode=opened.mode)
+        failures = 0
+        while not self.abandoned and failures < _MOST_FAILED_READS:
+            pixels = opened.read()
+            failures = failures + 1 if pixels is None else 0
+            if pixels is not None:
+                self._tell(newest=(pixels, time.monotonic()), count=self.count + 1)
 
-
-def opened(name: str) -> Any:
-    cv2 = opencv()
-    if is_pipeline(name):
-        if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
-            raise OffloadError(
-                "This OpenCV has no GStreamer. A board's own has it, and so has Debian's python3-opencv."
-            )
-        capture, advice = cv2.VideoCapture(name, cv2.CAP_GSTREAMER), "Try it with gst-launch-1.0, ending in fakesink."
-    elif is_camera(name):
-        capture = cv2.VideoCapture(int(name) if name.isdecimal() else name)
-        advice = "Check `ls /dev/video*`, and that no other program is using it."
-    else:
-        capture, advice = cv2.VideoCapture(name), "Check the address and the password, and that OpenCV has FFmpeg."
-    if not capture.isOpened():
-        raise OffloadError(f"Cannot open {'camera ' * is_camera(name)}{shown(name)}. {advice}")
-    return capture
-
-
-class Unconverted:
-    """Takes NV12 and YUYV as they come, which spares converting the pixels that the model never sees."""
-
-    def __init__(self, capture: Any, name: str) -> None:
-        cv2, self._capture, self._name = opencv(), capture, name
-        code = (int(capture.get(cv2.CAP_PROP_FOURCC)) % (1 << 32)).to_bytes(4, "little").decode("latin-1")
-        self._format = ["", *re.findall(r"format=(?:\(string\))?(\w+)", name)][-1] if is_pipeline(name) else code
-        self._order = _YUV.get(self._format, "") if is_camera(name) or is_pipeline(name) else ""
-        if self._order and is_camera(name):
-            capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-
-    def frame(self, pixels: np.ndarray) -> AnyFrame | None:
-        """None if it cannot be read. The next one then can."""
-        cv2 = opencv()
-        if pixels.shape[2:] in ((3,), (4,)):
-            return pixels[:, :, :3]
-        if not self._order:
-            if is_pipeline(self._name) and self._format != "GRAY8":
-                raise OffloadError("End the pipeline in `video/x-raw,format=NV12 ! appsink`, or with YUY2 or BGR.")
-            return np.atleast_3d(pixels).repeat(3, 2)
-        rows, columns = (int(self._capture.get(key)) for key in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
-        shape = (rows * 3 // 2, columns) if self._order == "nv12" else (rows, columns, 2)
-        if is_pipeline(self._name) or pixels.size == np.prod(shape):
-            return YuvFrame(pixels if is_pipeline(self._name) else pixels.reshape(shape), self._order)
-        self._capture.set(cv2.CAP_PROP_CONVERT_RGB, 1)  # its rows have gaps, which only OpenCV knows of
-        return None
-
-
-def newest(frames: Generator[Any, None, None]) -> Generator[tuple[int, Any, float], None, None]:
-    """Reads all the time, so that nothing queues up. Gives the latest frame, with its number and when it came."""
-    changed, waiting, closed = threading.Condition(), list[Any](), threading.Event()
-
-    def read() -> None:
-        end: BaseException = StopIteration()
+    def run(self) -> None:
         try:
-            with contextlib.closing(frames):
-                for number, frame in enumerate(frames):
-                    if closed.is_set():
-                        break
-                    with changed:
-                        waiting[:] = [(number, frame, time.monotonic())]
-                        changed.notify()
-        except BaseException as error:
-            end = error
-        with changed:
-            waiting.append(end)
-            changed.notify()
+            opened = Capture(self._source, self._wanted)
+            try:
+                self._read(opened)
+            finally:
+                opened.release()
+        except Exception as error:
+            self.error = error
+        self._tell(ended=True)
 
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: waiting)
-                entry = waiting.pop(0)
-            if isinstance(entry, StopIteration):
-                return
-            if isinstance(entry, BaseException):
-                raise entry
-            yield entry
-    finally:
-        closed.set()
-        reader.join(_PATIENCE_SECONDS)
+    def patience(self) -> float:
+        """The seconds that are left until its silence counts as a loss."""
+        return self.heard + (_SILENT_SECONDS if self.mode else _OPENING_SECONDS) - time.monotonic()
+
+
+class Live:
+    """One that is lost is opened again, for `retry` seconds. `tell` hears of that."""
+
+    def __init__(self, name: str, wanted: Mode, retry: float, tell: Callable[[str], None]) -> None:
+        self._name, self._wanted, self._tell = name, wanted, tell
+        self._retry = retry if capture.is_endless(name) else 0
+        self._changed, self._closed = threading.Condition(), False
+        self._stuck: list[_Connection] = []
+        self.dropped, self.is_lost = 0, False
+        self._connection = first = _Connection(name, wanted, self._changed)
+        try:
+            self._wait_until(lambda: first.mode)
+        except BaseException:
+            self.close()
+            raise
+        if not first.mode:
+            first.abandoned = True
+            raise first.error or OffloadError(f"Cannot open {capture.shown(name)}: it does not answer.")
+        self.mode = first.mode
+
+    def _wait_until(self, ready: Callable[[], object]) -> None:
+        """Or until the connection ends or falls silent."""
+        connection = self._connection
+        with self._changed:
+            while not (ready() or connection.ended or self._closed) and connection.patience() > 0:
+                self._changed.wait(connection.patience())
+
+    def _taken(self) -> tuple[Any, float, int] | None:
+        connection = self._connection
+        with self._changed:
+            self._wait_until(lambda: connection.newest)
+            newest, connection.newest = connection.newest, None
+            count, connection.count = connection.count, 0
+        return (*newest, count) if newest and not self._closed else None
+
+    def _reconnected(self, lost_for: float) -> bool:
+        self._connection.abandoned = True
+        self._stuck = [each for each in (*self._stuck, self._connection) if not each.ended]
+        if lost_for >= self._retry or len(self._stuck) > _MOST_STUCK:
+            return False
+        pause = min(max(lost_for, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS, self._retry - lost_for)
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._closed, pause):
+                self._connection = _Connection(self._name, self._wanted, self._changed)
+        return not self._closed
+
+    def frames(self) -> Generator[Frame, None, None]:
+        """The newest, each time that one is asked for."""
+        start, lost_at, name = None, 0.0, capture.shown(self._name)
+        try:
+            while not self._closed:
+                if taken := self._taken():
+                    pixels, arrived, count = taken
+                    if self.is_lost:
+                        self.is_lost, self.mode = False, self._connection.mode or self.mode
+                        self._tell(f"{name} is back.")
+                    start, self.dropped = start or arrived, self.dropped + count - 1
+                    yield Frame(pixels, arrived - start)
+                    continue
+                if self._connection.error and self._connection.mode:  # it opened, so trying again would not help
+                    raise self._connection.error
+                if self._closed or (self._connection.ended and not capture.is_endless(self._name)):
+                    return
+                if not self.is_lost:
+                    self.is_lost, lost_at = True, time.monotonic()
+                    if self._retry:
+                        self._tell(f"{name} is lost. Trying again.")
+                if not self._reconnected(time.monotonic() - lost_at):
+                    return
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """From any thread."""
+        with self._changed:
+            self._closed = self._connection.abandoned = True
+            self._changed.notify_all()
+        self._connection.join(_PATIENCE_SECONDS)

@@ -14,12 +14,13 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import nested
 from vitis_offload.bundle.tensors import check_in_range, conformed
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.media.frames import AnyFrame, as_frame, frame_in
+from vitis_offload.media.frames import AnyFrame, JpegFrame, as_frame, copied, frame_in
 from vitis_offload.media.preprocess import image_size
 from vitis_offload.runtime import vm
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.input_table import InputTable
 from vitis_offload.runtime.network import Network
+from vitis_offload.tasks.result import Result
 
 
 def _as_array(value: Any, name: str) -> np.ndarray:
@@ -27,6 +28,13 @@ def _as_array(value: Any, name: str) -> np.ndarray:
         return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise OffloadError(f"Input {name!r} is not an array of numbers ({first_line(error)}).") from None
+
+
+def _with_its_own_frame(result: Any, image: object) -> Any:
+    """It may be drawn after the caller's buffer has been given the next frame."""
+    if isinstance(image, np.ndarray) and isinstance(result, Result) and result.frame is not None:
+        result.frame = copied(result.frame)
+    return result
 
 
 class Session:
@@ -72,8 +80,20 @@ class Session:
         is_rgb = named == "rgb" and isinstance(image, np.ndarray)
         return self.bundle.manifest.preprocessing.apply(frame if is_rgb else frame[:, :, ::-1], self.inputs[0].shape)
 
+    def _decoded(self, frame: JpegFrame) -> np.ndarray:
+        """As small as it can be, with no fewer pixels than the input takes of it, and with the same place there."""
+        steps, size, whole = self.bundle.manifest.preprocessing, image_size(self.inputs[0].shape), frame.shape[:2]
+        geometry = steps.geometry(whole, size)
+        for reduction in (8, 4, 2):
+            small = tuple(side // reduction for side in whole)
+            is_enough = all(not old % reduction and old >= reduction * new for old, (new, _) in zip(whole, geometry))
+            if is_enough and steps.geometry(small, size) == geometry:
+                return frame.decoded(reduction)
+        return frame.decoded()
+
     def prepare(self, frame: AnyFrame) -> np.ndarray:
         """What it returns may be overwritten by the same thread's next frame."""
+        frame = self._decoded(frame) if isinstance(frame, JpegFrame) else frame
         if self._table:
             return self._table.applied(frame)
         if len(self.inputs) > 1:
@@ -124,7 +144,7 @@ class Session:
         self.bundle.manifest.check_gives_answers()
         self.bundle.manifest.check_takes_photos()
         options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
-        return self.answer(frame_in(image, order), options)
+        return _with_its_own_frame(self.answer(frame_in(image, order), options), image)
 
     def track(
         self,
@@ -148,8 +168,11 @@ class Session:
         options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
         found = self.answer(frame_in(image, order), self.task.options_to_track(options))
         with self._tracking:
-            return self.task.followed(found, tracker, options)
+            found = self.task.followed(found, tracker, options)
+        return _with_its_own_frame(found, image)
 
     def forget_tracks(self, stream: Hashable = None) -> None:
-        """For a new video."""
+        """For a new video: those of every stream, or of the one that is named."""
+        if stream is None:
+            self._trackers.clear()
         self._trackers.pop(stream, None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,19 @@ class Result:
         if name not in fields and name not in _OPTIONAL:
             raise AttributeError(f"This result has no {name}, only {', '.join(fields)}.")
         return value.made if isinstance(value := fields.get(name), Deferred) else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A field that is set is drawn and indexed as the model's own are, as in `found.names = [...]`."""
+        fields = vars(self).get("fields", {})
+        if name not in fields and name not in _OPTIONAL:
+            super().__setattr__(name, value)
+        elif value is None and name in _OPTIONAL:
+            fields.pop(name, None)
+        else:
+            rows = list(value) if isinstance(value, Iterator) else value
+            if isinstance(rows, str) or not np.iterable(rows) or len(list(rows)) != len(self):
+                raise OffloadError(f"`{name}` takes one value for each of the result's {len(self)} rows.")
+            fields[name] = list(rows) if isinstance(fields.get(name), list) else np.asarray(rows)
 
     def __getitem__(self, index: Any) -> Result:
         rows = np.atleast_1d(np.arange(len(self))[index])
