@@ -90,6 +90,21 @@ def test_a_map_with_its_channels_last(programs, photos, tmp_path):
     check_mask(programs, vitis_offload.build(model, (1, 3, 32, 48), **options), tmp_path)
 
 
+def test_a_masks_threshold_is_the_bundles(programs, photos, tmp_path):
+    model = Net(lambda conv, x: 1.2 * (9 * conv(x)).sigmoid() - 0.04, nn.Conv2d(3, 1, 3, 2, 1, bias=False))
+    options = {"calib": photos, "preprocessing": "imagenet", "output": tmp_path / "out", "task": "segment"}
+    bundle = vitis_offload.build(model, (1, 3, 32, 48), **options)
+    assert "over 0.5" in bundle.report["task_evidence"]
+    check_mask(programs, bundle, tmp_path)
+
+
+def test_a_batch_of_integers_gives_one_answer(programs, photos, tmp_path):
+    layers = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.MaxPool2d(3), nn.Flatten(), nn.Linear(32, 6))
+    model, example = Net(lambda net, x: net(x.float() / 255), layers), np.zeros((2, 3, 16, 16), np.uint8)
+    bundle = vitis_offload.build(model, example, calib=photos, preprocessing="0to255", output=tmp_path / "out")
+    check_classes(programs, bundle, tmp_path)
+
+
 def test_a_bundle_calibrated_on_tensors_takes_no_frame(programs, three_subgraphs, tmp_path):
     assert "--preprocess" in programs.example(three_subgraphs, FRAME, tmp_path, status=2).stderr
 

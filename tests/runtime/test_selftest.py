@@ -130,3 +130,8 @@ def test_its_result_replaces_no_file_but_an_earlier_result(written, tmp_path):
 def test_another_file_is_refused(tmp_path, text):
     (tmp_path / "a.json").write_text(text)
     assert "a.json is damaged" in offload("selftest", tmp_path / "a.json", status=2).stderr
+
+
+def test_a_long_name_stands_apart_from_its_description():
+    entry = {"result": "pass", "name": "misc_write_after_write", "tests": "an ELEW", "detail": ""}
+    assert reading.line(entry).split() == ["PASS", "misc_write_after_write", "an", "ELEW"]

@@ -12,12 +12,14 @@ from torch import nn
 import vitis_offload
 from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
+from vitis_offload.bundle.detection import Detection
 from vitis_offload.bundle.manifest import Manifest, TensorSpec, parse
 from vitis_offload.choices import TASKS
 from vitis_offload.device_choice import float_session
 from vitis_offload.errors import OffloadError
 from vitis_offload.measure.evaluate import evaluate
-from vitis_offload.pipeline.task_choice import black_and_white, settle
+from vitis_offload.pipeline.task_choice import settle
+from vitis_offload.pipeline.task_choice.maps import black_and_white
 from vitis_offload.progress import Progress
 
 
@@ -112,3 +114,9 @@ def test_a_bundle_with_no_task_is_told_by_its_shape(classifier, enlarger):
         data = json.loads((built.path / "manifest.json").read_text())
         del data["task"], data["levels"]
         assert tasks.task_of(parse(json.dumps(data), "it")).name == guess
+
+
+@pytest.mark.parametrize(("extra", "least"), [("angle", 0.01), ("", 0.001)])
+def test_boxes_are_scored_from_ultralytics_confidence(extra, least):
+    manifest = manifest_for((1, 8, 84), "detect", detection=Detection("yolov8", 3, extra=extra))
+    assert tasks.score_for(tasks.task_of(manifest)).options.conf == least

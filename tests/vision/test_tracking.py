@@ -46,7 +46,7 @@ def test_a_doubtful_box_continues_a_track_and_starts_none():
 
 
 def test_a_flash_gets_no_id_and_a_long_absence_a_new_one():
-    still = {"still": (box(50, 50), 0.3)}
+    still = {"still": (box(50, 50), 0.4)}
     seen = followed([still, {**still, "flash": (box(300, 50), 0.9)}, *[{}] * 31, still, still])
     assert seen == {"still": [1, 1, 0, 2], "flash": [0]}
 
@@ -70,3 +70,8 @@ def test_more_objects_than_it_holds_and_boxes_that_are_not_boxes():
     assert sum(ids[0] > 0 for ids in followed([crowd] * 3).values()) == 1024
     broken = {"flat": (box(9, 9, 9, 0), 0.9), "nan": (box(np.nan, 9), 0.9), "sound": (box(9, 9), 0.9)}
     assert followed([broken] * 2, jitter=0) == {"flat": [0, 0], "nan": [0, 0], "sound": [1, 1]}
+
+
+@pytest.mark.parametrize(("score", "ids"), [(0.28, [0, 0]), (0.32, [0, 1])])
+def test_a_new_track_is_confirmed_as_ultralytics_does(score, ids):
+    assert followed([{}, *[{"new": (box(50, 50), score)}] * 2], jitter=0) == {"new": ids}

@@ -17,7 +17,7 @@ from vitis_offload.choices import TASKS
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, malformed
-from vitis_offload.media.preprocess import WAYS_TO_DECLARE, Preprocessing, image_size
+from vitis_offload.media.preprocess import WAYS_TO_DECLARE, Preprocessing, image_size, takes_images
 
 FORMAT = 3  # what is written; the earlier ones are read too
 NAME = "manifest.json"
@@ -106,6 +106,7 @@ class Manifest:
     task: str = ""  # one of TASKS; empty in a bundle that leaves it to be guessed
     channels_last: bool = False  # of the first output, if it is a map
     levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
+    mask_threshold: float | None = None  # over which a segmenter's one channel means the foreground
     detection: Detection | None = None
     input_table: list[list[int]] = field(default_factory=list)  # for each channel, the int8 of each pixel value
     frame_gives: str = ""  # "outputs" or "classes", if the CPU part has a function `frame` for `predict`
@@ -117,6 +118,12 @@ class Manifest:
     command: list[str] = field(default_factory=list)  # that builds it again, without --target
     version: str = ""
     files: dict[str, str] = field(default_factory=dict)  # path: SHA-256
+
+    @property
+    def copies(self) -> int:
+        """How many times a photo is repeated, to fill the model's batch."""
+        takes_photos = len(self.inputs) == 1 and takes_images(self.inputs[0].shape) and not self.preprocessing_guessed
+        return self.inputs[0].shape[0] if takes_photos else 1
 
     def to_json(self) -> str:
         data = dataclasses.asdict(self)
@@ -202,6 +209,7 @@ def _preprocessing(data: Any) -> Preprocessing:
         typed(data["bgr"], bool),
         data.get("letterbox"),
         typed(data.get("ties_to_even", False), bool),
+        data.get("integers"),
     )
 
 
@@ -229,6 +237,7 @@ def parse(text: bytes, source: str) -> Manifest:
             channels_last=typed(data.get("channels_last", False), bool),
             accepted_losses=texts(data.get("accepted_losses", [])),
             levels=pair(data["levels"]) if data.get("levels") else None,
+            mask_threshold=None if data.get("mask_threshold") is None else float(data["mask_threshold"]),
             input_table=_input_table(data),
             frame_gives=_FRAME_GIVES[_FRAME_GIVES.index(data.get("frame_gives", ""))],
             classes=texts(data["classes"]),

@@ -144,6 +144,7 @@ class Report(TypedDict, total=False):
     kind: str
     model: str
     task: str
+    task_evidence: str
     head: str | None
     target: str
     fingerprint: str

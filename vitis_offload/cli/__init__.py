@@ -18,6 +18,8 @@ def main(argv: Sequence[str] | None = None, home: str = ".") -> int:
     process.end_as_for_ctrl_c()
     module, function = arguments.handler.split(":")
     with Console(arguments.json) as console:
-        return console.reporting(
-            lambda: getattr(importlib.import_module(f"{__name__}.{module}"), function)(arguments, console)
-        )
+
+        def work() -> int | None:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), function)(arguments, console)
+
+        return console.reporting(lambda: process.interruptible(work))

@@ -6,11 +6,16 @@ import atexit
 import gc
 import os
 import signal
+import sys
+from collections.abc import Callable
+from typing import TypeVar
 
 # PyTorch and NumPy each have a pool of threads that spins while idle. Work passes between the two at every layer, so
 # each pool would take the cores from the other, and from any other program.
 _SHORT_SPINS = {"GOMP_SPINCOUNT": "2000", "OPENBLAS_THREAD_TIMEOUT": "14"}
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_Result = TypeVar("_Result")
+_arrived: set[int] = set()
 
 
 def ending_signals() -> list[signal.Signals]:
@@ -23,11 +28,26 @@ def end_as_for_ctrl_c() -> None:
     """So that unfinished files are closed or removed."""
 
     def interrupt(number: int, _: object) -> None:
-        signal.signal(number, lambda *_: None)  # a hangup comes twice: from the terminal, and from the shell
-        raise KeyboardInterrupt
+        is_echo = number == signal.SIGHUP and number in _arrived  # it comes from the terminal, and from the shell
+        _arrived.add(number)
+        is_ending = isinstance(sys.exc_info()[1], KeyboardInterrupt)
+        if number == signal.SIGINT or not (is_echo or is_ending):
+            raise KeyboardInterrupt
 
-    for number in ending_signals()[1:]:
-        signal.signal(number, interrupt)
+    _arrived.clear()
+    for number in ending_signals():
+        if number != signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
+
+
+def interruptible(work: Callable[[], _Result]) -> _Result:
+    """An interrupt inside one of TVM's callbacks comes out of it as an error of another kind."""
+    try:
+        return work()
+    except Exception:
+        if _arrived:
+            raise KeyboardInterrupt from None
+        raise
 
 
 def tune() -> None:

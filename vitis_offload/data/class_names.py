@@ -13,7 +13,12 @@ from vitis_offload.errors import OffloadError, malformed
 from vitis_offload.files import read_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_NUMBERED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)", re.ASCII)
+_NUMBERED = re.compile(r"(\d+)(\s*[:,;]\s*|\s+)(\S.*)", re.ASCII)
+_NUMBER_HEADING = r"((class|label|category)[ _-]?)?(id|index|idx|number|no\.?|nr)|"  # pandas leaves it blank
+_NAME_HEADING = r"((class|label|category|display)[ _-]?)?names?|class(es)?|labels?|category"
+_HEADINGS = re.compile(_NUMBER_HEADING, re.IGNORECASE), re.compile(_NAME_HEADING, re.IGNORECASE)
+_HEADING_LINE = re.compile(rf"({_NUMBER_HEADING})[\s:]*({_NAME_HEADING})", re.IGNORECASE)
+_MOST_DISTINCT_UNITS = 0.75  # a true list repeats a few names too: ImageNet's "crane", or "N/A" for COCO's gaps
 
 
 def read_json(path: Path) -> Any:
@@ -68,13 +73,37 @@ def coco_categories(data: Any, path: Path, wanted: int) -> list[tuple[int | str,
     return categories[1:] if len(categories) == wanted + 1 and str(categories[0][0]) not in used else categories
 
 
-def _listed(path: Path) -> list[str]:
+def _under_headings(lines: list[str], path: Path) -> list[str] | None:
+    """The column of names, if the first line heads one among several."""
+    for separator in ",;\t" if lines else "":
+        headings, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        numbers, names = ([at for at, x in enumerate(headings) if kind.fullmatch(x.strip())] for kind in _HEADINGS)
+        columns = [[row[at].strip() if at < len(row) else "" for row in rows] for at in range(len(headings))]
+        counting = [at for at in numbers + names if all(map(str.isdecimal, columns[at]))]
+        names = [at for at in names if at not in counting and all(columns[at])]
+        if len(headings) > 1 and rows and names:
+            listed = columns[max(names, key=lambda at: "name" in headings[at].lower())]
+            return _in_order(list(zip(columns[counting[0]], listed)), path, [0, 1]) if counting else listed
+    return None
+
+
+def _are_amounts(matches: Sequence[re.Match[str]]) -> bool:
+    """As in `1 euro`, `2 euro`: without their numbers, many of the names would be the same."""
+    units = {match[3].casefold().removesuffix("s") for match in matches}
+    return all(match[2] == " " for match in matches) and len(units) <= _MOST_DISTINCT_UNITS * len(matches)
+
+
+def _listed(path: Path, wanted: int) -> list[str]:
     """One on each line, perhaps after its number. A spreadsheet adds quotes, and separators for empty cells."""
     lines = [line.strip().rstrip(",; \t") for line in read_text(path).splitlines() if not line.startswith("#")]
     lines = [line for line in lines if line.strip('"')]
-    numbered = [(match[1], match[2]) for line in lines if (match := _NUMBERED.fullmatch(line.replace('"', "", 2)))]
-    if len(numbered) == len(lines) and min((int(number) for number, _ in numbered), default=2) <= 1:
-        lines = _in_order(numbered, path, [0, 1])
+    if names := _under_headings(lines, path):
+        return names
+    if len(lines) == wanted + 1 and _HEADING_LINE.fullmatch(lines[0].strip('"')):
+        lines = lines[1:]
+    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line.replace('"', "", 2)))]
+    if len(matches) == len(lines) and min((int(x[1]) for x in matches), default=2) <= 1 and not _are_amounts(matches):
+        lines = _in_order([(match[1], match[3]) for match in matches], path, [0, 1])
     return [next(csv.reader([line], delimiter="\n"))[0].strip() for line in lines]
 
 
@@ -83,7 +112,7 @@ def read_class_names(path: Path, wanted: int) -> list[str]:
     if path.suffix.lower() in YAML_SUFFIXES:
         return yaml_names(read_yaml(path), path)
     if path.suffix.lower() != ".json":
-        return _listed(path)
+        return _listed(path, wanted)
     data = read_json(path)
     with malformed(str(path)):
         if isinstance(data, dict) and "categories" in data:

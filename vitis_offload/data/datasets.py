@@ -130,6 +130,19 @@ def _class_folders(folder: Path, count: int, classes: Sequence[str]) -> Dataset:
     )
 
 
+def _labels_files(folder: Path) -> list[Path]:
+    return [
+        file
+        for file in sorted(folder.iterdir())
+        if file.suffix.lower() in _TABLES and "label" in file.name.lower() and file.name[0] != "."
+    ]
+
+
+def looks_labelled(path: Path) -> bool:
+    """Whether it has a labels file, or its images lie in several folders."""
+    return path.is_dir() and (bool(_labels_files(path)) or len({image.parent for image in find_images(path)}) > 1)
+
+
 def open_dataset(path: Path, class_count: int | None, classes: Sequence[str]) -> Dataset:
     """`class_count` is None unless the model is a classifier."""
     check_source(path)
@@ -138,11 +151,7 @@ def open_dataset(path: Path, class_count: int | None, classes: Sequence[str]) ->
     photos, masks = _subfolder(path, PHOTO_FOLDERS), _subfolder(path, MASK_FOLDERS)
     if photos and (masks or (path / "masks").is_dir()):
         return _with_masks(path, photos, masks or path / "masks")
-    tables = [
-        file
-        for file in sorted(path.iterdir())
-        if file.suffix.lower() in _TABLES and "label" in file.name.lower() and file.name[0] != "."
-    ]
+    tables = _labels_files(path)
     if class_count and len(tables) > 1:
         raise OffloadError(
             f"{path} has several labels files ({', '.join(t.name for t in tables)}). Pass the right one as --data."

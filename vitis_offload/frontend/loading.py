@@ -152,7 +152,7 @@ def _from_name(
     shape = (1, 3, fixed, fixed) if isinstance(fixed, int) else named.shape
     model = _from_module(name, module, examples or example_inputs([shape]), source)
     model.preprocessing, model.head, model.warnings = named.preprocessing, named.head, warnings
-    model.classes = named.classes if source is None else []
+    model.classes, model.task = named.classes if source is None else [], named.task
     return model
 
 

@@ -59,6 +59,8 @@ class Model:
     quantization: Quantization | None = None
     declared: dict[str, Any] = field(default_factory=dict)  # the PREPROCESSING of its FILE.py
     suppression: Suppression | None = None
+    task: str = ""  # where its source says what it is for
+    input_grid: tuple[float, float] | None = None  # the scale and the zero point of a first input of integers
 
     @cached_property
     def example_outputs(self) -> list[np.ndarray]:

@@ -60,6 +60,7 @@ class Preprocessing:
     bgr: bool = False
     letterbox: str | None = None
     ties_to_even: bool = False  # a letterbox rounds its size as Ultralytics' does, and not upwards
+    integers: str | None = None  # "int8" or "uint8", for a model whose input is rounded to that
 
     def __post_init__(self) -> None:
         numbers = (*self.mean, *self.std)
@@ -71,6 +72,8 @@ class Preprocessing:
             raise OffloadError(f"Unknown letterbox {self.letterbox!r}. Use one of: {', '.join(LETTERBOXES)}.")
         if self.letterbox and self.crop is not None:
             raise OffloadError("A letterbox keeps the whole image, and a crop cuts it. Give only one of them.")
+        if self.integers not in (None, "int8", "uint8"):
+            raise OffloadError(f"A photo can be made int8 or uint8, and not {self.integers!r}.")
         if self.interpolation not in INTERPOLATIONS:
             raise OffloadError(
                 f"Unknown interpolation {self.interpolation!r}. Use one of: {', '.join(INTERPOLATIONS)}."
@@ -115,6 +118,13 @@ class Preprocessing:
 
     def normalised(self, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """`pixels` are 8-bit RGB, already resized. A batch is filled with copies of them."""
+        values = self._scaled(pixels, shape)
+        if self.integers is None:
+            return values
+        ends = np.iinfo(self.integers)
+        return np.floor(values + 0.5).clip(ends.min, ends.max).astype(self.integers)
+
+    def _scaled(self, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         values = np.empty(shape, np.float32)
         planes = values if shape[1] in (1, 3) else values.transpose(0, 3, 1, 2)
         mean, std = (np.array(numbers, np.float32) for numbers in (self.mean, self.std))

@@ -221,6 +221,7 @@ class _Build:
             "kind": "bundle",
             **self.analysis.facts(subgraphs, profile.YARDSTICK, manifest),
             "task": manifest.task,
+            "task_evidence": self.analysis.purpose.evidence,
             "compiler": self.options.compiler,
             "schedule": self.options.schedule,
             "timing_only": manifest.timing_only,

@@ -15,7 +15,7 @@ from vitis_offload.media.declaring import changed, says_range
 from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.partitioning.module import Entry
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.pipeline import frame_route, task_choice
+from vitis_offload.pipeline import frame_route, integer_inputs, task_choice
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options
 from vitis_offload.report.estimates import BoxRoute
@@ -23,6 +23,7 @@ from vitis_offload.report.estimates import BoxRoute
 
 class Purpose:
     head_name: str | None = None
+    evidence = ""  # for its task, once that is settled
     maps_ports = False  # without being asked to
 
     def __init__(self, model: Model, options: Options, advice: Sequence[str] = ()) -> None:
@@ -30,6 +31,8 @@ class Purpose:
         own = self.own_preprocessing()
         self.knows_preprocessing = own is not None or says_range({**model.declared, **options.preprocessing})
         self.preprocessing = changed(changed(own or Preprocessing(), model.declared), options.preprocessing)
+        if self.knows_preprocessing:
+            self.preprocessing = integer_inputs.rounded(self.preprocessing, model)
         self.classes = self.class_names()
 
     def own_preprocessing(self) -> Preprocessing | None:
@@ -58,7 +61,8 @@ class Purpose:
 
     def settle(self, manifest: Manifest, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
         """What only real values tell: of some samples, the first input and the float model's first output."""
-        if (advice := task_choice.settle(manifest, inputs, outputs)) and not self.advice:
+        self.evidence, advice = task_choice.settle(manifest, inputs, outputs, self.model.task)
+        if advice and not self.advice:
             self.advice.append(advice)
 
     def frame_entry(self, manifest: Manifest, partition: Partition) -> Entry | None:

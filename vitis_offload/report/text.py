@@ -221,6 +221,7 @@ def summary(report: Report) -> str:
         counts = " to ".join(map(str, sorted({min(ramped), max(ramped)})))
         lines.insert(-1, f"        {counted(len(ramped), 'activation')} as {counts} ramp{'s' * (max(ramped) > 1)} each")
     lines[-1:-1] = _blocks(report)
+    lines += [f"  Task  {report['task']}: {report['task_evidence']}"] if "task_evidence" in report else []
     lines += [f"  Int8  {output['name']}: {fidelity(output)} against float" for output in report.get("accuracy", [])]
     lines += _spent(report) + _low_accuracy(report)
     for entry in report.get("allowed", []):

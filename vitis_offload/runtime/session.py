@@ -105,7 +105,7 @@ class Session:
         """As much of the model as the task needs run."""
         if self._frame_gives:
             return self.network.run_frame(prepared)
-        return self.network.to_int8(prepared) if self._to_int8 else self.run_flat([prepared])
+        return self.network.to_int8(prepared) if self._to_int8 else self.task.of_one_frame(self.run_flat([prepared]))
 
     def answer(self, frame: AnyFrame, options: Any = None) -> Any:
         return self.task.decode(self.infer(self.prepare(frame)), frame, options)

@@ -72,7 +72,7 @@ def line(entry: Entry) -> str:
     counters = entry.get("counters") if entry["result"] == "hang" else None
     details = [" ".join(f"{name} {counters[name]}" for name in stalls.NAMES) if counters else "", entry["detail"]]
     indented = [textwrap.indent(detail, " " * 10) for detail in details if detail]
-    return "\n".join([f"  {entry['result'].upper():<8}{entry['name']:<22}{entry['tests']}", *indented])
+    return "\n".join([f"  {entry['result'].upper():<8}{entry['name']:<23} {entry['tests']}", *indented])
 
 
 def _timing_lines(found: Timing, stand_in: str | None) -> list[str]:

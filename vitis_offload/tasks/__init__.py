@@ -31,6 +31,10 @@ def task_of(manifest: Manifest) -> Task:
     raise OffloadError(f"The task {task.name} needs {task.needs}, and the first output is {manifest.outputs[0].shape}.")
 
 
+def fits(name: str, manifest: Manifest) -> bool:
+    return _part(name, "predict").Task(manifest).fits()
+
+
 def show_for(task: Task) -> Show:
     return _part(task.name, "show").Show(task)
 

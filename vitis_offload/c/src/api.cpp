@@ -110,7 +110,7 @@ offload_status offload_preprocess(const offload_model* model, const offload_fram
   return status_of([&] {
     const offload::Manifest& manifest = given(model, "model")->shared->manifest;
     offload::check_buffer(input, manifest.inputs[0]);
-    offload::FittedFrame(*given(frame, "frame"), manifest).write_floats(input.data);
+    offload::FittedFrame(*given(frame, "frame"), manifest).write_input(input.data);
   });
 }
 

@@ -111,7 +111,7 @@ void Session::run_without_the_cpu_part(const FittedFrame& frame) {
 // `spec` is the first output's, and becomes that of a map of classes if the CPU part gives one.
 const void* Session::run_to_the_first_output(const FittedFrame& frame, TensorSpec& spec) {
   if (manifest_.frame_gives.empty()) {
-    frame.write_floats(whole_.input(0));
+    frame.write_input(whole_.input(0));
     return run_whole()[0];
   }
   bool has_table = !manifest_.input_table.empty();
@@ -121,7 +121,7 @@ const void* Session::run_to_the_first_output(const FittedFrame& frame, TensorSpe
         *model_->whole, manifest_, [this](size_t subgraph, auto& tensors) { runners_[subgraph].run(tensors); }, true);
   }
   if (has_table) frame.write_bytes(manifest_.input_table, static_cast<int8_t*>(for_frames_->input(0)));
-  else frame.write_floats(for_frames_->input(0));
+  else frame.write_input(for_frames_->input(0));
   if (manifest_.frame_gives == "classes" && spec.shape.size() == 4) {
     spec.shape.erase(manifest_.channels_last ? spec.shape.end() - 1 : spec.shape.begin() + 1);
     spec.dtype = "uint8", spec.bytes = element_count(spec.shape);
@@ -143,7 +143,7 @@ std::vector<vision::Tensor> Session::run_to_the_grids(const FittedFrame& frame) 
       to_the_grids_.emplace(*model_->to_the_grids, manifest_,
                             [this](size_t subgraph, auto& tensors) { run_into_the_grids(subgraph, tensors); });
     }
-    frame.write_floats(to_the_grids_->input(0));
+    frame.write_input(to_the_grids_->input(0));
     to_the_grids_->run();
   }
   std::vector<vision::Tensor> outputs;
@@ -153,7 +153,7 @@ std::vector<vision::Tensor> Session::run_to_the_grids(const FittedFrame& frame) 
 }
 
 std::vector<vision::Tensor> Session::run_to_the_outputs(const FittedFrame& frame) {
-  frame.write_floats(whole_.input(0));
+  frame.write_input(whole_.input(0));
   std::vector<vision::Tensor> outputs;
   for (const void* output : run_whole()) {
     const TensorSpec& spec = manifest_.outputs[outputs.size()];
@@ -181,11 +181,14 @@ offload_prediction Session::predict(const offload_frame& frame, const offload_op
   }
   TensorSpec spec = manifest_.outputs[0];
   const void* output = run_to_the_first_output(fitted, spec);
+  if (int64_t copies = manifest_.inputs[0].shape[0]; !spec.shape.empty() && spec.shape[0] == copies) {
+    spec.shape[0] = 1, spec.bytes /= copies;  // the rest of the batch is the same frame again
+  }
   if (manifest_.task == OFFLOAD_CLASSIFY) {
     classes_ = ranked_classes(spec, output);
     prediction.class_count = classes_.size(), prediction.classes = classes_.data();
   } else {
-    mask_ = predicted_mask(spec, manifest_.channels_last, output);
+    mask_ = predicted_mask(spec, manifest_, output);
     if (!manifest_.preprocessing.crop) mask_ = over_the_frame(mask_, fitted);
     prediction.mask_width = mask_.columns, prediction.mask_height = mask_.rows, prediction.mask = mask_.classes.data();
   }

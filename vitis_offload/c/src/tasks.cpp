@@ -29,10 +29,12 @@ void best_classes(const float* scores, size_t class_count, bool channels_last, s
   }
 }
 
-void foreground(const float* scores, std::vector<uint8_t>& classes) {
-  auto [least, most] = std::minmax_element(scores, scores + classes.size());
-  float threshold = *least >= 0 && *most <= 1 ? 0.5f : 0;  // for a probability, or else a logit
-  for (size_t i = 0; i < classes.size(); i++) classes[i] = scores[i] > threshold;
+void foreground(const float* scores, std::optional<float> threshold, std::vector<uint8_t>& classes) {
+  if (!threshold) {  // a bundle from before it was stored
+    auto [least, most] = std::minmax_element(scores, scores + classes.size());
+    threshold = *least >= 0 && *most <= 1 ? 0.5f : 0;
+  }
+  for (size_t i = 0; i < classes.size(); i++) classes[i] = scores[i] > *threshold;
 }
 
 // Along one axis, for each of the frame's pixels: the nearest of a map that has `extent` of them over `room` of the
@@ -64,9 +66,10 @@ std::vector<offload_class> ranked_classes(const TensorSpec& spec, const void* ou
   return classes;
 }
 
-Mask predicted_mask(const TensorSpec& spec, bool channels_last, const void* output) {
+Mask predicted_mask(const TensorSpec& spec, const Manifest& manifest, const void* output) {
   Shape shape = spec.shape;
-  if ((channels_last &= shape.size() == 4)) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  bool channels_last = manifest.channels_last && shape.size() == 4;
+  if (channels_last) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
   if (shape.size() < 3) fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: a segmenter's output is a map.");
   Mask mask{int(shape.end()[-2]), int(shape.end()[-1]), std::vector<uint8_t>(shape.end()[-2] * shape.end()[-1])};
   if (spec.dtype == "int64") copy_classes<int64_t>(output, mask.classes);
@@ -74,7 +77,7 @@ Mask predicted_mask(const TensorSpec& spec, bool channels_last, const void* outp
   else if (spec.dtype == "int16") copy_classes<int16_t>(output, mask.classes);
   else if (spec.bytes == element_count(shape)) copy_classes<uint8_t>(output, mask.classes);
   else if (shape.end()[-3] > 1) best_classes(floats_of(spec, output), shape.end()[-3], channels_last, mask.classes);
-  else foreground(floats_of(spec, output), mask.classes);
+  else foreground(floats_of(spec, output), manifest.mask_threshold, mask.classes);
   return mask;
 }
 

@@ -13,7 +13,7 @@ struct Mask {
   std::vector<uint8_t> classes;
 };
 
-Mask predicted_mask(const TensorSpec& spec, bool channels_last, const void* output);
+Mask predicted_mask(const TensorSpec& spec, const Manifest& manifest, const void* output);
 // At the frame's size, without a letterbox's bars.
 Mask over_the_frame(const Mask& mask, const FittedFrame& frame);
 

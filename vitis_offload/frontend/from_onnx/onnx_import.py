@@ -17,7 +17,7 @@ from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.frontend.from_onnx import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors, ultralytics_models  # noqa: F401 (they register)
 from vitis_offload.frontend.from_onnx.onnx_node import CONVERTERS, Call, evaluate, session
-from vitis_offload.frontend.from_onnx.onnx_quantized import Grid, dequantized, refuse_other_formats
+from vitis_offload.frontend.from_onnx.onnx_quantized import Grid, dequantized, input_grid, refuse_other_formats
 from vitis_offload.frontend.from_onnx.onnx_saturation import saturating, within_range
 from vitis_offload.frontend.from_onnx.onnx_suppression import cut_suppression
 from vitis_offload.frontend.lowering.expressions import Refused, cast, constant, dtype, emit, items, main_module
@@ -244,6 +244,7 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
         if as_quantized
         else None,
         suppression=suppression,
+        input_grid=input_grid(quantized, names[0]),
         warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened,
     )
     return ultralytics_models.described(model, proto)

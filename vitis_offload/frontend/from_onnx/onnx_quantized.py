@@ -130,7 +130,7 @@ class _Dequantizer:
         nodes = (self.makers[name] for name in self._upstream(names) if name in self.makers)
         return list({id(node): node for node in nodes}.values())
 
-    def _evaluated(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+    def evaluated(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         wanted = sorted(self.constant.intersection(names))
         values = {name: numpy_helper.to_array(self.stored[name]) for name in wanted if name in self.stored}
         computed = [name for name in wanted if name not in values]
@@ -226,7 +226,7 @@ class _Dequantizer:
             return False
         bounded = [node for node in graph.node if node.op_type in ("Clip", "Pad")]
         bounded += [node for chain in pairs.values() for node in chain]
-        self.values = self._evaluated([*weights, *(name for node in bounded for name in node.input[1:])])
+        self.values = self.evaluated([*weights, *(name for node in bounded for name in node.input[1:])])
         unsigned: set[str] = set()
         for name in self.order:
             node = self.makers[name]
@@ -253,6 +253,19 @@ class _Dequantizer:
         stored = [tensor for name, tensor in self.stored.items() if name in needed]
         graph.CopyFrom(helper.make_graph(self._nodes_for(outputs), graph.name, inputs, graph.output, stored))
         return True
+
+
+def input_grid(proto: Any, name: str) -> tuple[float, float] | None:
+    """The scale and the zero point with which an input of integers is read, if it has one of each."""
+    reached = {name}
+    for node in (node for node in proto.graph.node if reached.intersection(node.input[:1])):
+        if node.op_type in _KEEP_THE_SIGN:
+            reached.update(node.output)
+        elif _is(node, "DequantizeLinear"):
+            values = _Dequantizer(proto, ()).evaluated(node.input[1:])
+            scale, zero = (np.unique(values.get(key, 0)) for key in [*node.input, ""][1:3])
+            return (float(scale[0]), float(zero[0])) if scale.size == zero.size == 1 and scale[0] > 0 else None
+    return None
 
 
 def dequantized(original: Any, clamped: Collection[str] = ()) -> tuple[Any, dict[str, Grid]] | None:

@@ -49,6 +49,7 @@ def described(model: Model, proto: Any) -> Model:
     model.classes, size = names, image_size(shape)
     if task == "classify":  # they crop a square, and squash to any other shape
         model.preprocessing = Preprocessing(*PRESETS["0to1"], crop=1.0 if size[0] == size[1] else None)
+        model.task = task
         return model
     model.preprocessing, model.stated = family("yolov8").preprocessing, _stated(metadata, model)
     families = _families(metadata, model)

@@ -27,6 +27,7 @@ class Named:
     classes: list[str]
     head: str = ""
     class_count: int = 0  # where it has no names for them
+    task: str = ""
     other_options: Callable[[Mapping[str, tuple[int, ...]]], dict[str, Any]] = lambda shapes: {}
 
     def options_for(self, module: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
@@ -73,7 +74,13 @@ def _torchvision(name: str) -> Named:
     size = _SEGMENTER_SIZE if segments else transforms.crop_size[0]
     crop = None if segments else size / transforms.resize_size[0]
     preprocessing = Preprocessing(tuple(transforms.mean), tuple(transforms.std), crop, transforms.interpolation.value)
-    return Named(create, (1, 3, size, size), preprocessing, list(weights.meta["categories"]))
+    return Named(
+        create,
+        (1, 3, size, size),
+        preprocessing,
+        list(weights.meta["categories"]),
+        task="segment" if segments else "classify",
+    )
 
 
 def set_input_transform(name: str, module: Any, transform_input: bool | None, must_be_right: bool) -> None:
@@ -108,6 +115,7 @@ def _timm(name: str) -> Named:
         preprocessing,
         classes,
         class_count=config.num_classes,
+        task="classify" if config.num_classes else "",
     )
 
 

@@ -21,6 +21,6 @@ class Task(predict.Task):
 
     def decode(self, outputs: predict.Outputs, frame: AnyFrame | None = None, options: Any = None) -> Result:
         """Int8 scores often tie. The lower index wins, as with argmax."""
-        scores = outputs[0].ravel()
+        scores = self.first(outputs).ravel()
         order = np.argsort(-scores, kind="stable")
         return Result(classes=order, scores=scores[order], names=self.names(order))

@@ -19,13 +19,13 @@ class Score(score.Score):
     least_match, least_decibels, judged_outputs = 75.0, 6.0, 1  # noise on hopeless classes costs dB, and no answer
 
     def decisions(self, outputs: Outputs) -> np.ndarray:
-        return outputs[0].argmax().reshape(1)
+        return outputs[0].reshape(-1, self.spec.shape[1]).argmax(1)
 
     def match(self, expected: Outputs, actual: Outputs) -> np.ndarray:
         """The probability that the two give to the same classes."""
-        wanted, got = (np.ravel(outputs[0]).astype(np.float64) for outputs in (expected, actual))
+        wanted, got = (y[0].reshape(-1, self.spec.shape[1]).astype(np.float64) for y in (expected, actual))
         if wanted.min() < 0 or wanted.max() > 1:
-            wanted, got = (np.exp(x - np.logaddexp.reduce(x)) for x in (wanted, got))
+            wanted, got = (np.exp(x - np.logaddexp.reduce(x, 1, keepdims=True)) for x in (wanted, got))
         return np.array([[np.minimum(wanted, got).sum()], [(wanted.sum() + got.sum()) / 2]])
 
     def read(self, path: Path) -> Dataset:

@@ -41,7 +41,8 @@ class Score(score.Score):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         own, self.least_match = task.detection.defaults, heads.family(task.detection.head).least_match
-        self.options = task.options(conf=0.001, iou=own.scoring_iou, max_det=own.scoring_max_det, every_class=True)
+        least = 0.01 if task.detection.extra == "angle" else 0.001  # as `yolo val` has them
+        self.options = task.options(conf=least, iou=own.scoring_iou, max_det=own.scoring_max_det, every_class=True)
 
     def match(self, expected: Outputs, actual: Outputs) -> np.ndarray:
         return matched(self.task, expected, actual)

@@ -21,6 +21,8 @@ class Task:
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest, self.spec = manifest, manifest.outputs[0]
+        if manifest.copies > 1 and self.spec.shape[:1] == (manifest.copies,):
+            self.spec = replace(self.spec, shape=(1, *self.spec.shape[1:]))
         if manifest.channels_last and len(shape := self.spec.shape) == 4:  # tasks think of channels first
             self.spec = replace(self.spec, shape=(shape[0], shape[3], *shape[1:3]))
 
@@ -51,7 +53,13 @@ class Task:
 
     def first(self, outputs: Outputs) -> np.ndarray:
         """The first output, of the shape that `spec` has."""
-        return outputs[0].transpose(0, 3, 1, 2) if self.manifest.channels_last and outputs[0].ndim == 4 else outputs[0]
+        y = outputs[0][:1] if self.spec.shape[:1] == (1,) else outputs[0]
+        return y.transpose(0, 3, 1, 2) if self.manifest.channels_last and y.ndim == 4 else y
+
+    def of_one_frame(self, outputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Without the rows of the copies that filled the model's batch."""
+        copies = self.manifest.copies
+        return outputs if copies == 1 else [y[:1] if y.shape[:1] == (copies,) else y for y in outputs]
 
     def without_padding(self, picture: np.ndarray, frame: AnyFrame | None) -> np.ndarray:
         """The part of a map of rows and columns that lies over the frame, and not over a letterbox's bars."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vitis_offload.bundle.reports import Evaluated
-from vitis_offload.data.datasets import Dataset, open_dataset
+from vitis_offload.data.datasets import Dataset, looks_labelled, open_dataset
 from vitis_offload.data.samples import Sample
 from vitis_offload.errors import OffloadError
 from vitis_offload.scoring.intervals import with_losses
@@ -59,7 +59,13 @@ class Score:
         return None
 
     def read(self, path: Path) -> Dataset:
-        return open_dataset(path, None, self.manifest.classes)
+        data = open_dataset(path, None, self.manifest.classes)
+        if self.task.name == "raw" and not data.masks and looks_labelled(path):
+            data.warnings.append(
+                f"{path} seems to have classes, and they were not scored, since this bundle's task is raw. "
+                "For a classifier, build with --task classify."
+            )
+        return data
 
     def open(self, path: Path, files: Files) -> Dataset:
         if any(files):

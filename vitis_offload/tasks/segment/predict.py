@@ -18,16 +18,18 @@ class Task(predict.Task):
 
     def fits(self) -> bool:
         spec = self.spec
-        shape, ranks = spec.shape, (4,) if spec.dtype.startswith("float") else (3, 4)
-        return len(shape) in ranks and shape[0] == 1 and min(shape[-2:]) >= _SMALLEST_MASK and shape[-3] <= MOST_CLASSES
+        shape, (ranks, most) = spec.shape, ((4,), MOST_CLASSES) if spec.dtype.startswith("float") else ((3, 4), 1)
+        return len(shape) in ranks and shape[0] == 1 and min(shape[-2:]) >= _SMALLEST_MASK and shape[-3] <= most
 
     def _classes(self, output: np.ndarray) -> np.ndarray:
         if output.dtype.kind != "f":
             return output.reshape(output.shape[-2:]).astype(np.int64)
         if output.shape[1] > 1:
             return output[0].argmax(0)
-        is_probability = output.min() >= 0 and output.max() <= 1  # or else a logit
-        return (output[0, 0] > (0.5 if is_probability else 0)).astype(np.int64)
+        threshold = self.manifest.mask_threshold
+        if threshold is None:  # a bundle from before it was stored
+            threshold = 0.5 if output.min() >= 0 and output.max() <= 1 else 0
+        return (output[0, 0] > threshold).astype(np.int64)
 
     def decode(self, outputs: predict.Outputs, frame: AnyFrame | None = None, options: Any = None) -> np.ndarray:
         mask = self.without_padding(self._classes(self.first(outputs)), frame)

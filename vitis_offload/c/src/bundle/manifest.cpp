@@ -78,7 +78,8 @@ Preprocessing preprocessing_of(const Json& data) {
                       one_of(data["interpolation"], {"bilinear", "bicubic", "opencv"}),
                       data["letterbox"] ? one_of(data["letterbox"], {"centre", "top-left"}) : "",
                       data["bgr"].flag(),
-                      is_set(data["ties_to_even"])};
+                      is_set(data["ties_to_even"]),
+                      data["integers"] ? one_of(data["integers"], {"int8", "uint8"}) : ""};
   data["std"].require(*std::min_element(steps.std.begin(), steps.std.end()) > 0, "above 0");
   if (data["crop"]) steps.crop = data["crop"].number();
   data["crop"].require(steps.crop.value_or(1) >= 0.1 && steps.crop.value_or(1) <= 1, "from 0.1 to 1");
@@ -174,6 +175,7 @@ Manifest manifest_of(const Json& data) {
   manifest.timing_only = !data["timing_only"].items().empty();
   manifest.preprocessing_guessed = is_set(data["preprocessing_guessed"]);
   manifest.channels_last = is_set(data["channels_last"]);
+  if (data["mask_threshold"]) manifest.mask_threshold = float(data["mask_threshold"].number());
   manifest.needs_avx2 = data["needs_avx2"].flag();
   manifest.inputs = data["inputs"].each(tensor_of);
   manifest.outputs = data["outputs"].each(tensor_of);

@@ -41,6 +41,7 @@ struct Preprocessing {
   std::optional<double> crop;
   std::string interpolation, letterbox;
   bool bgr, ties_to_even;
+  std::string integers;  // int8 or uint8, if the input is rounded to that
 };
 
 struct Detection {
@@ -60,6 +61,7 @@ struct Manifest {
   std::vector<TensorSpec> inputs, outputs;
   std::vector<Subgraph> subgraphs;
   Preprocessing preprocessing;
+  std::optional<float> mask_threshold;  // of a segmenter with one channel
   std::optional<Detection> detection;
   std::vector<std::vector<int8_t>> input_table;  // for each channel, from a pixel to the DPU's input; or empty
   std::string frame_gives;  // outputs or classes, if the CPU part has a function `frame` for predicting

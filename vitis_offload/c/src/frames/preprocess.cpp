@@ -68,7 +68,8 @@ FittedFrame::FittedFrame(const offload_frame& frame, const Manifest& manifest) :
   const TensorSpec& input = manifest.inputs[0];
   const Preprocessing& steps = manifest.preprocessing;
   const Shape& shape = input.shape;
-  if (shape.size() != 4 || !(has_pixels(shape[1]) || has_pixels(shape[3])) || input.dtype != "float32" ||
+  bool is_fillable = input.dtype == "float32" || input.dtype == steps.integers;
+  if (shape.size() != 4 || !(has_pixels(shape[1]) || has_pixels(shape[3])) || !is_fillable ||
       *std::max_element(shape.begin(), shape.end()) > kLargestSide) {
     fail(OFFLOAD_BAD_ARGUMENT, "The input ", input.name, " is not a float32 image. Give offload_run its tensor.");
   }
@@ -94,16 +95,19 @@ void FittedFrame::fit(const uint8_t* table, uint8_t* input) const {
   if (vision_fit(&frame_, &fitting, input)) throw std::bad_alloc();
 }
 
-void FittedFrame::write_floats(void* input) const {
+void FittedFrame::write_input(void* input) const {
   const Preprocessing& steps = manifest_.preprocessing;
   const Shape& shape = manifest_.inputs[0].shape;
   std::vector<uint8_t> pixels(3 * size_t(rows) * columns);
   fit(nullptr, pixels.data());
   size_t count = pixels.size() / 3, channels = shape[channels_first_ ? 1 : 3];
   auto* bytes = static_cast<char*>(input);
+  bool is_float = manifest_.inputs[0].dtype == "float32";
+  const float least = steps.integers == "int8" ? -128 : 0;
   auto put = [&](size_t pixel, size_t channel, float value) {
     size_t place = channels_first_ ? channel * count + pixel : pixel * channels + channel;
-    std::memcpy(bytes + place * sizeof value, &value, sizeof value);
+    if (is_float) std::memcpy(bytes + place * sizeof value, &value, sizeof value);
+    else bytes[place] = char(int(std::fmin(std::fmax(std::floor(value + 0.5f), least), least + 255)));
   };
   if (channels == 1) {
     float mean = average(steps.mean), std = average(steps.std);
@@ -119,7 +123,7 @@ void FittedFrame::write_floats(void* input) const {
       for (size_t i = 0; i < count; i++) put(i, channel, table[pixels[3 * i + channel]]);
     }
   }
-  size_t one = count * channels * sizeof(float);
+  size_t one = manifest_.inputs[0].bytes / shape[0];
   for (int64_t copy = 1; copy < shape[0]; copy++) std::memcpy(bytes + copy * one, bytes, one);
 }
 

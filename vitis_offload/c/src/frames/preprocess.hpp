@@ -14,7 +14,7 @@ class FittedFrame {
   FittedFrame(const offload_frame& frame, const Manifest& manifest);
 
   // The model's first input. A batch is filled with copies.
-  void write_floats(void* input) const;
+  void write_input(void* input) const;
   // The DPU's own input, through a table for each channel.
   void write_bytes(const std::vector<std::vector<int8_t>>& tables, int8_t* input) const;
 

@@ -10,6 +10,8 @@ constexpr int kPatience = 30;  // frames for which a hidden object's id is kept
 constexpr float kDoubtful = 0.1f;
 // What a pair must exceed: overlap times score for a sure box, and overlap alone for a doubtful one.
 constexpr float kSureMatch = 0.2f, kDoubtfulMatch = 0.5f;
+constexpr float kConfirmingMatch = 0.3f;  // for a track's second box, which gives it its id
+constexpr float kUsualConfidence = 0.25f;
 constexpr float kOtherClass = 0.8f;  // a class may flicker, as between car and truck, but its own is likelier
 // Deviations, for each frame and as shares of the box's height. The aspect ratio's are absolute.
 constexpr float kPositionNoise = 1.f / 20, kSpeedNoise = 1.f / 160;
@@ -136,16 +138,16 @@ class Tracker {
     // A track that is still waiting for its box has an `unseen` of 1 if it had one in the last frame.
     const auto sure = [&](const offload_box& box) { return box.score >= confidence; };
     const auto doubtful = [&](const offload_box& box) { return box.score < confidence; };
-    const float least = std::min(kSureMatch, 0.8f * confidence);  // or a box that only just passes could never match
-    const auto with_score = [&](const Track& track, const offload_box& box) {
-      return track.overlap(box) * box.score - least;
+    const auto with_score = [&](float least) {
+      least *= std::min(1.f, confidence / kUsualConfidence);  // or the fainter boxes that were asked for never match
+      return [least](const Track& track, const offload_box& box) { return track.overlap(box) * box.score - least; };
     };
     const auto by_overlap = [](const Track& track, const offload_box& box) {
       return track.overlap(box) - kDoubtfulMatch;
     };
-    match(boxes, count, ids, sure, [](const Track& track) { return track.id != 0; }, with_score);
+    match(boxes, count, ids, sure, [](const Track& track) { return track.id != 0; }, with_score(kSureMatch));
     match(boxes, count, ids, doubtful, [](const Track& track) { return track.id && track.unseen == 1; }, by_overlap);
-    match(boxes, count, ids, sure, [](const Track& track) { return !track.id; }, with_score);
+    match(boxes, count, ids, sure, [](const Track& track) { return !track.id; }, with_score(kConfirmingMatch));
     const auto is_over = [](const Track& track) { return !track.id || track.unseen > kPatience; };
     count_ = std::remove_if(tracks_, tracks_ + count_, is_over) - tracks_;
     for (int at = 0; at < count; ++at) {
