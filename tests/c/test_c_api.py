@@ -9,6 +9,7 @@ import re
 import shutil
 from pathlib import Path
 
+import answering
 import cv2
 import interface
 import numpy as np
@@ -76,6 +77,19 @@ def test_the_example_takes_a_released_detector(programs, tmp_path):
     bundle = PROJECT / "tests/fixtures/release-3b71d88/detector"
     found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
     check_boxes(found, vitis_offload.load(bundle).predict(FRAME), 1e-4)
+
+
+def test_depth_points_and_text_are_pythons(programs, tmp_path):
+    def both(kind, frame):
+        bundle = answering.built(kind)
+        return programs.example(bundle, frame, tmp_path).stdout, vitis_offload.load(bundle).predict(frame)
+
+    expected = both("depth", FRAME)[1]
+    np.testing.assert_allclose(np.fromfile(tmp_path / "depth.bin", np.float32), expected.ravel(), atol=1e-5)
+    for said, expected in (both(kind, FRAME) for kind in ("heatmaps", "landmarks")):
+        np.testing.assert_allclose(rows(said, "point", 3), expected.keypoints, atol=0.01)
+    for said, line in (both(kind, answering.stripes("aa-a#é")) for kind in ("text", "blank last", "text in float")):
+        assert f"text {line.score:.4f} aa#é\n" in said
 
 
 def test_the_example_replaces_only_its_own_mask(programs, segmenter, tmp_path):

@@ -13,6 +13,7 @@ import numpy as np
 
 from vitis_offload.bundle.checked import number, pair, plain_path, shape_of, texts, typed
 from vitis_offload.bundle.detection import Detection, read_detection
+from vitis_offload.bundle.readings import Points, Text, read_points, read_text
 from vitis_offload.choices import TASKS
 from vitis_offload.dpu.program import Port, Program
 from vitis_offload.dpu.target import Target
@@ -108,6 +109,8 @@ class Manifest:
     levels: tuple[float, ...] | None = None  # an image's black and white, unless it is normalised as the input is
     mask_threshold: float | None = None  # over which a segmenter's one channel means the foreground
     detection: Detection | None = None
+    points: Points | None = None
+    text: Text | None = None
     input_table: list[list[int]] = field(default_factory=list)  # for each channel, the int8 of each pixel value
     frame_gives: str = ""  # "outputs" or "classes", if the CPU part has a function `frame` for `predict`
     classes: list[str] = field(default_factory=list)
@@ -210,6 +213,7 @@ def _preprocessing(data: Any) -> Preprocessing:
         data.get("letterbox"),
         typed(data.get("ties_to_even", False), bool),
         data.get("integers"),
+        number(data.get("padding", Preprocessing.padding), 0, 255),
     )
 
 
@@ -253,8 +257,12 @@ def parse(text: bytes, source: str) -> Manifest:
             manifest.kind == "model" and not (manifest.inputs and manifest.outputs)
         ):
             raise ValueError("it describes neither a model nor a self-test")
+        ports = manifest.subgraphs[-1].outputs if manifest.subgraphs else []
+        if manifest.task == "points":
+            manifest.points = read_points(data["points"])
+        if manifest.task == "text":
+            manifest.text = read_text(data["text"], ports, len(manifest.classes))
         if manifest.task == "detect":
             image_size(manifest.inputs[0].shape)
-            ports = manifest.subgraphs[-1].outputs if manifest.subgraphs else []
             manifest.detection = read_detection(data["detection"], ports, len(manifest.classes))
         return manifest

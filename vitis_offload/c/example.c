@@ -1,4 +1,4 @@
-/* example BUNDLE PHOTO.ppm: prints the best classes or the boxes, or writes mask.pgm, or else output.bin.
+/* example BUNDLE PHOTO.ppm: prints classes, boxes, points or text, or writes mask.pgm, depth.bin or output.bin.
  * Building the bundle again keeps your edits of this file, as example.c.yours. */
 #include <errno.h>
 #include <stdio.h>
@@ -74,6 +74,11 @@ static offload_status predict(const offload_model* model, offload_session* sessi
            offload_class_name(model, box.class_id));
     status = print_more(session, frame, &found, i);
   }
+  for (size_t i = 0; !status && offload_describe(model)->task == OFFLOAD_POINTS && i < found.keypoint_count; i++) {
+    printf("point %.2f %.2f %.4f\n", found.keypoints[i].x, found.keypoints[i].y, found.keypoints[i].visibility);
+  }
+  if (found.text) printf("text %.4f %s\n", found.text_score, found.text);
+  if (found.depth) save("depth", ".bin", "", found.depth, sizeof(float) * (size_t)frame->width * (size_t)frame->height);
   char header[64];
   snprintf(header, sizeof header, MASK_START "%d %d 255\n", found.mask_width, found.mask_height);
   if (found.mask) save("mask", ".pgm", header, found.mask, (size_t)found.mask_width * (size_t)found.mask_height);

@@ -38,7 +38,16 @@ const char* offload_last_error(void);
 
 typedef struct offload_model offload_model;
 
-typedef enum { OFFLOAD_RAW, OFFLOAD_CLASSIFY, OFFLOAD_SEGMENT, OFFLOAD_DETECT, OFFLOAD_IMAGE } offload_task;
+typedef enum {
+  OFFLOAD_RAW,
+  OFFLOAD_CLASSIFY,
+  OFFLOAD_SEGMENT,
+  OFFLOAD_DETECT,
+  OFFLOAD_IMAGE,
+  OFFLOAD_DEPTH,
+  OFFLOAD_POINTS,
+  OFFLOAD_TEXT
+} offload_task;
 
 /* An input or output, as the original model has it: dense, with the last axis varying fastest. */
 typedef struct {
@@ -156,13 +165,16 @@ typedef struct {
   size_t box_count;
   const offload_box* boxes; /* best first */
   size_t keypoint_count; /* of each box: those of box i start at keypoints[i * keypoint_count] */
-  const offload_keypoint* keypoints;
+  const offload_keypoint* keypoints; /* the task of points has one such run, and no box */
   const offload_rotated* rotated; /* for each box, which is then the upright one around it; or NULL */
   int has_masks;                  /* if so, offload_mask makes each box's */
   const int32_t* ids;             /* of each box's track, from offload_track; or NULL */
+  const float* depth;             /* for each of the frame's pixels; NaN where the bundle crops it */
+  const char* text;               /* in UTF-8 */
+  float text_score;
 } offload_prediction;
 
-/* For a classifier, a segmenter or a detector. `thresholds` may be NULL. On failure the prediction is empty. */
+/* For any task but raw and image. `thresholds` may be NULL. On failure the prediction is empty. */
 offload_status offload_predict(offload_session* session, const offload_frame* frame,
                                const offload_thresholds* thresholds, offload_prediction* prediction);
 /* The same, with all of a detector's options, or NULL. */

@@ -37,7 +37,7 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-class _Names:
+class ImageNames:
     """The images that a cell may mean."""
 
     def __init__(self, images: Sequence[Path], folder: Path) -> None:
@@ -57,7 +57,7 @@ class _Names:
 
 class _Table:
     def __init__(self, text: str, source: str, images: Sequence[Path], folder: Path) -> None:
-        self.source, self.folder, self.names, self.lines = source, folder, _Names(images, folder), text.splitlines()
+        self.source, self.folder, self.names, self.lines = source, folder, ImageNames(images, folder), text.splitlines()
         sample = [line for line in self.lines if line.strip()][:_SAMPLED_LINES]
         separator = max(_SEPARATORS, key=lambda mark: sum(self._names_an_image(_cells(x, mark)) for x in sample))
         self.headings: list[str] = []

@@ -59,6 +59,7 @@ class Model:
     quantization: Quantization | None = None
     declared: dict[str, Any] = field(default_factory=dict)  # the PREPROCESSING of its FILE.py
     suppression: Suppression | None = None
+    metadata: dict[str, str] = field(default_factory=dict)  # of an ONNX file
     task: str = ""  # where its source says what it is for
     input_grid: tuple[float, float] | None = None  # the scale and the zero point of a first input of integers
 

@@ -19,7 +19,7 @@ class _Frame(Structure):
 
 
 class _Fitting(Structure):
-    _fields_ = (("numbers", c_int32 * 11), ("table", c_void_p))
+    _fields_ = (("numbers", c_int32 * 12), ("table", c_void_p))
 
 
 class Fitting(NamedTuple):
@@ -27,6 +27,7 @@ class Fitting(NamedTuple):
     interpolation: str
     bgr: bool = False  # the order to write
     table: np.ndarray | None = None  # a byte for each channel and level
+    padding: int = 114
 
 
 def fit(frame: AnyFrame, fitting: Fitting, out: np.ndarray, paints_bars: bool = True) -> None:
@@ -41,5 +42,5 @@ def fit(frame: AnyFrame, fitting: Fitting, out: np.ndarray, paints_bars: bool = 
     source = _Frame(start, start + down[0] * row_bytes, row_bytes, ORDERS.index(order))
     numbers = (*out.shape[-3:-1], *down, *across, INTERPOLATIONS.index(fitting.interpolation), fitting.bgr, paints_bars)
     table = None if fitting.table is None else fitting.table.ctypes.data
-    if core().vision_fit(byref(source), byref(_Fitting(numbers, table)), out.ctypes):
+    if core().vision_fit(byref(source), byref(_Fitting((*numbers, fitting.padding), table)), out.ctypes):
         raise MemoryError

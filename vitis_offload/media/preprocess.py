@@ -61,6 +61,7 @@ class Preprocessing:
     letterbox: str | None = None
     ties_to_even: bool = False  # a letterbox rounds its size as Ultralytics' does, and not upwards
     integers: str | None = None  # "int8" or "uint8", for a model whose input is rounded to that
+    padding: int = 114  # the grey of a letterbox's bars
 
     def __post_init__(self) -> None:
         numbers = (*self.mean, *self.std)
@@ -70,6 +71,8 @@ class Preprocessing:
             raise OffloadError(f"The crop is the share of the image that is kept, from 0.1 to 1, not {self.crop}.")
         if self.letterbox not in (None, *LETTERBOXES):
             raise OffloadError(f"Unknown letterbox {self.letterbox!r}. Use one of: {', '.join(LETTERBOXES)}.")
+        if self.padding not in range(256) or not isinstance(self.padding, int):
+            raise OffloadError(f"A letterbox's padding is a grey from 0 to 255, not {self.padding!r}.")
         if self.letterbox and self.crop is not None:
             raise OffloadError("A letterbox keeps the whole image, and a crop cuts it. Give only one of them.")
         if self.integers not in (None, "int8", "uint8"):
@@ -105,7 +108,7 @@ class Preprocessing:
     def resized(self, frame: AnyFrame, size: tuple[int, ...]) -> np.ndarray:
         """An array keeps the order of its channels, and YUV becomes BGR."""
         pixels = np.empty((*size, 3), np.uint8)
-        fit(frame, Fitting(self.placement(frame.shape, size), self.interpolation, bgr=True), pixels)
+        fit(frame, Fitting(self.placement(frame.shape, size), self.interpolation, True, None, self.padding), pixels)
         return pixels
 
     def unpadded(self, picture: np.ndarray, before: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:

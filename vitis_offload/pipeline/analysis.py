@@ -25,8 +25,8 @@ from vitis_offload.partitioning import reasons
 from vitis_offload.partitioning.module import float_module
 from vitis_offload.partitioning.partitioner import Partition, partition_graph
 from vitis_offload.pipeline.checks import variety
-from vitis_offload.pipeline.detectors.purpose import purpose_of
 from vitis_offload.pipeline.options import Options
+from vitis_offload.pipeline.purposes import purpose_of
 from vitis_offload.progress import Progress
 from vitis_offload.quantize.fitting.rounding import shape_only
 from vitis_offload.report import estimates, facts, profile, rates

@@ -19,9 +19,9 @@ _NEGLIGIBLE_MS = 2.0
 
 
 class BoxRoute(NamedTuple):
-    """How a detector gets from a frame to boxes."""
+    """How a detector gets from a frame to boxes, or a reader from a crop to its text."""
 
-    fitting_ms: float  # from the frame to the input's bytes
+    fitting_ms: float | None  # from the frame to the input's bytes; None for a crop, whose size is not known
     table: bool  # pixels go straight to int8
     grids: bool  # boxes come straight from int8
 
@@ -41,6 +41,8 @@ def _around_the_network(partition: Partition, route: BoxRoute) -> Estimate:
         searched = sum(math.prod(layer.shape) for layer in partition.subgraphs[-1].graph.outputs)
     else:
         searched = 4 * sum(math.prod(node.shape) for node in partition.source.outputs)
+    if route.fitting_ms is None:
+        return {"cpu_ms": searched * _MS_PER_BYTE}
     decoding = searched * _MS_PER_BYTE + _SELECTING_MS
     return {"preprocessing_ms": route.fitting_ms + floats * _MS_PER_BYTE, "decoding_ms": decoding}
 
@@ -55,7 +57,7 @@ def frame(partition: Partition, dpu_ms: float, route: BoxRoute | None = None) ->
     ports += [layer for graph in (graphs[:-1] if route and route.grids else graphs) for layer in graph.outputs]
     around = _around_the_network(partition, route) if route else {}
     cpu = sum(partition.milliseconds[node] for node in partition.cpu_ops if node not in skipped)
-    cpu += around.get("preprocessing_ms", 0) + around.get("decoding_ms", 0)
+    cpu += around.get("preprocessing_ms", 0) + around.get("decoding_ms", 0) + around.pop("cpu_ms", 0)
     calls = cost.CALL_MS * len(graphs)
     conversions = cost.conversion_milliseconds(ports) + calls
     parts: Estimate = {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "calls_ms": calls}

@@ -147,7 +147,7 @@ def render(report: Report) -> str:
         "Rewrites applied": _rewrites(report),
         "Layers": _layers(report),
         "Engines": _timeline(report),
-        "Masks": _masks(report),
+        "Masks" if report.get("task") != "depth" else "Depth": _masks(report),
         "Beyond what AMD's compiler has been seen to emit": _beyond(report),
     }
     style, script = (Path(__file__).with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".css", ".js"))

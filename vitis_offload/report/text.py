@@ -25,6 +25,13 @@ _SCORES = {
     "pixel_accuracy": "pixel accuracy",
     "map": "mAP50-95",
     "map50": "mAP50",
+    "relative_error": "relative error, %",
+    "delta1": "delta 1, %",
+    "relative_error_to_float": "relative error against float, %",
+    "delta1_to_float": "delta 1 against float, %",
+    "pixels_to_float": "distance from float, in the input's pixels",
+    "lines": "lines read exactly, %",
+    "characters": "characters, %",
 }
 NOT_ON_HARDWARE = "The machine code is checked on a simulator. This compiler's output has not yet been run on a board."
 

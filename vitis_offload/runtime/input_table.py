@@ -24,10 +24,8 @@ class InputTable(threading.local):
         steps, last, self._fitted = self.steps, self._fitted, None
         is_new = last is None or last[0] != frame.shape
         if last is None or is_new:
-            last = (
-                frame.shape,
-                Fitting(steps.placement(frame.shape, self.size), steps.interpolation, steps.bgr, self.table),
-            )
+            placement = steps.placement(frame.shape, self.size)
+            last = frame.shape, Fitting(placement, steps.interpolation, steps.bgr, self.table, steps.padding)
         fit(frame, last[1], self.input, paints_bars=is_new)
         self._fitted = last
         return self.input

@@ -17,7 +17,7 @@ _FULL_SHARE = 0.02  # a part of an answer, such as a class, that is rarer than t
 
 
 class Total(Protocol):
-    def add(self, predicted: np.ndarray, truth: Any, /) -> None: ...
+    def add(self, *sample: Any, **named: Any) -> None: ...
 
     def results(self) -> list[Figures]:
         """On each of `intervals.subsets`."""
@@ -70,6 +70,20 @@ class Fidelity:
             }
             for at, (spec, (signal, noise, agreed, decisions)) in enumerate(zip(self._specs, self._sums))
         ]
+
+
+class Means:
+    """Of figures that each sample has."""
+
+    def __init__(self) -> None:
+        self._rows: list[Figures] = []
+
+    def add(self, figures: Figures) -> None:
+        self._rows.append(figures)
+
+    def results(self) -> list[Figures]:
+        table = np.array([list(row.values()) for row in self._rows])
+        return [dict(zip(self._rows[0], table[kept].mean(0).tolist())) for kept in subsets(len(table))]
 
 
 class TopK:

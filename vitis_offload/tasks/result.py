@@ -66,7 +66,7 @@ class Result:
     def __getitem__(self, index: Any) -> Result:
         rows = np.atleast_1d(np.arange(len(self))[index])
         chosen = {name: [x[at] for at in rows] if isinstance(x, list) else x[rows] for name, x in self.fields.items()}
-        return Result(self.frame, **chosen)
+        return type(self)(self.frame, **chosen)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"frame": self.frame, "fields": {name: getattr(self, name) for name in self.fields}}

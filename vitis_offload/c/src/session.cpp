@@ -46,9 +46,7 @@ void check_buffer(const offload_buffer& buffer, const TensorSpec& spec) {
 }
 
 Model::Model(const std::string& folder) : bundle(folder), dpu(bundle), whole(load_library(bundle)) {
-  const auto& detection = manifest.detection;
-  if (detection && !detection->grids.empty() && manifest.input_table.empty())
-    to_the_grids = load_library(bundle, "heads-");
+  if (manifest.reads_int8() && manifest.input_table.empty()) to_the_grids = load_library(bundle, "heads-");
 }
 
 Session::Session(std::shared_ptr<Model> model)
@@ -95,7 +93,7 @@ void Session::check_input_table(const FittedFrame& frame) const {
   const auto& subgraphs = manifest_.subgraphs;
   if (subgraphs.empty() || manifest_.input_table.size() != 3 || subgraphs[0].inputs.size() != 1 ||
       element_count(subgraphs[0].inputs[0].shape) != 3 * size_t(frame.rows) * frame.columns ||
-      (manifest_.detection && subgraphs.size() != 1)) {
+      (manifest_.reads_int8() && subgraphs.size() != 1)) {
     fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: its input table does not fit the DPU's input.");
   }
 }
@@ -170,20 +168,24 @@ offload_prediction Session::predict(const offload_frame& frame, const offload_op
          "weights.");
   }
   if (manifest_.task == OFFLOAD_RAW || manifest_.task == OFFLOAD_IMAGE || manifest_.inputs.size() != 1) {
-    fail(OFFLOAD_BAD_ARGUMENT, "offload_predict is for a classifier, a segmenter or a detector with one input. ",
+    fail(OFFLOAD_BAD_ARGUMENT, "offload_predict is for a model with one input, whose task is not raw or image. ",
          "For this model, use offload_preprocess and offload_run.");
   }
   FittedFrame fitted(frame, manifest_);
   offload_prediction prediction{};
   if (manifest_.task == OFFLOAD_DETECT) {
-    return detector_.detect(manifest_.detection->grids.empty() ? run_to_the_outputs(fitted) : run_to_the_grids(fitted),
-                            fitted, options);
+    return detector_.detect(manifest_.reads_int8() ? run_to_the_grids(fitted) : run_to_the_outputs(fitted), fitted,
+                            options);
   }
+  if (manifest_.reads_int8()) return answers_.text(run_to_the_grids(fitted));
   TensorSpec spec = manifest_.outputs[0];
   const void* output = run_to_the_first_output(fitted, spec);
   if (int64_t copies = manifest_.inputs[0].shape[0]; !spec.shape.empty() && spec.shape[0] == copies) {
     spec.shape[0] = 1, spec.bytes /= copies;  // the rest of the batch is the same frame again
   }
+  if (manifest_.task == OFFLOAD_DEPTH) return answers_.depth(floats_of(spec, output), spec.shape, fitted);
+  if (manifest_.task == OFFLOAD_POINTS) return answers_.points(floats_of(spec, output), spec.shape, fitted);
+  if (manifest_.task == OFFLOAD_TEXT) return answers_.text(floats_of(spec, output), spec.shape);
   if (manifest_.task == OFFLOAD_CLASSIFY) {
     classes_ = ranked_classes(spec, output);
     prediction.class_count = classes_.size(), prediction.classes = classes_.data();

@@ -1,6 +1,7 @@
 // A bundle joined to the DPU, and one thread's use of it.
 #pragma once
 
+#include "answers.hpp"
 #include "board/dpu.hpp"
 #include "detector.hpp"
 #include "frames/preprocess.hpp"
@@ -16,7 +17,7 @@ struct Model {
   const Bundle bundle;
   const Manifest& manifest = bundle.manifest();
   Dpu dpu;
-  std::shared_ptr<const Library> whole, to_the_grids;  // the second is a detector, cut after its last subgraph
+  std::shared_ptr<const Library> whole, to_the_grids;  // the second is cut after its last subgraph
 };
 
 class Session {
@@ -50,6 +51,7 @@ class Session {
   std::vector<offload_class> classes_;
   Mask mask_;
   Detector detector_{manifest_};
+  Answers answers_{manifest_};
 };
 
 void check_buffer(const offload_buffer& buffer, const TensorSpec& spec);

@@ -244,6 +244,7 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
         if as_quantized
         else None,
         suppression=suppression,
+        metadata={entry.key: entry.value for entry in proto.metadata_props},
         input_grid=input_grid(quantized, names[0]),
         warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened,
     )

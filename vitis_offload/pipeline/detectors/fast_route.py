@@ -6,58 +6,24 @@ route is kept only if it gives what the CPU part gives on noise.
 
 from __future__ import annotations
 
-import math
-import platform
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from vitis_offload.bundle.contents import cut_library
 from vitis_offload.bundle.detection import MOST_BOXES, Detection
 from vitis_offload.bundle.manifest import Manifest
-from vitis_offload.cpu import library
 from vitis_offload.dpu.program import Port
 from vitis_offload.graph.source import Node
 from vitis_offload.heads import Head
-from vitis_offload.pipeline.detectors.grid_search import Tail, find_grids, find_prototypes
-from vitis_offload.pipeline.execution import Function, HostModel
-from vitis_offload.pipeline.frame_route import input_table
-from vitis_offload.runtime import machine
+from vitis_offload.pipeline import int8_route
+from vitis_offload.pipeline.detectors.grid_search import find_grids, find_prototypes
+from vitis_offload.pipeline.execution import HostModel
+from vitis_offload.pipeline.int8_route import Tail
 from vitis_offload.vision.detecting import Decoder, Selection
 
 _HIGH_SCORES, _SAME_ROW, _FLOAT_ERROR = 100, 0.05, 1e-4
-
-
-def _answering(ports: list[Port]) -> Function:
-    """With new noise each time, so that whatever depends on these ports shows."""
-    generator = np.random.default_rng(0)
-    return lambda _: [generator.integers(-128, 128, port.shape, np.int8) for port in ports]
-
-
-def _write_cut_libraries(model: HostModel, folder: Path) -> None:
-    partition = model.partition
-    last = partition.subgraphs[-1]
-    # A function must return something. The runtime takes the int8 outputs from the subgraph's handler instead.
-    smallest = min(last.output_keys, key=lambda layer: math.prod(layer.shape))
-    steps = partition.steps[: next(at for at, step in enumerate(partition.steps) if step is last) + 1]
-    cut = replace(partition, steps=steps, source=replace(partition.source, outputs=[smallest]))  # type: ignore[list-item]
-    compiled = HostModel(cut, model.names, folder / cut_library(platform.machine()), model.graphs)
-    if not machine.is_arm():
-        library.write_library(compiled.lowered, library.BOARD, folder / cut_library("aarch64"))
-
-
-def _tail(manifest: Manifest, model: HostModel, inputs: list[np.ndarray]) -> Tail:
-    answer: list[np.ndarray] = []
-    functions = {subgraph.name: _answering(subgraph.outputs) for subgraph in manifest.subgraphs}
-    run = model.bound({**functions, manifest.subgraphs[-1].name: lambda _: answer})
-
-    def tail(outputs: list[np.ndarray]) -> list[np.ndarray]:
-        answer[:] = outputs
-        return run(inputs)
-
-    return tail
 
 
 def _before_the_sorting(model: HostModel, head: Head, classes: int, path: Path) -> HostModel | None:
@@ -96,7 +62,7 @@ def _find(
     detection: Detection, manifest: Manifest, head: Head, model: HostModel, inputs: list[np.ndarray]
 ) -> Detection:
     """With grids, if they give all that the model's own outputs do."""
-    ports, tail = manifest.subgraphs[-1].outputs, _tail(manifest, model, inputs)
+    ports, tail = manifest.subgraphs[-1].outputs, int8_route.tail(manifest, model, inputs)
     if detection.extra == "masks":
         if not (with_prototypes := find_prototypes(detection, ports, tail)):
             return detection
@@ -106,7 +72,9 @@ def _find(
     with tempfile.TemporaryDirectory() as scratch:
         if not (earlier := _before_the_sorting(model, unsorted, detection.classes, Path(scratch, "unsorted.so"))):
             return detection
-        every = find_grids(unsorted, replace(detection, head=unsorted.name), ports, _tail(manifest, earlier, inputs))
+        every = find_grids(
+            unsorted, replace(detection, head=unsorted.name), ports, int8_route.tail(manifest, earlier, inputs)
+        )
     for agnostic in (False, True) if every.grids else ():  # an export may keep only each cell's best class
         found = replace(every, head=head.name, defaults=replace(detection.defaults, agnostic=agnostic))
         if _picks_the_same(found, head.size, ports, tail):
@@ -123,7 +91,5 @@ def add(manifest: Manifest, head: Head, model: HostModel, inputs: list[np.ndarra
     if not found.grids:
         return f"what the CPU does after {manifest.subgraphs[-1].name} is not just the decoding of the head {head.name}"
     manifest.detection = found
-    manifest.input_table = input_table(manifest, model) if len(manifest.subgraphs) == 1 else []
-    if not manifest.input_table:
-        _write_cut_libraries(model, folder)
+    int8_route.add_way_there(manifest, model, folder)
     return ""

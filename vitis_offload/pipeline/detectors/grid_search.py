@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,9 @@ from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.heads import Head
 from vitis_offload.pipeline.detectors.rounded_constants import fitted
+from vitis_offload.pipeline.int8_route import Tail
 from vitis_offload.vision.detecting import Decoder
 
-# From the last subgraph's int8 outputs to the model's own.
-Tail = Callable[[list[np.ndarray]], list[np.ndarray]]
 _LARGEST_NUDGE, _MOST_CHANNELS_TRIED = 27, 1024
 _SAME_ANCHOR = 0.01  # relative
 _SCORE_TOLERANCE, _PIXEL_TOLERANCE, _SIZE_TOLERANCE = 1e-5, 0.02, 1e-4

@@ -13,7 +13,7 @@ from vitis_offload.frontend.model import Model
 from vitis_offload.heads import Head
 from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.pipeline.detectors import choice, fast_route
+from vitis_offload.pipeline.detectors import fast_route
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options
 from vitis_offload.pipeline.purpose import Purpose
@@ -58,8 +58,3 @@ class Detecting(Purpose):
         if manifest and manifest.detection:
             return BoxRoute(fitting, bool(manifest.input_table), bool(manifest.detection.grids))
         return BoxRoute(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs))
-
-
-def purpose_of(model: Model, options: Options) -> Purpose:
-    head = choice.chosen(model, options)
-    return Detecting(model, options, head) if head else Purpose(model, options, choice.suggestions(model))

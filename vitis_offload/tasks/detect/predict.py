@@ -16,10 +16,9 @@ import numpy as np
 from vitis_offload.bundle.detection import MOST_BOXES, Detection
 from vitis_offload.errors import OffloadError
 from vitis_offload.media.frames import AnyFrame
-from vitis_offload.media.preprocess import image_size
 from vitis_offload.tasks.raw import predict
 from vitis_offload.tasks.result import Deferred, Result
-from vitis_offload.vision.detecting import Decoder, Placement, Selection
+from vitis_offload.vision.detecting import Decoder, Selection
 from vitis_offload.vision.tracking import Tracker, lowest_score
 
 
@@ -36,12 +35,8 @@ class Task(predict.Task):
         return bool(self.detection.grids)
 
     @cached_property
-    def _size(self) -> tuple[int, ...]:
-        return image_size(self.manifest.inputs[0].shape)
-
-    @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder(self.detection, self._size, self.manifest.subgraphs[-1].outputs if self.reads_int8 else ())
+        return Decoder(self.detection, self.size, self.manifest.subgraphs[-1].outputs if self.reads_int8 else ())
 
     def _class_number(self, named: Any) -> int:
         names, count = self.manifest.classes, self.detection.classes
@@ -70,11 +65,6 @@ class Task(predict.Task):
             )
         return selection._replace(agnostic=bool(selection.agnostic), classes=named)
 
-    def _placement(self, frame: AnyFrame | None) -> Placement:
-        if frame is None:
-            return [(size, size, 0) for size in self._size]
-        return self.manifest.preprocessing.placement(frame.shape, self._size)
-
     def tracker(self) -> Tracker:
         return Tracker()
 
@@ -86,7 +76,7 @@ class Task(predict.Task):
         return found[found.ids > 0]
 
     def decode(self, outputs: predict.Outputs, frame: AnyFrame | None = None, options: Any = None) -> Result:
-        placement = self._placement(frame)
+        placement = self.placement(frame)
         found, extras = self._decoder.detect(outputs, options or self.options(), placement)
         fields: dict[str, Any] = {**found, "names": self.names(found["classes"])}
         if self.detection.extra == "masks":

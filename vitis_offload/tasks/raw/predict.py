@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from vitis_offload.bundle.manifest import Manifest, nested
 from vitis_offload.errors import OffloadError
 from vitis_offload.media.frames import AnyFrame
+from vitis_offload.media.preprocess import image_size, takes_images
 
 Outputs = Sequence[np.ndarray]
 
@@ -25,6 +27,21 @@ class Task:
             self.spec = replace(self.spec, shape=(1, *self.spec.shape[1:]))
         if manifest.channels_last and len(shape := self.spec.shape) == 4:  # tasks think of channels first
             self.spec = replace(self.spec, shape=(shape[0], shape[3], *shape[1:3]))
+
+    @cached_property
+    def size(self) -> tuple[int, ...]:
+        """The input's rows and columns."""
+        return image_size(self.manifest.inputs[0].shape)
+
+    @property
+    def takes_an_image(self) -> bool:
+        return any(takes_images(x.shape) for x in self.manifest.inputs[:1])
+
+    def placement(self, frame: AnyFrame | None) -> list[tuple[int, int, int]]:
+        """How the frame lies in the input. With none, answers stay in the input's pixels."""
+        if frame is None:
+            return [(size, size, 0) for size in self.size]
+        return self.manifest.preprocessing.placement(frame.shape, self.size)
 
     def fits(self) -> bool:
         return True

@@ -6,6 +6,7 @@
 
 #include "bundle/json.hpp"
 #include "error.hpp"
+#include "vision/answers.hpp"
 
 namespace offload {
 namespace {
@@ -79,7 +80,8 @@ Preprocessing preprocessing_of(const Json& data) {
                       data["letterbox"] ? one_of(data["letterbox"], {"centre", "top-left"}) : "",
                       data["bgr"].flag(),
                       is_set(data["ties_to_even"]),
-                      data["integers"] ? one_of(data["integers"], {"int8", "uint8"}) : ""};
+                      data["integers"] ? one_of(data["integers"], {"int8", "uint8"}) : "",
+                      data["padding"] ? int(data["padding"].whole(0, 255)) : 114};
   data["std"].require(*std::min_element(steps.std.begin(), steps.std.end()) > 0, "above 0");
   if (data["crop"]) steps.crop = data["crop"].number();
   data["crop"].require(steps.crop.value_or(1) >= 0.1 && steps.crop.value_or(1) <= 1, "from 0.1 to 1");
@@ -148,6 +150,19 @@ Detection detection_of(const Json& data, const std::vector<Subgraph>& subgraphs)
   return detection;
 }
 
+Points points_of(const Json& data) {
+  auto unit = chosen<int32_t>(
+      data["unit"], {{"pixels", vision::kPixels}, {"fractions", vision::kFractions}, {"signed", vision::kSigned}});
+  return {count_of(data["size"]), unit, count_of(data["score"]), data["y_first"].flag(), data["logits"].flag()};
+}
+
+Text text_of(const Json& data, const std::vector<Subgraph>& subgraphs) {
+  Text text{count_of(data["blank"]), data["classes_first"].flag(), data["probabilities"].flag(), std::nullopt};
+  if (data["port"]) text.port = count_of(data["port"]);
+  data["port"].require(!text.port || !subgraphs.empty(), "null without a subgraph");
+  return text;
+}
+
 // A bundle of format 1 may name no task. These are the rules of the package tasks.
 offload_task guessed_task(const TensorSpec& output) {
   const Shape& shape = output.shape;
@@ -164,6 +179,9 @@ offload_task task_of(const Json& name, const TensorSpec& output) {
                                      {"classify", OFFLOAD_CLASSIFY},
                                      {"segment", OFFLOAD_SEGMENT},
                                      {"detect", OFFLOAD_DETECT},
+                                     {"depth", OFFLOAD_DEPTH},
+                                     {"points", OFFLOAD_POINTS},
+                                     {"text", OFFLOAD_TEXT},
                                      {"image", OFFLOAD_IMAGE}});
 }
 
@@ -188,6 +206,8 @@ Manifest manifest_of(const Json& data) {
   manifest.command = data["command"].each(&Json::text);
   manifest.preprocessing = preprocessing_of(data["preprocessing"]);
   if (manifest.task == OFFLOAD_DETECT) manifest.detection = detection_of(data["detection"], manifest.subgraphs);
+  if (manifest.task == OFFLOAD_POINTS) manifest.points = points_of(data["points"]);
+  if (manifest.task == OFFLOAD_TEXT) manifest.text = text_of(data["text"], manifest.subgraphs);
   Json table = data["detection"] && !data["input_table"] ? data["detection"]["input_table"] : data["input_table"];
   if (table)
     manifest.input_table = table.each(table_of);  // format 2 has it in the first place, and format 1 in neither

@@ -42,6 +42,7 @@ struct Preprocessing {
   std::string interpolation, letterbox;
   bool bgr, ties_to_even;
   std::string integers;  // int8 or uint8, if the input is rounded to that
+  int padding;
 };
 
 struct Detection {
@@ -50,6 +51,17 @@ struct Detection {
   std::vector<float> prototype_table, bins, shifts;
   offload_options defaults{0.25f, 0.45f, 300, false, nullptr, 0};  // format 2 had these for every model
   std::vector<vision::Grid> grids;  // empty if only the model's own outputs can be decoded
+};
+
+struct Points {
+  int32_t size = 0, unit = 0, score = 0;
+  bool y_first = false, logits = false;
+};
+
+struct Text {
+  int32_t blank = 0;
+  bool classes_first = false, probabilities = false;
+  std::optional<int32_t> port;
 };
 
 struct Manifest {
@@ -63,11 +75,16 @@ struct Manifest {
   Preprocessing preprocessing;
   std::optional<float> mask_threshold;  // of a segmenter with one channel
   std::optional<Detection> detection;
+  Points points;
+  Text text;
   std::vector<std::vector<int8_t>> input_table;  // for each channel, from a pixel to the DPU's input; or empty
   std::string frame_gives;  // outputs or classes, if the CPU part has a function `frame` for predicting
   std::vector<std::string> classes;
   std::vector<std::string> command;          // that builds it again
   std::map<std::string, std::string> files;  // path: SHA-256
+
+  // Whether predicting ends at the last subgraph's outputs.
+  bool reads_int8() const { return text.port || (detection && !detection->grids.empty()); }
 };
 
 class Json;

@@ -91,7 +91,7 @@ void FittedFrame::fit(const uint8_t* table, uint8_t* input) const {
   vision::Interpolation interpolation = steps.interpolation == "opencv"    ? vision::kOpenCv
                                         : steps.interpolation == "bicubic" ? vision::kBicubic
                                                                            : vision::kBilinear;
-  vision::Fitting fitting{rows, columns, down, across, interpolation, steps.bgr, true, table};
+  vision::Fitting fitting{rows, columns, down, across, interpolation, steps.bgr, true, steps.padding, table};
   if (vision_fit(&frame_, &fitting, input)) throw std::bad_alloc();
 }
 

@@ -129,9 +129,9 @@ InputRows::InputRows(const Fitting& fitting, uint8_t* input)
 }
 
 void InputRows::paint(size_t first_pixel, size_t count) const {
-  constexpr uint8_t kGrey = 114;  // that YOLO's trainers pad with
+  const uint8_t grey = uint8_t(fitting_.padding);
   uint8_t sixteen[48], *next = input_ + 3 * first_pixel;
-  for (int at = 0; at < 48; at++) sixteen[at] = fitting_.table ? fitting_.table[at % 3 * 256 + kGrey] : kGrey;
+  for (int at = 0; at < 48; at++) sixteen[at] = fitting_.table ? fitting_.table[at % 3 * 256 + grey] : grey;
   for (; count >= 16; count -= 16, next += 48) std::memcpy(next, sixteen, 48);
   std::memcpy(next, sixteen, 3 * count);
 }

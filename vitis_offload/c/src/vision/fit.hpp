@@ -22,6 +22,7 @@ struct Fitting {
   int32_t interpolation;
   int32_t bgr;           // the model takes blue first
   int32_t paints_bars;   // or else the input has them from the last frame
+  int32_t padding;       // their grey
   const uint8_t* table;  // for each of the model's channels, a byte for each of 256 levels; null to keep the levels
 };
 

@@ -1,0 +1,1 @@
+"""A float for each pixel: its depth, or the inverse of that."""

@@ -1,0 +1,1 @@
+"""The landmarks of one object, such as a face or a body."""

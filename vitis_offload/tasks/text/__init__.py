@@ -1,0 +1,1 @@
+"""One line of text, from a reader that was trained with CTC."""
