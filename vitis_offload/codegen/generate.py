@@ -83,7 +83,7 @@ def compile_graph(
     ddr.check_region("weights", len(constants.data))
     order = synchronize(emitter.instructions, emitter.streams, target)
     instructions = [*(emitter.instructions[index] for index in order), isa.Instruction("END")]
-    owners = [*(emitter.layers[index] for index in order), ""]
+    owners = [*(emitter.layers[index] if index < len(emitter.layers) else "" for index in order), ""]
     if schedule == "serial":
         instructions, places = serial_form(instructions, target)
         owners = ["" if place is None else owners[place] for place in places]

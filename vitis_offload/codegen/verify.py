@@ -10,7 +10,7 @@ from vitis_offload.dpu import addressing
 from vitis_offload.dpu.isa import MAX_OUTSTANDING_TOKENS, Instruction
 from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
-from vitis_offload.dpu.tokens import check_serial, check_tokens
+from vitis_offload.dpu.tokens import check_serial, check_tokens, unordered_convs
 from vitis_offload.errors import VerificationError
 
 _ADVICE = "This is a fault in the compiler. Please report it; --schedule safe may avoid it."
@@ -27,6 +27,8 @@ def verify(
     advice = _ADVICE if ours else "Use --compiler native."
     operations = list(addressing.resolve(program.instructions, program.target))
     problems = check_tokens(program.instructions, program.target, MAX_OUTSTANDING_TOKENS if ours else None, operations)
+    if ours and not problems:
+        problems = unordered_convs(program.instructions, program.target, operations)
     if problems:
         raise VerificationError(f"The tokens of {program.name} are wrong: {problems[0]}. {advice}")
     actual = Simulator(program).run(inputs, shuffle=0, progress=progress, resolved=operations)

@@ -97,6 +97,8 @@ def uses(
     left: dict[tuple[str, str], list[Precedent]] = {}
     for operation in addressing.resolve(instructions, target):
         fields, owner = operation.fields, owners[operation.position] if owners else ""
+        if owners and not owner:  # a spacer, whose result nothing uses
+            continue
         if operation.op == "LOAD":
             fields = {**fields, "conv_weights": target.weight_bank <= fields["bank_id"] < target.alu_weight_bank}
         if operation.op == "ELEW":

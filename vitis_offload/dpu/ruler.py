@@ -15,6 +15,7 @@ class Ruler(NamedTuple):
     load_factor: float
     alu_factor: float
     bytes_per_cycle: int  # on the memory channel, which LOAD and SAVE share
+    read_ports: bool = False  # whether each group of feature-map banks serves one reader at a time
     shortest_run: int = 64  # bytes
 
     def issue(self, op: str) -> int:

@@ -15,19 +15,40 @@ CROSS_ENGINES = [[[k for k in range(4) if mask >> k & 1 and k != own] for mask i
 
 
 class Engines:
-    """When each engine, and the memory channel, is next free."""
+    """When each engine, the memory channel and each group's read port is next free."""
 
     def __init__(self, ruler: Ruler) -> None:
         self.ruler, self.free, self._channel_free = ruler, [0.0] * 4, 0.0
+        self.port_free = [0.0, 0.0]
 
-    def run(self, instruction: Instruction, start: float, work: float, transfer: float) -> float:
+    def run(
+        self, instruction: Instruction, start: float, work: float, transfer: float, groups: tuple[int, ...] = ()
+    ) -> float:
         """Instructions must come in the order in which they start. Returns when this one ends."""
         engine, issued = instruction.engine, start + self.ruler.issue(instruction.op)
         self.free[engine] = issued + work
         if transfer:
             self._channel_free = max(self._channel_free, issued) + transfer
             self.free[engine] = max(self.free[engine], self._channel_free)
+        for group in groups if self.ruler.read_ports else ():
+            self.port_free[group] = max(self.port_free[group], issued) + work / len(groups)
+            self.free[engine] = max(self.free[engine], self.port_free[group])
         return self.free[engine]
+
+
+def groups_read(instructions: list[Instruction], target: Target) -> list[tuple[int, ...]]:
+    """For each instruction, the group of feature-map banks that holds each operand of its arithmetic."""
+    result: list[tuple[int, ...]] = []
+    operands: tuple[int, ...] = ()
+    for instruction in instructions:
+        op = instruction.op
+        group = instruction.fields.get("bank_id_in", 0) // target.rows % 2
+        if op == "ELEWINIT":
+            operands += (group,)
+        result.append(operands if op == "ELEW" else (group,) if op in ("CONV", "ALU") else ())
+        if op == "ELEW":
+            operands = ()
+    return result
 
 
 def costs(instructions: list[Instruction], target: Target, ruler: Ruler | None = None) -> list[tuple[float, float]]:
@@ -73,7 +94,7 @@ class Timeline:
 def timeline(instructions: list[Instruction], target: Target, ruler: Ruler | None = None) -> Timeline:
     """On the yardstick, unless another ruler is given."""
     ruler = ruler or target.ruler
-    cost = costs(instructions, target, ruler)
+    cost, groups = costs(instructions, target, ruler), groups_read(instructions, target)
     queues = [deque(i for i, ins in enumerate(instructions) if ins.engine == engine) for engine in range(4)]
     posted: list[list[deque[float]]] = [[deque() for _ in range(4)] for _ in range(4)]  # [to][from]
     starts, ends = [0.0] * len(instructions), [0.0] * len(instructions)
@@ -91,7 +112,7 @@ def timeline(instructions: list[Instruction], target: Target, ruler: Ruler | Non
         if engine < 0:
             raise ProgramError("The program deadlocks: every engine waits for a token that is never posted.")
         index = queues[engine].popleft()
-        starts[index], ends[index] = start, engines.run(instructions[index], start, *cost[index])
+        starts[index], ends[index] = start, engines.run(instructions[index], start, *cost[index], groups[index])
         for sender in CROSS_ENGINES[engine][instructions[index].dpdon]:
             posted[engine][sender].popleft()
         for receiver in CROSS_ENGINES[engine][instructions[index].dpdby]:

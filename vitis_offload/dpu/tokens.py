@@ -11,9 +11,10 @@ from __future__ import annotations
 import random
 from collections import deque
 
-from vitis_offload.dpu import hazards
+from vitis_offload.dpu import addressing, hazards
 from vitis_offload.dpu.addressing import Operation
-from vitis_offload.dpu.isa import ENGINE_NAMES, Instruction
+from vitis_offload.dpu.in_flight import CONVS_IN_FLIGHT, Footprint
+from vitis_offload.dpu.isa import CONV, ENGINE_NAMES, Instruction
 from vitis_offload.dpu.target import Target
 from vitis_offload.dpu.timing import CROSS_ENGINES
 from vitis_offload.errors import ProgramError
@@ -71,7 +72,7 @@ def _counter_problems(instructions: list[Instruction], most_outstanding: int | N
 
 
 def _finished_before(instructions: list[Instruction]) -> list[list[int]]:
-    """For each instruction, the last one of each engine that is sure to have ended when it starts."""
+    """For each instruction, the last one of each engine that tokens from the others show to have ended as it starts."""
     known = [[-1] * 4 for _ in range(4)]
     posted: list[list[deque[list[int]]]] = [[deque() for _ in range(4)] for _ in range(4)]
     result: list[list[int]] = [[]] * len(instructions)
@@ -81,8 +82,8 @@ def _finished_before(instructions: list[Instruction]) -> list[list[int]]:
         clock = known[engine][:]
         for sender in CROSS_ENGINES[engine][instruction.dpdon]:
             clock = list(map(max, clock, posted[engine][sender].popleft()))
-        clock[engine] = position
         result[position] = known[engine] = clock
+        clock = [*clock[:engine], position, *clock[engine + 1 :]]
         for receiver in CROSS_ENGINES[engine][instruction.dpdby]:
             posted[receiver][engine].append(clock)
     return result
@@ -111,6 +112,24 @@ def check_tokens(
         ]
         if len(problems) >= _MOST_RACES_LISTED:
             break
+    return problems
+
+
+def unordered_convs(
+    instructions: list[Instruction], target: Target, operations: list[Operation] | None = None
+) -> list[str]:
+    """Each CONV that depends on one which may still be in flight. The tokens must be free of deadlocks."""
+    finished, problems = _finished_before(instructions), []
+    in_flight: deque[tuple[int, Footprint]] = deque(maxlen=CONVS_IN_FLIGHT)
+    for operation in operations or addressing.resolve(instructions, target):
+        if operation.op == "CONV":
+            position, own = operation.position, Footprint.of(operation, target.bank_depth)
+            problems += [
+                f"instruction {position} (CONV) depends on instruction {other} (CONV), and no token orders them"
+                for other, footprint in in_flight
+                if other > finished[position][CONV] and own.depends_on(footprint)
+            ]
+            in_flight.append((position, own))
     return problems
 
 

@@ -14,6 +14,7 @@ from vitis_offload.selftest.timing_probes import link
 PIXELS = 256
 _LAST = PIXELS - 1
 _GIVEN, _MIDDLE, _RESULT = range(3)  # banks
+_CONV_SHIFT = 8  # so that sums of noise seldom saturate
 
 
 def _long_copy(source: int, destination: int) -> list[Instruction]:
@@ -24,6 +25,13 @@ def _long_copy(source: int, destination: int) -> list[Instruction]:
 def _short_copy(source: int, source_line: int, destination: int, line: int) -> list[Instruction]:
     init = Instruction("ELEWINIT", bank_id_in=source, bank_addr_in=source_line, jump_read=1)
     return [init, Instruction("ELEW", bank_id_out=destination, bank_addr_out=line)]
+
+
+def _conv(source: int, source_line: int, destination: int, pixels: int) -> list[Instruction]:
+    """Its weights are the input's first lines, and its bias the first."""
+    init = Instruction("CONVINIT", shift_cut=_CONV_SHIFT)
+    places = {"bank_id_in": source, "bank_addr_in": source_line, "bank_id_out": destination}
+    return [init, Instruction("CONV", length=pixels, **places)]
 
 
 def _transfer(op: str, bank: int, target: Target, pixels: int = PIXELS, line: int = 0, pixel: int = 0) -> Instruction:
@@ -42,21 +50,29 @@ def neighbours(target: Target) -> dict[str, tuple[str, list[Instruction]]]:
     def load(bank: int) -> Instruction:
         return _transfer("LOAD", bank, target)
 
-    def on_misc(*work: Instruction) -> list[Instruction]:
+    def around(*work: Instruction) -> list[Instruction]:
         return [load(_GIVEN), load(_RESULT), *work, _transfer("SAVE", _RESULT, target)]
 
+    parameter_banks = [*range(target.weight_bank, target.alu_weight_bank), target.bias_bank]
+    parameters = [_transfer("LOAD", bank, target, 1, pixel=at) for at, bank in enumerate(parameter_banks)]
+    # With no INIT between them, as where one CONV follows another most closely.
+    convs = [*_conv(_GIVEN, 0, _MIDDLE, PIXELS), _conv(_MIDDLE, _LAST, _RESULT, 1)[1]]
     return {
+        "conv_read_after_write": (
+            "a CONV reads what the CONV just before it writes, with no token between (no tuned program does)",
+            [*parameters, load(_MIDDLE), *around(*convs)],
+        ),
         "misc_read_after_write": (
             "an ELEW reads what the ALU just before it writes",
-            on_misc(*_long_copy(_GIVEN, _MIDDLE), *_short_copy(_MIDDLE, _LAST, _RESULT, 0)),
+            around(*_long_copy(_GIVEN, _MIDDLE), *_short_copy(_MIDDLE, _LAST, _RESULT, 0)),
         ),
         "misc_write_after_read": (
             "an ELEW overwrites what the ALU just before it reads",
-            on_misc(*_long_copy(_GIVEN, _RESULT), *_short_copy(_GIVEN, 0, _GIVEN, _LAST)),
+            around(*_long_copy(_GIVEN, _RESULT), *_short_copy(_GIVEN, 0, _GIVEN, _LAST)),
         ),
         "misc_write_after_write": (
             "an ELEW overwrites what the ALU just before it writes",
-            on_misc(*_long_copy(_GIVEN, _RESULT), *_short_copy(_GIVEN, 0, _RESULT, _LAST)),
+            around(*_long_copy(_GIVEN, _RESULT), *_short_copy(_GIVEN, 0, _RESULT, _LAST)),
         ),
         "load_write_after_write": (
             "a LOAD overwrites a line of the LOAD just before it",

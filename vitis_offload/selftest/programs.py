@@ -38,7 +38,7 @@ def _by_hand(target: Target, name: str, description: str, body: list[Instruction
     copy = _copy(target, name, description, by_hand.PIXELS)
     program = by_hand.program(body, copy.program)
     (expected,) = Simulator(program).run({port.name: port.test_pattern() for port in program.inputs}).values()
-    return copy.with_program(program)._replace(expected=expected[0])
+    return copy.with_program(program)._replace(expected=expected[0], generated=False)
 
 
 def _programs(target: Target) -> Iterator[TinyProgram]:
@@ -67,7 +67,7 @@ def write_selftest(output: Path, target: Target, progress: Progress) -> dict[str
         programs = list(_programs(target))
         for probe in timing_probes(target):
             copy = _copy(target, probe.name, probe.tests)
-            programs.append(copy.with_program(probe_program(probe, copy.program)))
+            programs.append(copy.with_program(probe_program(probe, copy.program))._replace(generated=False))
             probes[probe.name] = {"repeats": probe.repeats, "ruler_cycles": _ruler_cycles(programs[-1].program)}
         manifest.subgraphs = tiny_programs.write(programs, folder)
         (folder / PROBES).write_text(json.dumps(probes))

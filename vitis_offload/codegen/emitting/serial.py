@@ -8,23 +8,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
 
 from vitis_offload.dpu import addressing
-from vitis_offload.dpu.addressing import Block, Operation
+from vitis_offload.dpu.addressing import Operation
+from vitis_offload.dpu.in_flight import Footprint, meet
 from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE, Instruction
 from vitis_offload.dpu.target import Target
 from vitis_offload.dpu.timing import CROSS_ENGINES
 from vitis_offload.graph.views import WORKSPACE
-
-
-@lru_cache(maxsize=4096)
-def _line_bits(start: int, pixels: int, step: int, width: int, depth: int) -> int:
-    marked = np.zeros(depth, bool)
-    marked[Block(slice(0), start, pixels, step, width).lines(depth)] = True
-    return int.from_bytes(np.packbits(marked).tobytes(), "big")
 
 
 def _same_bytes(a: Operation, b: Operation) -> bool:
@@ -48,20 +41,16 @@ class _Turn:
         self._used: dict[int, int] = {}
         self._saves: list[Operation] = []
 
-    def _lines(self, blocks: Iterable[Block]) -> list[tuple[int, int]]:
-        return [((1 << b.banks.stop) - (1 << b.banks.start), _line_bits(*b[1:5], self._depth)) for b in blocks]
-
     def admits(self, operation: Operation) -> bool:
-        """Adds it, unless it depends on the rest. Only LOADs write parameters, so reading those never counts."""
+        """Adds it, unless it depends on the rest."""
         if operation.op == "SAVE":
             if len(self._saves) == self._MOST_SAVES or any(_same_bytes(operation, other) for other in self._saves):
                 return False
             self._saves.append(operation)
             return True
-        read, written = self._lines(operation.inputs), self._lines(operation.outputs)
-        for wanted, taken in ((read, self._written), (written, self._used)):
-            if any(banks & other and lines & taken[other] for banks, lines in wanted for other in taken):
-                return False
+        read, written = Footprint.of(operation, self._depth)
+        if meet(read, self._written.items()) or meet(written, self._used.items()):
+            return False
         for added, taken in ((written, self._written), (read + written, self._used)):
             for banks, lines in added:
                 taken[banks] = taken.get(banks, 0) | lines

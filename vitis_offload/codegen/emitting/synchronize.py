@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vitis_offload.codegen.emitting.ordering import start_order
-from vitis_offload.dpu import hazards
+from vitis_offload.dpu import addressing, hazards
 from vitis_offload.dpu.isa import MAX_OUTSTANDING_TOKENS, Instruction
 from vitis_offload.dpu.target import Target
 
@@ -42,9 +42,10 @@ def _within_counter(pairs: list[list[int]]) -> list[list[int]]:
 
 
 def synchronize(instructions: list[Instruction], streams: list[int], target: Target) -> list[int]:
-    """Set the instructions' tokens, and return the order in which they must be written."""
-    waits = dict(hazards.conflicts(instructions, target, streams, strict=True))
-    order = start_order(instructions, streams, waits, target)
+    """Set the instructions' tokens, and return the order in which they must be written. Spacers join their end."""
+    operations = list(addressing.resolve(instructions, target))
+    waits = dict(hazards.conflicts(instructions, target, streams, strict=True, operations=operations))
+    order = start_order(instructions, operations, streams, waits, target)
     moved_to = {old: new for new, old in enumerate(order)}
     ordered = [instructions[old] for old in order]
     moved_waits = [[moved_to[other] for other in waits.get(old, ())] for old in order]

@@ -26,6 +26,7 @@ class TinyProgram(NamedTuple):
     xmodel: bytes
     program: Program
     expected: np.ndarray  # for its inputs' test patterns
+    generated: bool = True  # or else written by hand, to try what the compiler avoids
 
     def with_program(self, program: Program) -> TinyProgram:
         graph = xir.parse(self.xmodel)
@@ -48,9 +49,9 @@ def compiled(target: Target, name: str, description: str, schedule: str, last: L
 def write(programs: Iterable[TinyProgram], folder: Path) -> list[SubgraphSpec]:
     specs = []
     golden: dict[str, Any] = {}
-    for description, data, program, expected in programs:
+    for description, data, program, expected, generated in programs:
         name, inputs = program.name, {port.name: port.test_pattern() for port in program.inputs}
-        verify(program, inputs, {program.outputs[0].name: expected})
+        verify(program, inputs, {program.outputs[0].name: expected}, ours=generated)
         golden |= {f"{name}.inputs.{index}": x for index, x in enumerate(inputs.values())}
         golden[f"{name}.outputs.0"] = np.ascontiguousarray(expected[None])
         cycles = timing.timeline(program.instructions, program.target).cycles
