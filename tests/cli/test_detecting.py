@@ -94,7 +94,7 @@ def test_json_is_printed_as_the_frames_come(run, tmp_path, monkeypatch):
         yield from list(overlapped(*arguments))[:3]
         raise OffloadError("The DPU is gone.")
 
-    monkeypatch.setattr("vitis_offload.cli.streaming.overlapped", breaking)
+    monkeypatch.setattr("vitis_offload.runtime.stream.overlapped", breaking)
     printed = json.loads(run(write_video(tmp_path / "in.avi", 5), "--json", status=2).out)
     assert [entry["seconds"] for entry in printed["results"]] == [0, 0.0833, 0.1667]
 

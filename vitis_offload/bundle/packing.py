@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import io
 import os
 import shlex
+import stat
 import tarfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
 from vitis_offload.bundle import manifest
-from vitis_offload.bundle.contents import C_FOLDER, HOST_FOLDER, INSTRUCTION_LAYERS, RUNTIME_FOLDER, Bundle
+from vitis_offload.bundle.contents import C_FOLDER, HOST_FOLDER, INSTRUCTION_LAYERS, RUNTIME_FOLDER, Bundle, checksum
 from vitis_offload.errors import OffloadError
-from vitis_offload.files import unclaimed, write_file
+from vitis_offload.files import replacing, unclaimed
 
 
 def folder_name(bundle: Bundle) -> str:
@@ -40,13 +41,33 @@ def board_files(bundle: Bundle) -> dict[str, Path]:
     return {manifest.NAME: bundle.folder / manifest.NAME, **{name: file_to_copy(bundle, name) for name in names}}
 
 
+def joined(bundles: Mapping[str, Bundle], launcher: Path) -> dict[str, Path]:
+    """Whole bundles in folders of those names, beside what `launcher` holds. What they have in common is one file."""
+    beside = {path.relative_to(launcher).as_posix(): path for path in sorted(launcher.rglob("*")) if path.is_file()}
+    common, files = {(name, checksum(path)): path for name, path in beside.items()}, {}
+    for folder, bundle in bundles.items():
+        for name, path in board_files(bundle).items():
+            is_common = name in beside or name.startswith(f"{RUNTIME_FOLDER}/")
+            files[f"{folder}/{name}"] = (
+                common.setdefault((name, bundle.manifest.files[name]), path) if is_common else path
+            )
+    return {**files, **beside}
+
+
 def write_archive(files: dict[str, Path], folder: str, stream: IO[bytes], compressed: bool = False) -> None:
+    """A file that comes under several names is stored once, and the others are hard links to it."""
+    stored: dict[Path, str] = {}
     # BusyBox's tar reads GNU's long names, and may lack POSIX's.
     with tarfile.open(fileobj=stream, mode="w|gz" if compressed else "w|", format=tarfile.GNU_FORMAT) as archive:
         for name, path in files.items():
             entry, status = tarfile.TarInfo(f"{folder}/{name}"), path.stat()
-            entry.size, entry.mtime = status.st_size, int(status.st_mtime)
-            entry.mode = 0o755 if name == "offload" else 0o644
+            entry.mtime = int(status.st_mtime)
+            entry.mode = 0o755 if path.name == "offload" or status.st_mode & stat.S_IXUSR else 0o644
+            if stored.setdefault(path, entry.name) != entry.name:
+                entry.type, entry.linkname = tarfile.LNKTYPE, stored[path]
+                archive.addfile(entry)
+                continue
+            entry.size = status.st_size
             with path.open("rb") as content:
                 archive.addfile(entry, content)
 
@@ -69,19 +90,26 @@ def default_archive(folder: Path) -> Path:
     return unclaimed(Path(f"{folder.resolve().name}.tar"), _is_free)
 
 
-def pack(bundle: Bundle, output: Path) -> int:
+def pack_files(files: dict[str, Path], folder: str, output: Path) -> int:
     """Returns the archive's size."""
-    content = io.BytesIO()
-    write_archive(board_files(bundle), folder_name(bundle), content, is_compressed(output))
-    write_file(output, content.getvalue())
-    return content.tell()
+    with replacing(output) as temporary, temporary.open("wb") as stream:
+        write_archive(files, folder, stream, is_compressed(output))
+        return stream.tell() if stream.seekable() else 0
 
 
-def copy_and_run(archive: Path, folder: str, command: str = "bench") -> str:
+def pack(bundle: Bundle, output: Path) -> int:
+    return pack_files(board_files(bundle), folder_name(bundle), output)
+
+
+def unpack_and(archive: Path, line: str, options: str = "") -> str:
     """Through ssh alone: scp speaks SFTP, which PetaLinux's Dropbear may lack. -m is for a board's wrong date."""
     unpack = "tar -xzmf -" if is_compressed(archive) else "tar -xmf -"
-    there = f"{unpack} && cd {shlex.quote(f'./{folder}' if folder.startswith('-') else folder)} && ./offload {command}"
-    return f"ssh root@BOARD {shlex.quote(there)} < {shlex.quote(str(archive))}"
+    return f"ssh root@BOARD {shlex.quote(f'{unpack}{options} && {line}')} < {shlex.quote(str(archive))}"
+
+
+def copy_and_run(archive: Path, folder: str, command: str = "bench", program: str = "./offload") -> str:
+    place = shlex.quote(f"./{folder}" if folder.startswith("-") else folder)
+    return unpack_and(archive, f"cd {place} && {program} {command}")
 
 
 def way_to_the_board(folder: Path, command: str = "bench") -> str:

@@ -190,6 +190,16 @@ void offload_forget_tracks(offload_session* session); /* NULL is allowed */
 /* The mask of a box of the session's last prediction: a byte for each of the frame's pixels, 1 on the object. */
 offload_status offload_mask(const offload_session* session, size_t box, offload_buffer mask);
 
+/* ---- Regions ---- */
+
+/* A part of a frame, by x and y of its points: 2 for a box; 4 corners, clockwise from the top left, which are
+ * straightened; or a face's 5, the eyes, the nose and the mouth's corners, which are aligned. */
+typedef struct {
+  int point_count;
+  float points[5][2];
+  float margin; /* the share of its size to add on each side */
+} offload_region;
+
 #ifdef __cplusplus
 }
 #endif

@@ -27,6 +27,7 @@ _EXAMPLES = """examples:
   offload build yolov8n.onnx --target kv260 --calib photos -o yolo
   offload eval yolo --data data.yaml
   offload run yolo street.webm -o boxes.avi
+  offload run yolo 0 --then plates --serve --host root@board
   offload inspect out
   offload run out photo.jpg
   offload pack out -o out.tar
@@ -64,6 +65,27 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 100_000:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 100000")
     return int(text)
+
+
+def _size(text: str) -> tuple[int, ...]:
+    if len(sides := _shape(text)) != 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a width and a height such as 1280x720")
+    return sides
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"inf|\d+(\.\d*)?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, or inf")
+    return float(text)
+
+
+def _address(text: str) -> tuple[str, int | None]:
+    """Only this machine can reach it, unless another address is named."""
+    parts = re.fullmatch(r"(?:(\d+)|(\[[\w:.%]+\]|[\w.-]*)(?::(\d+))?)", text, re.ASCII)
+    port = parts and (parts[1] or parts[3])
+    if not parts or int(port or 0) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port or an address, such as 8080 or 0.0.0.0:8080")
+    return (parts[2] or "127.0.0.1").strip("[]"), int(port) if port else None
 
 
 def _target(command: Any, *flags: str) -> None:
@@ -195,7 +217,22 @@ def _run(command: Any) -> None:
     add("--agnostic", action="store_true", default=None, help="a box suppresses those of other classes too")
     add("--track", action="store_true", help="give a detector's boxes ids that last from frame to frame")
     add("--frames", type=_count, metavar="N", help="stop a video or a camera after this many")
-    add("--threads", type=_count, metavar="N", help="frames worked on at once (default: the DPU's cores, and one)")
+    add("--threads", type=_count, metavar="N", help="frames worked on at once (default: enough for the DPU and CPU)")
+    add = command.add_argument_group("a second model").add_argument
+    add("--then", metavar="BUNDLE", help="run this on each box that a detector finds")
+    add("--then-classes", type=_words, metavar="A,B", help="only on the boxes of these classes")
+    add("--margin", type=float, metavar="SHARE", help="how much of a box's size to add on each side, such as 0.1")
+    watching = command.add_argument_group("watching a video or a camera")
+    served = "show it in a browser (default: 127.0.0.1:8080; 0.0.0.0 lets other machines in)"
+    watching.add_argument("--serve", nargs="?", const=_address(""), type=_address, metavar="ADDRESS:PORT", help=served)
+    watching.add_argument("--show", action="store_true", help="show it in a window")
+    _host(watching)
+    add = command.add_argument_group("cameras").add_argument
+    add("--size", type=_size, metavar="1280x720", help="the width and height to ask for")
+    add("--fps", type=float, metavar="N", help="the frames a second to ask for")
+    add("--format", metavar="CODE", help="the format to ask for, such as MJPG or YUYV")
+    lost = "how long to try a lost camera or address again (default: 30; with --serve, inf)"
+    add("--reconnect", type=_seconds, metavar="SECONDS", help=lost)
 
 
 def _eval(command: Any) -> None:
@@ -255,6 +292,8 @@ def _selftest(command: Any) -> None:
 
 def _pack(command: Any) -> None:
     command.add_argument("bundle", metavar="BUNDLE")
+    more = "more bundles, your script, and any files that it needs"
+    command.add_argument("more", nargs="*", default=[], metavar="BUNDLE|FILE", help=more)
     command.add_argument("-o", "--output", metavar="FILE.tar", help="or FILE.tar.gz (default: the bundle's name)")
 
 
@@ -273,7 +312,7 @@ _COMMANDS = {
     "check": ("measuring:check", _check, "compare a device's answers with the golden ones", "out --device simulator"),
     "compile": ("building:compile_xmodel", _compile, "compile or retarget an xmodel", "net.xmodel -a kv260 -o out"),
     "selftest": ("selftesting:selftest", _selftest, "test each DPU feature that we use", "--target kv260 -o selftest"),
-    "pack": ("shipping:pack", _pack, "write what a board needs of a bundle as one file", "out -o out.tar"),
+    "pack": ("shipping:pack", _pack, "write bundles and a script as one file, for a board", "yolo plates app.py"),
     "finish": ("building:finish", _finish, "add what a build had to leave out", "out"),
     "targets": ("listing:targets", lambda _: None, "list the targets", ""),
     "models": ("listing:models", lambda _: None, "list the models that can be built by name", ""),

@@ -17,12 +17,14 @@ import numpy as np
 from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import Manifest
+from vitis_offload.cli.chaining import show_of
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.destination import Destination
 from vitis_offload.cli.inspecting import chosen
 from vitis_offload.cli.on_device import on_device
 from vitis_offload.cli.outputs import check_output_file
 from vitis_offload.cli.streaming import run_stream
+from vitis_offload.cli.window import check_display
 from vitis_offload.data.samples import Sample, Samples
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
@@ -35,6 +37,7 @@ from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.session import Session
 
 _OPTIONS = ("conf", "iou", "classes", "max_det", "agnostic")
+_FOR_STREAMS = ("frames", "threads", "track", "serve", "show", "host", "size", "fps", "format", "reconnect")
 
 
 def _save(path: Path, arrays: dict[str, np.ndarray]) -> str:
@@ -71,13 +74,14 @@ def _run_bundle(
     device: Device, paths: list[str], arguments: Namespace, options: Any, console: Console
 ) -> tuple[dict[str, list], str]:
     manifest, session = device.bundle.manifest, Session(device.bundle, device)
-    show, (samples, photos) = tasks.show_for(session.task), _samples(manifest, paths, console)
+    show, (samples, photos) = show_of(session, arguments, console), _samples(manifest, paths, console)
     destination = Destination(arguments, show, photos)
     if photos:
         manifest.check_takes_photos()
     results, lines, kept = [], [], []
     for sample in samples:
         result, outputs = session.answer_and_outputs(sample.given, options)
+        show.complete(result)
         described, text = zip(*(_describe(spec.name, y) for spec, y in zip(manifest.outputs, outputs)))
         entry = {"input": sample.name, "outputs": described, **show.facts(result)}
         lines += [f"{sample.name}:", *(show.lines(result) or text)]
@@ -159,9 +163,21 @@ def _options(arguments: Namespace, manifest: Manifest) -> Any:
     return task.options(**given)
 
 
+def _check_flags(arguments: Namespace, has_stream: bool) -> None:
+    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+    if not has_stream and (name := next(filter(given.__contains__, _FOR_STREAMS), None)):
+        raise OffloadError(f"--{name} is for a video or a camera.")
+    for name, needed in (("then_classes", "then"), ("margin", "then"), ("sudo", "host")):
+        if name in given and needed not in given:
+            raise OffloadError(f"--{name.replace('_', '-')} goes with --{needed}.")
+
+
 def run(arguments: Namespace, console: Console) -> int | None:
     first, *rest = arguments.paths
     if first.lower().endswith(".xmodel"):
+        _check_flags(arguments, has_stream=False)
+        if arguments.then:
+            raise OffloadError("--then runs on a detector's boxes, and a bare xmodel gives none. Give a bundle.")
         return _run_xmodel(first, rest, arguments, console)  # type: ignore[func-returns-value]
     if not Path(first, "manifest.json").is_file() and Path(arguments.home, "manifest.json").is_file():
         first, rest = arguments.home, arguments.paths
@@ -172,13 +188,18 @@ def run(arguments: Namespace, console: Console) -> int | None:
         )
     bundle.manifest.check_gives_answers()
     options = _options(arguments, bundle.manifest)
-    if not any(map(is_stream, rest)):
-        if arguments.frames or arguments.threads or arguments.track:
-            raise OffloadError("--frames, --threads and --track are for a video or a camera.")
+    _check_flags(arguments, has_stream := any(map(is_stream, rest)))
+    if not has_stream:
         work = partial(_run_bundle, paths=rest, arguments=arguments, options=options, console=console)
     elif len(rest) == 1:
         bundle.manifest.check_takes_photos()
+        if arguments.host:
+            from vitis_offload.cli.run_remotely import run_remotely  # a board has no use for it
+
+            return run_remotely(bundle, rest[0], arguments, console)
         check_output_file(arguments, "output", [".json", ".jsonl", *CODECS])
+        if arguments.show:
+            check_display()
         work = partial(run_stream, name=rest[0], arguments=arguments, options=options, console=console)
     else:
         raise OffloadError("Give one video or camera at a time, with no other input.")

@@ -80,6 +80,13 @@ class _Canvas:
             cv2.putText(self.pixels, text, start, cv2.FONT_HERSHEY_SIMPLEX, size, ink, weight, cv2.LINE_AA)
 
 
+def captioned(frame: object, text: str) -> np.ndarray:
+    canvas = _Canvas(frame)
+    if text:
+        canvas.label(text, np.zeros(4), _COLOURS[0])
+    return canvas.pixels
+
+
 def drawn(frame: object, rows: Mapping[str, Any]) -> np.ndarray:
     """A class keeps its colour from frame to frame; with tracks, each object does."""
     canvas, boxes = _Canvas(frame), rows["boxes"]

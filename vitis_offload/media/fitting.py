@@ -30,16 +30,23 @@ class Fitting(NamedTuple):
     padding: int = 114
 
 
-def fit(frame: AnyFrame, fitting: Fitting, out: np.ndarray, paints_bars: bool = True) -> None:
-    """`out` is dense, and ends in rows, columns and 3 bytes."""
+def for_the_core(frame: AnyFrame) -> _Frame:
     frame = frame.decoded() if isinstance(frame, JpegFrame) else frame
     pixels, order = (frame.pixels, frame.order) if isinstance(frame, YuvFrame) else (frame, "bgr")
     if order == "bgr" and pixels.strides[2] == -1:  # a view with its channels reversed needs no copy
         pixels, order = pixels[:, :, ::-1], "rgb"
     pixels = pixels if pixels[0].flags.c_contiguous else np.ascontiguousarray(pixels)
-    assert pixels.dtype == np.uint8 and frame.shape == (*(before for before, *_ in fitting.placement), 3)
-    start, row_bytes, (down, across) = pixels.ctypes.data, pixels.strides[0], fitting.placement
-    source = _Frame(start, start + down[0] * row_bytes, row_bytes, ORDERS.index(order))
+    assert pixels.dtype == np.uint8
+    start, row_bytes = pixels.ctypes.data, pixels.strides[0]
+    source = _Frame(start, start + frame.shape[0] * row_bytes, row_bytes, ORDERS.index(order))
+    source.owner = pixels
+    return source
+
+
+def fit(frame: AnyFrame, fitting: Fitting, out: np.ndarray, paints_bars: bool = True) -> None:
+    """`out` is dense, and ends in rows, columns and 3 bytes."""
+    source, (down, across) = for_the_core(frame), fitting.placement
+    assert frame.shape == (down[0], across[0], 3)
     numbers = (*out.shape[-3:-1], *down, *across, INTERPOLATIONS.index(fitting.interpolation), fitting.bgr, paints_bars)
     table = None if fitting.table is None else fitting.table.ctypes.data
     if core().vision_fit(byref(source), byref(_Fitting((*numbers, fitting.padding), table)), out.ctypes):

@@ -140,6 +140,8 @@ class Live:
     def close(self) -> None:
         """From any thread."""
         with self._changed:
+            was_closed = self._closed
             self._closed = self._connection.abandoned = True
             self._changed.notify_all()
-        self._connection.join(_PATIENCE_SECONDS)
+        if not was_closed:
+            self._connection.join(_PATIENCE_SECONDS)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import threading
-from collections.abc import Hashable, Sequence
-from typing import Any
+import time
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Union
 
 import numpy as np
 
@@ -14,13 +19,29 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import nested
 from vitis_offload.bundle.tensors import check_in_range, conformed
 from vitis_offload.errors import OffloadError, first_line
+from vitis_offload.media.capture import Mode
 from vitis_offload.media.frames import AnyFrame, JpegFrame, as_frame, copied, frame_in
+from vitis_offload.media.live import RETRY_SECONDS
 from vitis_offload.media.preprocess import image_size
 from vitis_offload.runtime import vm
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.input_table import InputTable
 from vitis_offload.runtime.network import Network
-from vitis_offload.tasks.result import Result
+from vitis_offload.runtime.sources import open_source
+from vitis_offload.runtime.stream import MOST_THREADS, Settings, Stream, usual_threads
+from vitis_offload.tasks.framed import framed
+from vitis_offload.tasks.regions import checked_margin, nothing, outlines, placed
+from vitis_offload.vision.regions import Region
+
+Image = Union[str, "os.PathLike[str]", np.ndarray]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def _view(task: Any, answer: Any, frame: np.ndarray | None) -> np.ndarray:
+    return tasks.show_for(task).view(answer, frame)
 
 
 def _as_array(value: Any, name: str) -> np.ndarray:
@@ -28,13 +49,6 @@ def _as_array(value: Any, name: str) -> np.ndarray:
         return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise OffloadError(f"Input {name!r} is not an array of numbers ({first_line(error)}).") from None
-
-
-def _with_its_own_frame(result: Any, image: object) -> Any:
-    """It may be drawn after the caller's buffer has been given the next frame."""
-    if isinstance(image, np.ndarray) and isinstance(result, Result) and result.frame is not None:
-        result.frame = copied(result.frame)
-    return result
 
 
 class Session:
@@ -51,7 +65,8 @@ class Session:
         table = manifest.input_table if self._to_int8 or self._frame_gives else None
         self._table = InputTable(table, manifest.preprocessing, image_size(self.inputs[0].shape)) if table else None
         self._trackers: dict[Hashable, Any] = {}
-        self._tracking = threading.Lock()
+        self._tracking, self._painter = threading.Lock(), partial(_view, self.task)
+        self._pool = ThreadPoolExecutor(threads) if (threads := usual_threads(device)) > 1 else None
 
     def handlers(self) -> dict[str, vm.Handler]:
         return {spec.name: self.device.open(spec) for spec in self.bundle.manifest.subgraphs}
@@ -123,9 +138,56 @@ class Session:
         outputs = self.infer(self.prepare(given))
         return self.task.decode(outputs, given, options), self.network.from_int8(outputs) if self._to_int8 else outputs
 
+    def check_takes_frames(self) -> None:
+        self.bundle.manifest.check_gives_answers()
+        self.bundle.manifest.check_takes_photos()
+
+    def _drawable(self, answer: Any) -> Any:
+        answer = framed(answer)
+        answer.painter = self._painter
+        return answer
+
+    def timed_answer(self, given: AnyFrame | list[np.ndarray], options: Any, spent: dict[str, float]) -> Any:
+        """For a stream: it keeps its frame, and `spent` gets the seconds of each step."""
+        if isinstance(given, list):
+            return self._drawable(self.answer_and_outputs(given, options)[0])
+        self.bundle.manifest.check_takes_photos()
+        start = time.perf_counter()
+        prepared, ready = self.prepare(given), time.perf_counter()
+        outputs, run = self.infer(prepared), time.perf_counter()
+        answer = self._drawable(self.task.decode(outputs, given, options))
+        answer.given = given
+        spent.update({"preparing": ready - start, "network": run - ready, "reading outputs": time.perf_counter() - run})
+        return answer
+
+    def answer_in(self, frame: AnyFrame, points: np.ndarray, margin: float, options: Any) -> Any:
+        """For the region of the frame that those points outline."""
+        region = Region(points, margin, frame.shape, image_size(self.inputs[0].shape))
+        if region.is_empty:
+            answer = self._drawable(nothing(region, self.task, options))
+        else:
+            answer = self._drawable(placed(self.answer(region.cut(frame), options), region, self.task))
+        answer.given, answer.region = frame, np.full((4, 2), np.nan) if region.is_empty else region.corners()
+        return answer
+
+    def _each(self, work: Callable[[Any], Any], items: Any) -> list[Any]:
+        """On all the DPU's cores. The threads last, since each has runners that are slow to make."""
+        return list((self._pool.map if self._pool else map)(work, items))
+
+    def _for_the_caller(self, answer: Any, frame: AnyFrame, image: object) -> Any:
+        """A buffer may hold the next frame by the time that the result is drawn, so what draws on it has a copy."""
+        if self.task.name == "raw":
+            return answer
+        answer = self._drawable(answer)
+        if not isinstance(image, np.ndarray):
+            answer.given = frame
+        elif answer.given is not None:
+            answer.given = copied(frame)
+        return answer
+
     def predict(
         self,
-        image: str | os.PathLike[str] | np.ndarray,
+        image: Image | Sequence[Image],
         conf: float | None = None,
         iou: float | None = None,
         *,
@@ -133,6 +195,8 @@ class Session:
         max_det: int | None = None,
         agnostic: bool | None = None,
         order: str = "bgr",
+        regions: Any = None,
+        margin: float = 0,
     ) -> Any:
         """The result of the bundle's task for an image file, or for an 8-bit BGR frame as OpenCV gives it.
 
@@ -140,15 +204,66 @@ class Session:
         A detector gives `boxes`, `scores`, `classes`, `names` and `draw()`, and perhaps `masks`, `keypoints`, or
         `corners` and `angles`. The options are for it alone, and its bundle has their defaults. A classifier gives
         `classes`, `scores` and `names`, a segmenter each pixel's class, and an image model its image.
+
+        A list of images gives a list of results. So do `regions`: a detector's result, or rows of x0, y0, x1, y1, or
+        of four corners, or of a face's five points. Each is grown by `margin` of its size on every side, and its
+        result is in the frame's pixels.
+        """
+        self.check_takes_frames()
+        options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
+
+        def whole(one: object) -> Any:
+            frame = frame_in(one, order)
+            return self._for_the_caller(self.answer(frame, options), frame, one)
+
+        if regions is None:
+            if checked_margin(margin):
+                raise OffloadError("A margin is for regions, and none were given.")
+            return self._each(whole, image) if isinstance(image, (list, tuple)) else whole(image)
+        if isinstance(image, (list, tuple)):
+            raise OffloadError("Regions are of one frame, and not of a list.")
+        frame, points, margin = frame_in(image, order), outlines(regions), checked_margin(margin)
+        # The frame of a result is its own copy already.
+        is_kept = not isinstance(image, np.ndarray) or image is getattr(regions, "given", None) or not len(points)
+        frame = frame if is_kept else copied(frame)
+        return self._each(lambda outline: self.answer_in(frame, outline, margin, options), points)
+
+    def stream(
+        self,
+        source: Any,
+        conf: float | None = None,
+        iou: float | None = None,
+        *,
+        classes: Sequence[int | str] | None = None,
+        max_det: int | None = None,
+        agnostic: bool | None = None,
+        order: str = "bgr",
+        track: bool = False,
+        threads: int | None = None,
+        size: tuple[int, int] | None = None,
+        fps: float | None = None,
+        format: str | None = None,
+        reconnect: float = RETRY_SECONDS,
+    ) -> Stream:
+        """What `predict` gives, or with `track` what `track` gives, for each frame in order, from several threads.
+
+        `source` is a camera's number, a video, an address, a pipeline, a folder, or an iterable of frames or paths.
+        Each result has its `frame`, its `index`, and its `time` in seconds. A camera can be asked for a `size`, an
+        `fps` and a `format`. A lost one is tried again for `reconnect` seconds, and is then an error.
         """
         self.bundle.manifest.check_gives_answers()
-        self.bundle.manifest.check_takes_photos()
         options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
-        return _with_its_own_frame(self.answer(frame_in(image, order), options), image)
+        if threads is not None and not (isinstance(threads, numbers.Integral) and 0 < threads <= MOST_THREADS):
+            raise OffloadError(f"`threads` is a whole number from 1 to {MOST_THREADS}, not {threads!r:.40}.")
+        if not (isinstance(reconnect, numbers.Real) and reconnect >= 0):
+            raise OffloadError(f"`reconnect` is a number of seconds, or math.inf, not {reconnect!r:.40}.")
+        opened = open_source(source, order, Mode(size, fps, format).checked(), reconnect, self.bundle.manifest, _warn)
+        settings = Settings(threads or usual_threads(self.device, opened), options, _warn, track)
+        return Stream(self.task, self.timed_answer, opened, settings)
 
     def track(
         self,
-        image: str | os.PathLike[str] | np.ndarray,
+        image: Image,
         conf: float | None = None,
         iou: float | None = None,
         *,
@@ -162,14 +277,14 @@ class Session:
 
         With several cameras, give each a `stream` of its own, such as its name.
         """
-        self.bundle.manifest.check_gives_answers()
-        self.bundle.manifest.check_takes_photos()
+        self.check_takes_frames()
         tracker = self._trackers.get(stream) or self._trackers.setdefault(stream, self.task.tracker())
         options = self.task.options(conf=conf, iou=iou, classes=classes, max_det=max_det, agnostic=agnostic)
-        found = self.answer(frame_in(image, order), self.task.options_to_track(options))
+        frame = frame_in(image, order)
+        found = self.answer(frame, self.task.options_to_track(options))
         with self._tracking:
             found = self.task.followed(found, tracker, options)
-        return _with_its_own_frame(found, image)
+        return self._for_the_caller(found, frame, image)
 
     def forget_tracks(self, stream: Hashable = None) -> None:
         """For a new video: those of every stream, or of the one that is named."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from vitis_offload.errors import OffloadError
 from vitis_offload.media.frames import AnyFrame
+from vitis_offload.tasks.framed import Framed
 
 _OPTIONAL = ("masks", "keypoints", "corners", "angles", "ids")  # None where a model does not give them
 
@@ -35,14 +36,14 @@ class Deferred(Sequence):
         return maps
 
 
-class Result:
+class Result(Framed):
     """Rows, best first, in named fields: `scores`, `classes` and `names`, and whatever else the task gives.
 
     Indexing it by a slice, a mask or an array of numbers gives a result with those rows.
     """
 
     def __init__(self, frame: AnyFrame | None = None, **fields: Any) -> None:
-        self.frame, self.fields = frame, fields
+        vars(self).update(given=frame, fields=fields)
 
     def __getattr__(self, name: str) -> Any:
         fields = vars(self).get("fields", {})
@@ -66,10 +67,15 @@ class Result:
     def __getitem__(self, index: Any) -> Result:
         rows = np.atleast_1d(np.arange(len(self))[index])
         chosen = {name: [x[at] for at in rows] if isinstance(x, list) else x[rows] for name, x in self.fields.items()}
-        return type(self)(self.frame, **chosen)
+        part = type(self)(self.given, **chosen)
+        vars(part).update({name: value for name, value in vars(self).items() if name in Framed.__annotations__})
+        return part
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"frame": self.frame, "fields": {name: getattr(self, name) for name in self.fields}}
+        return {**super().__getstate__(), "fields": {name: getattr(self, name) for name in self.fields}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"given" if name == "frame" else name: value for name, value in state.items()})
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -82,7 +88,7 @@ class Result:
         from vitis_offload.media.drawing import drawn  # most programs never draw
 
         if "boxes" not in self.fields:
-            raise OffloadError("This result has no boxes to draw.")
+            return super().draw(frame)
         if frame is None and self.frame is None:
             raise OffloadError("These boxes did not come from a frame. Pass one to draw on.")
         return drawn(self.frame if frame is None else frame, self.fields)

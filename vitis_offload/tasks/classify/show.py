@@ -9,7 +9,7 @@ from vitis_offload.tasks.result import Result
 
 
 class Show(show.Show):
-    answer = "classes"
+    answer, counted = "classes", "Best class"
 
     def _best(self, result: Result) -> list[tuple[int, str | None, float]]:
         names = dict(enumerate(self.task.manifest.classes))
@@ -17,6 +17,12 @@ class Show(show.Show):
 
     def facts(self, result: Result) -> Mapping[str, object]:
         return {"top5": [{"class": i, "name": name, "score": score} for i, name, score in self._best(result)]}
+
+    def caption(self, result: Result) -> str:
+        return "".join(result.names[:1])
+
+    def counts(self, result: Result) -> Mapping[str, int]:
+        return dict.fromkeys(result.names[:1], 1)
 
     def lines(self, result: Result) -> Sequence[str]:
         return [f"  class {i:>4}  {score:8.3f}  {name or ''}".rstrip() for i, name, score in self._best(result)]

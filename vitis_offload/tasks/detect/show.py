@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -22,7 +23,7 @@ def _run_lengths(mask: np.ndarray, box: np.ndarray) -> dict[str, list[int]]:
 
 class Show(show.Show):
     answer, picture_key, picture_ending = "boxes", "picture", "_boxes.jpg"
-    bare_name_is_folder = True
+    bare_name_is_folder, counted = True, "Found"
 
     def facts(self, result: Result) -> Mapping[str, object]:
         facts: dict[str, object] = {}
@@ -46,6 +47,9 @@ class Show(show.Show):
                 line += f"  {np.count_nonzero(result.keypoints[at, :, 2] > 0.5)} keypoints in view"
             lines.append(line)
         return lines or ["  nothing found"]
+
+    def counts(self, result: Result) -> Mapping[str, int]:
+        return dict(Counter(result.names).most_common())
 
     def picture(self, result: Result, frame: np.ndarray) -> np.ndarray:
         return result.draw(frame)

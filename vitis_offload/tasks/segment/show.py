@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from vitis_offload.media.images import coloured, stretched
+from vitis_offload.media.images import coloured, opencv, stretched
 from vitis_offload.media.preprocess import takes_images
 from vitis_offload.tasks.raw import show
 from vitis_offload.tasks.raw.predict import Outputs
@@ -15,9 +17,22 @@ _COLOURS = coloured(np.arange(MOST_CLASSES + 1))[:, ::-1]
 
 class Show(show.Show):
     answer, picture_key, picture_ending = "mask", "mask", "_mask.png"
+    counted = "Pixels"
 
     def picture(self, result: np.ndarray, frame: np.ndarray) -> np.ndarray:
         return _COLOURS[np.clip(result, 0, MOST_CLASSES)]
+
+    def counts(self, result: np.ndarray) -> Mapping[str, int]:
+        pixels = np.bincount(np.clip(result, 0, MOST_CLASSES).ravel())
+        classes = np.argsort(-pixels, kind="stable")[: np.count_nonzero(pixels)]
+        return dict(zip(self.task.names(classes), pixels[classes].tolist()))
+
+    def view(self, result: np.ndarray, frame: np.ndarray | None) -> np.ndarray:
+        """Over the frame, which class 0 leaves as it is."""
+        colours = _COLOURS[np.clip(result, 0, MOST_CLASSES)]
+        if frame is None or frame.shape != colours.shape:
+            return colours
+        return np.where(result[:, :, None] > 0, opencv().addWeighted(frame, 0.5, colours, 0.5, 0), frame)
 
     def comparison(self, given: np.ndarray, exact: Outputs, int8: Outputs) -> dict[str, np.ndarray]:
         if not takes_images(given.shape):

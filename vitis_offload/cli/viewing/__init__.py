@@ -1,0 +1,1 @@
+"""--serve: the drawn stream in a browser."""
