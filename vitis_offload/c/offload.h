@@ -200,6 +200,15 @@ typedef struct {
   float margin; /* the share of its size to add on each side */
 } offload_region;
 
+/* For a box of a detector's prediction: its face's points, its corners, or else the box. No box gives no points. */
+offload_region offload_region_of(const offload_prediction* found, size_t box, float margin);
+
+/* As offload_detect, for any task that offload_predict takes. The prediction is in the frame's pixels, and a map is of
+ * the frame's size. A region may reach outside the frame, and one that holds no pixels gives an empty prediction. */
+offload_status offload_predict_region(offload_session* session, const offload_frame* frame,
+                                      const offload_region* region, const offload_options* options,
+                                      offload_prediction* prediction);
+
 #ifdef __cplusplus
 }
 #endif

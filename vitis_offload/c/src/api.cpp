@@ -153,3 +153,17 @@ void offload_forget_tracks(offload_session* session) {
 offload_status offload_mask(const offload_session* session, size_t box, offload_buffer mask) {
   return status_of([&] { given(session, "session")->mask(box, mask); });
 }
+
+offload_region offload_region_of(const offload_prediction* found, size_t box, float margin) {
+  return found ? offload::region_of(*found, box, margin) : offload_region{};
+}
+
+offload_status offload_predict_region(offload_session* session, const offload_frame* frame,
+                                      const offload_region* region, const offload_options* options,
+                                      offload_prediction* prediction) {
+  return status_of([&] {
+    *given(prediction, "prediction") = {};
+    offload_options defaults = given(session, "session")->defaults();
+    *prediction = session->predict(*given(frame, "frame"), *given(region, "region"), options ? *options : defaults);
+  });
+}

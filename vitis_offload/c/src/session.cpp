@@ -160,7 +160,8 @@ std::vector<vision::Tensor> Session::run_to_the_outputs(const FittedFrame& frame
   return outputs;
 }
 
-offload_prediction Session::predict(const offload_frame& frame, const offload_options& options) {
+void Session::begin_prediction() {
+  is_regional_ = false;
   detector_.forget();
   if (manifest_.timing_only) {
     fail(OFFLOAD_BAD_BUNDLE,
@@ -171,6 +172,10 @@ offload_prediction Session::predict(const offload_frame& frame, const offload_op
     fail(OFFLOAD_BAD_ARGUMENT, "offload_predict is for a model with one input, whose task is not raw or image. ",
          "For this model, use offload_preprocess and offload_run.");
   }
+}
+
+offload_prediction Session::predict(const offload_frame& frame, const offload_options& options) {
+  begin_prediction();
   FittedFrame fitted(frame, manifest_);
   offload_prediction prediction{};
   if (manifest_.task == OFFLOAD_DETECT) {
@@ -195,6 +200,15 @@ offload_prediction Session::predict(const offload_frame& frame, const offload_op
     prediction.mask_width = mask_.columns, prediction.mask_height = mask_.rows, prediction.mask = mask_.classes.data();
   }
   return prediction;
+}
+
+offload_prediction Session::predict(const offload_frame& frame, const offload_region& region,
+                                    const offload_options& options) {
+  begin_prediction();
+  const offload_frame cut = regional_.cut(frame, region);
+  const offload_prediction found = regional_.placed(cut.pixels ? predict(cut, options) : offload_prediction{});
+  is_regional_ = true;
+  return found;
 }
 
 offload_prediction Session::track(const offload_frame& frame, const offload_options& options) {

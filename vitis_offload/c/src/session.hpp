@@ -5,6 +5,7 @@
 #include "board/dpu.hpp"
 #include "detector.hpp"
 #include "frames/preprocess.hpp"
+#include "regional.hpp"
 #include "tasks.hpp"
 #include "vm.hpp"
 
@@ -26,13 +27,17 @@ class Session {
 
   void run(const std::vector<offload_buffer>& inputs, const std::vector<offload_buffer>& outputs);
   offload_prediction predict(const offload_frame& frame, const offload_options& options);
+  offload_prediction predict(const offload_frame& frame, const offload_region& region, const offload_options& options);
   offload_prediction track(const offload_frame& frame, const offload_options& options);
   void forget_tracks() { detector_.forget_tracks(); }
   offload_options defaults() const { return default_options(manifest_); }
   // Of a box of the last prediction.
-  void mask(size_t box, offload_buffer mask) const { detector_.mask(box, mask); }
+  void mask(size_t box, offload_buffer mask) const {
+    is_regional_ ? regional_.mask(detector_, box, mask) : detector_.mask(box, mask);
+  }
 
  private:
+  void begin_prediction();
   std::vector<const void*> run_whole();
   const void* run_to_the_first_output(const FittedFrame& frame, TensorSpec& spec);
   void check_input_table(const FittedFrame& frame) const;
@@ -52,6 +57,8 @@ class Session {
   Mask mask_;
   Detector detector_{manifest_};
   Answers answers_{manifest_};
+  Regional regional_{manifest_};
+  bool is_regional_ = false;  // the last prediction was for a region
 };
 
 void check_buffer(const offload_buffer& buffer, const TensorSpec& spec);

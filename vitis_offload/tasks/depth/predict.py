@@ -8,6 +8,7 @@ import numpy as np
 
 from vitis_offload.media.frames import AnyFrame
 from vitis_offload.media.images import opencv
+from vitis_offload.tasks.framed import FramedArray
 from vitis_offload.tasks.raw import predict
 from vitis_offload.vision.answers import over_the_frame
 
@@ -15,7 +16,7 @@ _SHOWN_PERCENTILES, _SAMPLED = (1, 99), 100_000
 _MOST_STRETCH = 1.5
 
 
-class DepthMap(np.ndarray):
+class DepthMap(FramedArray):
     """An array of floats, with rows and columns, that can be drawn."""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -27,7 +28,7 @@ class DepthMap(np.ndarray):
         values = np.asarray(self).ravel()[:: 1 + self.size // _SAMPLED]
         return values[np.isfinite(values)]
 
-    def draw(self) -> np.ndarray:
+    def draw(self, frame: np.ndarray | None = None) -> np.ndarray:
         """In 8-bit BGR: from dark for its low values to bright for its high ones."""
         cv2, known = opencv(), self.known()
         low, high = np.percentile(known, _SHOWN_PERCENTILES).tolist() if known.size else (0, 0)

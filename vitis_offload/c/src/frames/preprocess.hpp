@@ -18,6 +18,8 @@ class FittedFrame {
   // The DPU's own input, through a table for each channel.
   void write_bytes(const std::vector<std::vector<int8_t>>& tables, int8_t* input) const;
 
+  const vision::Frame& source() const { return frame_; }
+
   int rows, columns;
   Placement down, across;
 

@@ -133,7 +133,8 @@ inline void read_pixel(const Frame& frame, ptrdiff_t x, ptrdiff_t y, uint8_t* bg
   const int luma = std::max(row[x << shift] - 16, 0) * 1220542 + (1 << 19), u = pair[0] - 128;
   const int v = pair[1 << shift] - 128;
   const auto level = [](int sum) { return uint8_t(std::min(std::max(sum >> 20, 0), 255)); };
-  bgr[0] = level(luma + 2116026 * u), bgr[1] = level(luma - 409993 * u - 852492 * v), bgr[2] = level(luma + 1673527 * v);
+  bgr[0] = level(luma + 2116026 * u), bgr[1] = level(luma - 409993 * u - 852492 * v);
+  bgr[2] = level(luma + 1673527 * v);
 }
 
 inline void sample(const Frame& frame, const Region& region, Point at, uint8_t* bgr) {
