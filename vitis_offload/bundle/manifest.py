@@ -212,8 +212,10 @@ def _preprocessing(data: Any) -> Preprocessing:
         typed(data["bgr"], bool),
         data.get("letterbox"),
         typed(data.get("ties_to_even", False), bool),
-        data.get("integers"),
-        number(data.get("padding", Preprocessing.padding), 0, 255),
+        integers=data.get("integers"),
+        crop_rounds_down=typed(data.get("crop_rounds_down", False), bool),
+        crop_squashes=typed(data.get("crop_squashes", False), bool),
+        padding=number(data.get("padding", Preprocessing.padding), 0, 255),
     )
 
 

@@ -16,6 +16,7 @@ from vitis_offload.choices import (
     EFFORTS,
     EXTRA_TIME,
     HEADS,
+    MODELS,
     PREPROCESSINGS,
     SCHEDULES,
     TASKS,
@@ -33,7 +34,6 @@ _EXAMPLES = """examples:
   offload pack out -o out.tar
   ssh root@board 'tar -xmf - && cd out && ./offload bench' < out.tar
 """
-_MODEL = "a torchvision name, timm:NAME, ultralytics:FILE.pt, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx"
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -148,7 +148,7 @@ def _retry(command: Any) -> None:
 
 def _build(command: Any) -> None:
     add = command.add_argument
-    add("model", metavar="MODEL", help=_MODEL)
+    add("model", metavar="MODEL", help=MODELS)
     _model_flags(command)
     calib = "a folder of images, or an .npy or .npz; without it the build is for timing only"
     add("--calib", metavar="PATH", help=calib)

@@ -102,15 +102,20 @@ class _Xmodel(_Subject):
         return xmodel.read_programs(self.graph)
 
 
+def _means_a_bundle(subject: str) -> bool:
+    """A folder that happens to be called like a model is none; nor is a saved model, or OWNER/NAME from a hub."""
+    path = Path(subject)
+    is_on_a_hub = len(path.parts) == 2 and not path.parent.exists()
+    names_a_model = path.suffix or ":" in subject or path.name == subject or (path / "config.json").is_file()
+    return (path / manifest.NAME).is_file() or not (names_a_model or is_on_a_hub)
+
+
 def _subject(arguments: Namespace, console: Console) -> _Subject:
     arguments.subject = arguments.subject or arguments.home
     path = Path(arguments.subject)
     if path.suffix.lower() == ".xmodel":
         return _Xmodel(arguments, console)
-    # A folder that happens to be called like a model is not taken for a bundle.
-    if (path / manifest.NAME).is_file() or (
-        not path.suffix and ":" not in path.name and path.name != arguments.subject
-    ):
+    if _means_a_bundle(arguments.subject):
         if any(
             getattr(arguments, flag) for flag in ("target", "input_shape", "weights", "allow", "keep_on_cpu", "head")
         ):

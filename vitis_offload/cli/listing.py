@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from argparse import Namespace
 
+from vitis_offload.choices import MODELS
 from vitis_offload.cli.console import Console
 from vitis_offload.dpu.boards import known_targets
 from vitis_offload.report.text import table
@@ -43,5 +44,5 @@ def models(_: Namespace, console: Console) -> None:
     parts += [f"{alias} means {name}." for alias, name in zoo.ALIASES.items()]
     console.result(
         {**groups, "aliases": zoo.ALIASES},
-        "\n".join([*parts, "Also: timm:NAME, ultralytics:FILE.pt, FILE.py:CALLABLE, FILE.pt2 and FILE.onnx."]),
+        "\n".join([*parts, f"A model is {MODELS}."]),
     )

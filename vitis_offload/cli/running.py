@@ -83,8 +83,9 @@ def _run_bundle(
         result, outputs = session.answer_and_outputs(sample.given, options)
         show.complete(result)
         described, text = zip(*(_describe(spec.name, y) for spec, y in zip(manifest.outputs, outputs)))
-        entry = {"input": sample.name, "outputs": described, **show.facts(result)}
-        lines += [f"{sample.name}:", *(show.lines(result) or text)]
+        has_one_answer = sample.frame is not None or manifest.copies == 1  # a batch of tensors has several
+        entry = {"input": sample.name, "outputs": described, **(show.facts(result) if has_one_answer else {})}
+        lines += [f"{sample.name}:", *((has_one_answer and show.lines(result)) or text)]
         if sample.frame is not None and (file := destination.picture_for(sample.name)):
             write_file(file, signed(encoded(show.picture(result, sample.frame), file)))
             entry[show.picture_key] = str(file)

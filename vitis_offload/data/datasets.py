@@ -13,6 +13,7 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.files import read_bytes, read_text
 from vitis_offload.media.images import MASK_FOLDERS, PHOTO_FOLDERS, find_images
 
+ANY_CLASSES = -1  # for a model that has none of its own, so that the data's need only differ
 _TABLES = (".csv", ".tsv", ".txt")
 _SPLITS = ("val", "valid", "validation", "test", "train", "training")  # the best to score first
 _VOC_VALIDATION, _CITYSCAPES_PHOTO = "ImageSets/Segmentation/val.txt", "_leftImg8bit"
@@ -113,6 +114,8 @@ def _class_folders(folder: Path, count: int, classes: Sequence[str]) -> Dataset:
     warnings = [f"{len(strays)} images are in no class folder and were skipped, such as {x}." for x in strays[:1]]
     if all(classes.count(name) == 1 for name in names):
         indexes = {name: classes.index(name) for name in names}
+    elif count == ANY_CLASSES:
+        indexes = {name: index for index, name in enumerate(names)}
     elif len(names) == count:  # as torchvision's ImageFolder numbers them, and so as the model was most likely trained
         indexes = {name: index for index, name in enumerate(names)}
         if all(name.isdecimal() for name in names) and names != sorted(names, key=int):
@@ -144,7 +147,7 @@ def looks_labelled(path: Path) -> bool:
 
 
 def open_dataset(path: Path, class_count: int | None, classes: Sequence[str]) -> Dataset:
-    """`class_count` is None unless the model is a classifier."""
+    """`class_count` is None unless the model is scored by classes."""
     check_source(path)
     if path.is_file():
         return _with_labels(path, class_count or 0, classes) if path.suffix.lower() in _TABLES else Dataset(path)

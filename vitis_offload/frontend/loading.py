@@ -18,8 +18,9 @@ from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend.examples import check_shape, example_inputs
 from vitis_offload.frontend.from_torch import torch_import
 from vitis_offload.frontend.model import WITH_INPUT_TRANSFORM, Model
-from vitis_offload.frontend.sources import ultralytics_checkpoints, weights
+from vitis_offload.frontend.sources import hugging_face, ultralytics_checkpoints, weights
 from vitis_offload.frontend.sources.exported_programs import load_program
+from vitis_offload.heads import Stated
 from vitis_offload.media.declaring import as_steps
 
 RANDOM = "random"
@@ -156,6 +157,26 @@ def _from_name(
     return model
 
 
+def _from_hub(name: str, examples: list[np.ndarray] | None, source: Weights, download: bool, trust_code: bool) -> Model:
+    if source not in (None, RANDOM):
+        raise OffloadError(f"{name} carries its own weights, so --weights does not apply.")
+    source = source or (None if download or Path(name).is_dir() else RANDOM)
+    shape = examples[0].shape if examples else None
+    found = _seeded(lambda: hugging_face.load(name, shape, source is None, trust_code))
+    examples = examples or example_inputs([found.shape])
+    model = _from_module(Path(name).resolve().name, found.module, examples, source)
+    if found.missing:  # transformers makes them up
+        used = torch_import.used_state(torch_import.lowered(torch_import.export(found.module, examples)))
+        if lacking := sorted(found.missing.intersection(used)):
+            raise OffloadError(f"The files of {name} lack {len(lacking)} of its weights, such as {lacking[0]}.")
+    model.task, model.classes = found.task, found.classes
+    model.preprocessing, model.warnings = found.preprocessing, found.warnings
+    if found.task == "detect":
+        logits = _tried(lambda: model.example_outputs, examples)[0]
+        model.head, model.stated = "detr", Stated(found.class_count, softmax=logits.shape[-1] > found.class_count)
+    return model
+
+
 def _tried(run: Callable[[], Any], examples: list[np.ndarray]) -> Any:
     try:
         return run()
@@ -186,6 +207,9 @@ def _find(
             text, examples[0].shape if examples else None, declared.trust_code
         ) as export:
             return _find(export, examples, source, need_real_weights, download, declared)
+    if text.startswith(hugging_face.PREFIX) or hugging_face.is_saved_folder(Path(text)):
+        name = os.path.expanduser(text.removeprefix(hugging_face.PREFIX))
+        return _from_hub(name, examples, source, download, declared.trust_code)
     file, colon, attribute = text.rpartition(":")
     if text.endswith(".py") or (colon and file.endswith(".py")):
         module, own, steps = _from_file(*((Path(text), "") if text.endswith(".py") else (Path(file), attribute)))

@@ -37,6 +37,7 @@ class Stated(NamedTuple):
     extra: str = ""
     points: tuple[int, ...] = ()  # how many keypoints, and the values of each
     corners: bool = False
+    softmax: bool | None = None  # whether a DETR's last logit stands for nothing
 
 
 class Head(abc.ABC):

@@ -60,6 +60,8 @@ class Preprocessing:
     bgr: bool = False
     letterbox: str | None = None
     ties_to_even: bool = False  # a letterbox rounds its size as Ultralytics' does, and not upwards
+    crop_rounds_down: bool = False  # its margin, as transformers does
+    crop_squashes: bool = False  # the image loses its proportions before it is cropped
     integers: str | None = None  # "int8" or "uint8", for a model whose input is rounded to that
     padding: int = 114  # the grey of a letterbox's bars
 
@@ -99,7 +101,8 @@ class Preprocessing:
         least = [math.floor(size / self.crop + 1e-6) for size in after]
         scale = max(new / old for new, old in zip(least, before))
         sizes = [max(new, int(old * scale + 1e-6)) for new, old in zip(least, before)]
-        return [(size, range(size)[round((size - kept) / 2) :][:kept]) for size, kept in zip(sizes, after)]
+        sizes, whole = least if self.crop_squashes else sizes, math.floor if self.crop_rounds_down else round
+        return [(size, range(size)[whole((size - kept) / 2) :][:kept]) for size, kept in zip(sizes, after)]
 
     def placement(self, before: tuple[int, ...], after: tuple[int, ...]) -> list[tuple[int, int, int]]:
         """For rows and columns: the frame's size, its size in the input, and where it starts there."""

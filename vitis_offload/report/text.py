@@ -15,6 +15,7 @@ _LOW_MATCH, _BLAMED = 88.0, 3
 _SCORES = {
     "top1": "top-1",
     "top5": "top-5",
+    "nearest_neighbour": "nearest neighbour",
     "miou": "mIoU",
     "mask_map": "mask mAP",
     "mask_map50": "mask mAP50",

@@ -54,7 +54,7 @@ def described(model: Model, proto: Any) -> Model:
     model.preprocessing, model.stated = family("yolov8").preprocessing, _stated(metadata, model)
     families = _families(metadata, model)
     if re.search("rt-?detr", metadata.get("head", "") + metadata.get("description", ""), re.IGNORECASE):
-        model.preprocessing, families = replace(model.preprocessing, letterbox=None), ()
+        model.preprocessing, families = replace(model.preprocessing, letterbox=None), ("detr",)
     with contextlib.suppress(Exception):  # a model that cannot run is reported by the caller
         outputs = model.example_outputs
         heads = [family(name)(size, model.stated) for name in families]

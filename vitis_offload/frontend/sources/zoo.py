@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ from typing import Any
 
 import torchvision
 
+from vitis_offload.choices import MODELS
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.model import WITH_INPUT_TRANSFORM
 from vitis_offload.media.preprocess import Preprocessing
 
 ALIASES = {"deeplabv3": "deeplabv3_resnet101"}
+_HUB_NAME = re.compile(r"(?:https?://[^/]+/|\w+:)?(\w[\w.-]*)/(\w[\w.-]*)/?")  # perhaps as its page's address
 _SEGMENTER_SIZE = 224
 _DOWNLOAD_TIMEOUT_SECONDS = 20
 
@@ -132,9 +135,11 @@ def find(name: str) -> Named:
             "and build FILE.py:CALLABLE."
         )
     close = difflib.get_close_matches(wanted, [*ALIASES, *names], 1)
+    if on_the_hub := _HUB_NAME.fullmatch(name):
+        owner, model = on_the_hub.groups()
+        close = [f"timm:{model}" if owner == "timm" else f"hf:{owner}/{model}"]
     raise OffloadError(
         f"Unknown model {name!r}."
         + (f" Did you mean {close[0]}?" if close else "")
-        + " `offload models` lists the names; "
-        "a model can also be timm:NAME, ultralytics:FILE.pt, FILE.py:CALLABLE, FILE.pt2 or FILE.onnx."
+        + f" A model is {MODELS}. `offload models` lists the names."
     )

@@ -20,7 +20,7 @@ def _takes_one_image(model: Model) -> bool:
 
 def _head(name: str, model: Model, options: Options | None = None) -> Head:
     stated = model.stated
-    if options and options.labels and not stated.classes and name == "end2end":  # whose outputs do not tell
+    if options and options.labels and not stated.classes and name in ("end2end", "detr"):  # whose outputs may not tell
         stated = stated._replace(classes=len(read_class_names(Path(options.labels), 0)))
     return family(name)(image_size(model.examples[0].shape), stated)
 
@@ -36,7 +36,12 @@ def _fitting(model: Model) -> list[str]:
         return []
     outputs, heads = model.example_outputs, [_head(name, model) for name in HEADS]
     fitting = [head for head in heads if _class_count(model, head) and not head.objection(outputs)]
-    return [head.name for head in fitting if not head.described(outputs).boxes_in_fractions]  # any sigmoid gives those
+    # Any sigmoid gives fractions, so those count only beside a DETR's logits.
+    return [
+        head.name
+        for head in fitting
+        if (head.name, len(outputs)) == ("detr", 2) or not head.described(outputs).boxes_in_fractions
+    ]
 
 
 def suggestions(model: Model) -> list[str]:

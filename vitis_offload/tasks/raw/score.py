@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,12 +58,16 @@ class Score:
         """
         return None
 
+    def loss(self, expected: Sequence[Outputs], actual: Sequence[Outputs]) -> str:
+        """Why int8's answers cannot be used, if that shows only across samples."""
+        return ""
+
     def read(self, path: Path) -> Dataset:
         data = open_dataset(path, None, self.manifest.classes)
         if self.task.name == "raw" and not data.masks and looks_labelled(path):
             data.warnings.append(
                 f"{path} seems to have classes, and they were not scored, since this bundle's task is raw. "
-                "For a classifier, build with --task classify."
+                "Build with --task classify, or --task embed."
             )
         return data
 

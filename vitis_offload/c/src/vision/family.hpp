@@ -35,6 +35,9 @@ struct Values {
   }
 };
 
+// What makes scores of the logits in a model's own output. The softmax's last class is no class.
+enum class Squash { kNone, kSigmoid, kSoftmaxWithNothing };
+
 // The boxes that a model proposes, one in each row: a grid's cells, which hold logits, or else its own output.
 struct Table {
   int rows;
@@ -42,6 +45,8 @@ struct Table {
   Values label;  // if the model has chosen a class for each row, which then has one score
   const Grid* grid;
   const float* shifts = nullptr;
+  Squash squash = Squash::kNone;
+  bool best_class_only = false;  // though nothing is suppressed
 };
 
 // In the input's pixels. Index 0 is x, and 1 is y.

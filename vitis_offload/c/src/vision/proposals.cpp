@@ -46,7 +46,9 @@ int64_t order_of(const Table& table, int row) {
 class Scores {
  public:
   Scores(const Table& table, int row, bool softmax)
-      : values_(table.scores.row(row)), logits_(table.grid), softmax_(softmax && table.grid) {
+      : values_(table.scores.row(row)),
+        logits_(table.grid || table.squash != Squash::kNone),
+        softmax_((softmax && table.grid) || table.squash == Squash::kSoftmaxWithNothing) {
     if (table.objectness.count)
       factor_ = logits_ ? sigmoid(table.objectness.row(row)[0]) : table.objectness.row(row)[0];
     if (!softmax_) return;
@@ -147,10 +149,10 @@ Proposals::Proposals(const Detector& detector, const Outputs& outputs)
 
 void Proposals::passing(const Selection& selection, List<Candidate>& found) const {
   float confidence = selection.confidence;
-  bool every_class = selection.every_class || family->suppression == Suppression::kNone;
   float logit = confidence > 0 ? std::log(confidence / std::max(1 - confidence, 1e-6f)) - kSlack : -INFINITY;
   for (int at = 0; at < int(tables.size()); at++) {
     const Table& table = tables[at];
+    bool every_class = selection.every_class || (family->suppression == Suppression::kNone && !table.best_class_only);
     Gate gate(table, logit, family->background);
     if ((found.failed |= gate.least.failed)) return;
     for (int row = 0; row < table.rows; row++) {
@@ -166,7 +168,7 @@ void Proposals::passing(const Selection& selection, List<Candidate>& found) cons
       }
       float best = confidence;
       int best_id = -1;
-      for (int id = family->background; id < table.scores.count; id++) {
+      for (int id = family->background; id < detector_.classes; id++) {
         float score = gate.passes(row, id) ? scores[id] : 0;
         if (every_class && score > confidence) add(score, id);
         if (!every_class && score > best) best = score, best_id = id;
