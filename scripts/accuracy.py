@@ -1,5 +1,8 @@
 #!/usr/bin/env python
-"""The table in docs/accuracy.md: `offload build` on three sets of photos, and `offload eval` of each build."""
+"""Builds and scores the trained models, prints the table of docs/accuracy.md, and compares each build with the record.
+
+It exits with 1 if one has become worse or slower. With --record it rewrites the record instead.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,11 @@ import time
 from pathlib import Path
 
 DATA = Path(os.environ.get("OFFLOAD_TEST_DATA", Path(__file__).parents[2] / "shared"))
+RECORD = Path(__file__).parents[1] / "tests" / "quantize" / "recorded_accuracy.json"
+# Float sums differ between CPUs, and a last bit sends the rounding another way, much as other photos would. So these
+# are what a model's match spreads by over the three sets of photos, in points.
+_MATCH_SPREAD, _WIDER_SPREADS = 0.7, {"mobilenet_v3_small": 4.0, "vit_tiny": 2.0, "yolox_nano_416": 1.4}
+_DECIBELS, _MORE_CYCLES = 1.5, 0.05
 OFFLOAD = [sys.executable, "-m", "vitis_offload"]
 _HALVES = ["--mean", "0.5,0.5,0.5", "--std", "0.5,0.5,0.5", "--crop", "0.875"]
 _CLASSIFIERS = ("efficientnet_lite0", "mobilenet_v2_keras", "mobilenet_v3_small")
@@ -69,13 +77,23 @@ def measured(name: str, photos: list[Path], flags: list[str], bundle: Path) -> d
         "float": result["float"][metric],
         "loss": result["loss"][metric]["points"],
         "interval": result["loss"][metric]["high"] - result["loss"][metric]["points"],
-        **{key: result["outputs"][0][key] for key in ("agreement", "match")},
+        **{key: result["outputs"][0][key] for key in ("agreement", "match", "sqnr_db")},
+        "cycles": sum(subgraph["yardstick_cycles"] for subgraph in report["subgraphs"]),
         "dpu_ms": report["estimate"]["dpu_ms"],
         "seconds": seconds,
         "gigabytes": usage.ru_maxrss / 2**20,
     }
     print(name, json.dumps(figures), file=sys.stderr, flush=True)
     return figures
+
+
+def setbacks(name: str, found: dict[str, float], recorded: dict[str, float]) -> list[str]:
+    worse = {
+        "match": found["match"] < recorded["match"] - _WIDER_SPREADS.get(name, _MATCH_SPREAD),
+        "sqnr_db": found["sqnr_db"] < recorded["sqnr_db"] - _DECIBELS,
+        "cycles": found["cycles"] > recorded["cycles"] * (1 + _MORE_CYCLES),
+    }
+    return [f"{name}: {key} was {recorded[key]}, and is {found[key]:.2f}" for key in worse if worse[key]]
 
 
 def row(name: str, builds: list[dict[str, float]]) -> str:
@@ -99,7 +117,11 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--sets", default="012", help="which sets of calibration photos to build with")
     parser.add_argument("--bundles", type=Path, default=Path("build/accuracy"))
+    parser.add_argument("--record", action="store_true", help="put these builds on record")
     arguments, build_flags = parser.parse_known_args()
+    if arguments.record and build_flags:
+        parser.error("the record is of builds with no flags")
+    record, problems = json.loads(RECORD.read_text()), []
     print("| model | float | loss | interval | match, % | agreement, % | DPU ms | build |\n|---|" + "--:|" * 7)
     for model_name in arguments.models:
         sets = calibration_sets(MODELS[model_name][0])
@@ -108,3 +130,11 @@ if __name__ == "__main__":
             for index in arguments.sets
         ]
         print(row(model_name, found), flush=True)
+        for index, figures in zip(arguments.sets, found):
+            key = f"{model_name}-{index}"
+            if arguments.record:
+                record[key] = {name: round(figures[name], 2) for name in ("match", "sqnr_db", "loss", "cycles")}
+                RECORD.write_text(json.dumps(dict(sorted(record.items())), indent=1) + "\n")
+            elif key in record and not build_flags:
+                problems += setbacks(model_name, figures, record[key])
+    sys.exit("\n".join(problems) or 0)
