@@ -10,6 +10,7 @@ from tvm import relax
 from vitis_offload.graph.source import Node, SourceGraph
 from vitis_offload.ops.base.patterns import RECOGNISERS
 from vitis_offload.rewrite.focus import focus_into_convolution
+from vitis_offload.rewrite.picks import pick_before_norm
 
 
 def _clip(node: Node, x: Node, low: float, high: float) -> Node:
@@ -50,6 +51,6 @@ def _identity(node: Node) -> Node | None:
 
 
 def canonicalize(graph: SourceGraph) -> SourceGraph:
-    for rule in (_identity, _joined_clips, *RECOGNISERS):
+    for rule in (_identity, _joined_clips, *RECOGNISERS, pick_before_norm):
         graph = graph.rewritten(rule)
     return graph.rewritten(focus_into_convolution, "Focus made a strided convolution")

@@ -14,6 +14,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv, Remap, Reshape, Select
 from vitis_offload.ops.arithmetic.elementwise import Binary
+from vitis_offload.ops.blocks.normalising import Centring
 from vitis_offload.ops.moving.remap import ZERO
 
 _RELUS = (Activation.RELU, Activation.RELU6)
@@ -139,7 +140,8 @@ def _folded(graph: LayerGraph, rules: Rules, target: Target, notes: Counter[str]
     users = graph.users()
 
     def fold(old: Layer, new: Layer) -> Layer:
-        if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1:
+        # A centring is known by its kind, so its weights must stay as they are.
+        if len(old.inputs) == 1 and len(users[old.inputs[0]]) == 1 and not isinstance(old.inputs[0], Centring):
             (before,) = new.inputs
             for kind, kind_before, rule in rules:
                 if isinstance(new, kind) and isinstance(before, kind_before) and (folded := rule(new, before, target)):

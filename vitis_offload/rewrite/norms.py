@@ -7,9 +7,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.ops import Conv, Norm, Reshape
 from vitis_offload.ops.blocks.normalising import Centring
+from vitis_offload.rewrite.fuse import fuse
+from vitis_offload.rewrite.picks import with_early_picks
+from vitis_offload.rewrite.turn import with_turned_streams
 
 
 def _without_reshapes_between(graph: LayerGraph) -> LayerGraph:
@@ -98,7 +102,12 @@ def _into_earlier_convolutions(graph: LayerGraph, notes: Counter[str]) -> LayerG
     return graph.rebuilt(folded, Centring)
 
 
-def with_folded_norms(graph: LayerGraph, notes: Counter[str]) -> LayerGraph:
-    if not any(layer.is_composite for layer in graph.layers):
-        return graph
-    return _into_earlier_convolutions(_into_later_convolutions(_without_reshapes_between(graph), notes), notes)
+def with_folded_norms(graph: LayerGraph, target: Target, notes: Counter[str]) -> LayerGraph:
+    if not graph.of(Norm):
+        return _without_reshapes_between(graph) if any(layer.is_composite for layer in graph.layers) else graph
+    graph, more = _into_later_convolutions(_without_reshapes_between(graph), notes), Counter[str]()
+    fused = with_early_picks(fuse(graph, target, more), more)  # so that a stream's writers have their biases and gains
+    if (turned := with_turned_streams(fused, more)) is not fused:
+        graph = turned
+        notes += more
+    return _into_earlier_convolutions(graph, notes)

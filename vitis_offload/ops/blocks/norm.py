@@ -53,10 +53,10 @@ def _square(x: Layer, shift: int) -> Layer:
     return Mul(inputs=[x, x], shape=x.shape, fix=2 * x.fix - shift)
 
 
-def _tamed(bulk: Layer, excess: Layer) -> Layer:
+def _tamed(bulk: Layer, excess: Layer, spread: float) -> Layer:
     """A pair as one tensor: a pixel that has an excess is scaled down until it fits, which a norm cannot see."""
     channels, ratio = bulk.shape[2], 2.0 ** (bulk.fix - excess.fix)
-    weights = np.full((1, 1, 1, channels), 1 / _MOST_EXCESS)
+    weights = np.full((1, 1, 1, channels), 1 / (_MOST_EXCESS * spread))
     above = Add(inputs=[excess], shape=excess.shape, fix=excess.fix, relu=True)
     size = Total.of(above, 2 * weights).plus(Total.of(excess, -weights))
 
@@ -90,6 +90,7 @@ class Norm(Composite):
     groups: int = 0  # of channels, each over all pixels; 0 for each pixel on its own
     about_mean: bool = False  # it divides by the deviation, but leaves the mean in
     stages: tuple[Stage, ...] = ()
+    excess_spread: float = 1.0  # a pixel's excess summed over its channels, over that of the largest
 
     def _by_group(self, x: Any) -> Any:
         """From [sample, channel, row, column], with what is summed on axis 2."""
@@ -174,8 +175,9 @@ class Norm(Composite):
         return Scaled(y, x.unit / gains.ravel(), Scaled(factor, 2.0**-shift / gains.ravel()))
 
     def entry(self) -> Scaled:
-        source = self.inputs[0]
-        return Scaled(_tamed(*self.inputs) if self.inputs[1:] else source, 2.0**-source.fix / source.scales)
+        source, *excess = self.inputs
+        whole = _tamed(source, excess[0], self.excess_spread) if excess else source
+        return Scaled(whole, 2.0**-source.fix / source.scales)
 
     def steps(self) -> Layer:
         x, ones = self.entry(), np.ones(self.groups or 1)
