@@ -61,9 +61,9 @@ def test_a_block_that_int8_cannot_serve_goes_back_to_the_cpu(tmp_path):
 
 
 @pytest.mark.slow
-def test_every_block_goes_back_where_the_outputs_are_bad_and_none_is_to_blame(tmp_path, monkeypatch):
+def test_the_noisiest_block_goes_back_where_the_outputs_are_bad_and_none_is_to_blame(tmp_path, monkeypatch):
     verdicts = iter([["The outputs are noise."], []])
     monkeypatch.setattr(accuracy, "losses", lambda *_: next(verdicts))
     report = build_on_noise(block(0.2), [SHAPE], tmp_path / "out").report
-    assert all("the model would be too inexact" in on_cpu(report)[op] for op in ("matmul", "nn.group_norm"))
-    assert len(report["subgraphs"]) == 2
+    moved = {op["op"] for op in report["cpu_ops"] if "the model would be too inexact" in op["reason"]}
+    assert moved & {"matmul", "nn.group_norm"} and report["subgraphs"]

@@ -167,6 +167,7 @@ class Report(TypedDict, total=False):
     import_error: float
     calibration: dict[str, int]
     accuracy: list[OutputError]
+    unusual: dict[str, list[OutputError]]  # on views of the held-out photos: darker, brighter or marked
     allowed: list[Rewrite]
     masks: dict[str, str]
 

@@ -15,10 +15,10 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
 from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.graph.stages import components, stages
-from vitis_offload.ops import Input
+from vitis_offload.ops import Attention, Input, Norm
 from vitis_offload.ops.base.patterns import Layout, Unsupported
 from vitis_offload.ops.curves.formula import OPERATORS, Chain
-from vitis_offload.partitioning import cost, given, reasons, tables
+from vitis_offload.partitioning import cost, given, powers, reasons, tables
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
@@ -141,6 +141,10 @@ class _Attempt:
         members = set(part)
         before = set(ancestors(convolutions, lambda layer: layer.inputs if layer in members else []))
         last_curves = [x for x in part if x not in before and _is_best_exact(x)]
+        gives_rows = all(x.shape[:2] == (1, 1) for x in members & self.exported)
+        if gives_rows and any(isinstance(x, Attention) for x in before):
+            # Of a transformer's stream only one row is wanted, whose large channels the last norm's gains tame.
+            last_curves = [x for x in last_curves if not isinstance(x, Norm)]
         return dict.fromkeys(filter(self._joins_other_stages, part), reasons.INPUTS_ELSEWHERE) | dict.fromkeys(
             last_curves, reasons.CURVE_AT_THE_END
         )
@@ -216,6 +220,7 @@ class _Attempt:
 
 def _barred(nodes: list[Node], keep_on_cpu: Sequence[str]) -> dict[Node, Unsupported]:
     barred = dict.fromkeys(_decoding(nodes), reasons.DECODES) | given.before_any_rounding(nodes)
+    barred |= dict.fromkeys(powers.under_roots(nodes), reasons.UNDER_A_ROOT)
     for pattern in keep_on_cpu:
         matched = [node for node in nodes if node.args and reasons.matches(pattern, node.origin)]
         if not matched:
@@ -255,7 +260,7 @@ def partition_graph(
             steps += [item for item, at in stage.items() if at == number and isinstance(item, Node)]
             continue
         subgraph = attempt.subgraph(f"vitis_ai_{sum(isinstance(step, Subgraph) for step in steps)}", number)
-        fused = fuse(with_folded_norms(subgraph.graph, rewrites), target, rewrites)
+        fused = fuse(with_folded_norms(subgraph.graph, target, rewrites), target, rewrites)
         subgraph.graph = fit_to_banks(narrow(fused), target, rewrites, check is not None)
         name_layers(subgraph.graph, subgraph.name)
         steps.append(subgraph)

@@ -37,6 +37,8 @@ ATTENTION_QUANTIZED = Unsupported(
 )
 _EXACT_THERE = "It is exact on the CPU. --attention dpu puts it on the DPU all the same."
 SPOILS_THE_OUTPUTS = Unsupported("with attention and norms in int8, the model would be too inexact", _EXACT_THERE)
+FAILS_IN_THE_DARK = Unsupported("in int8 a dark frame would have too few levels left for it", _EXACT_THERE)
+UNDER_A_ROOT = BetterOnCpu("a root undoes this power later, and in int8 its small values would all be 0")
 DECODES = BetterOnCpu(
     "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values"
 )

@@ -22,7 +22,8 @@ from vitis_offload.dpu.program import Port
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.store import save_graph
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.calibrate.blocks import TooInexact, check_blocks
+from vitis_offload.pipeline.calibrate import verdict
+from vitis_offload.pipeline.calibrate.blocks import TooInexact, first_norms, inexact_blocks
 from vitis_offload.pipeline.calibrate.calibration import Calibration, first_look
 from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
 from vitis_offload.pipeline.calibrate.views import with_views
@@ -35,6 +36,7 @@ from vitis_offload.pipeline.writing import board_runtime, finishing
 from vitis_offload.pipeline.writing.folder import seal, staged
 from vitis_offload.pipeline.writing.proof_folder import write_proof_folder
 from vitis_offload.progress import Progress
+from vitis_offload.quantize.aim import Aim
 from vitis_offload.report import facts, profile, text
 from vitis_offload.runtime import machine
 from vitis_offload.xmodels import amd_compiler
@@ -44,6 +46,10 @@ _Seen = dict[str, tuple[list[np.ndarray], list[np.ndarray]]]  # each subgraph's 
 
 def _mapped(ports: list[Port], layers: list[Layer]) -> list[Port]:
     return [MappedPort.of(port, *layer.port_map) if layer.port_map else port for port, layer in zip(ports, layers)]
+
+
+def _with_limits(specs: list[TensorSpec], calibration: Calibration) -> list[TensorSpec]:
+    return [replace(spec, limit=max(-low, high)) for spec, (low, high) in zip(specs, calibration.extremes)]
 
 
 def _remembering(run: Function) -> Function:
@@ -161,11 +167,6 @@ class _Build:
             write_proof_folder(self.folder, self.manifest, fallbacks, self.options.schedule)
         (self.folder / contents.INSTRUCTION_LAYERS).write_text(json.dumps(owners))
 
-    @property
-    def columns_may_differ_in_kind(self) -> bool:
-        subgraphs = self.analysis.partition.subgraphs
-        return not (subgraphs and accuracy.gives_pooled_features(subgraphs[-1].graph))
-
     def calibrated(self, exact: HostModel, allowed: HostModel) -> Calibration:
         manifest, purpose = self.manifest, self.analysis.purpose
         samples = first_look(self.analysis, manifest.inputs)
@@ -173,20 +174,29 @@ class _Build:
         purpose.settle(manifest, [x[0] for x in samples], [y[0] for y in outputs])
         if self.given.keeps_integers:
             return self.given.calibrate(exact, manifest.inputs)
-        can_level = self.options.compiler == "native" and self.columns_may_differ_in_kind
-        level = can_level and accuracy.would_lose_columns(manifest, outputs)
-        return self.stages.calibrate(
-            manifest, allowed, manifest.inputs, exact, self.options.scaled_ports or purpose.maps_ports, level
+        is_native, subgraphs = self.options.compiler == "native", self.analysis.partition.subgraphs
+        may_differ = verdict.columns_may_differ_in_kind(self.analysis)
+        would_lose = may_differ and accuracy.would_lose_columns(manifest, outputs)
+        would_lose |= any(accuracy.would_lose_an_output(last.graph, outputs) for last in subgraphs[-1:])
+        aim = Aim(
+            maps_inputs=is_native and not manifest.timing_only,
+            free_ports=self.options.scaled_ports or purpose.maps_ports,
+            level_outputs=is_native and would_lose,
+            finds_objects=manifest.task == "detect",
+            one_sided=verdict.is_one_sided(self.analysis, manifest, exact.bound(), outputs),
         )
+        return self.stages.calibrate(manifest, allowed, manifest.inputs, aim, exact)
 
-    def judge(self, report: Report, calibration: Calibration, expected: accuracy.Runs, actual: accuracy.Runs) -> None:
+    def judge(
+        self, report: Report, calibration: Calibration, usual: list[str], unusual: dict[str, verdict.Comparison]
+    ) -> None:
         """Before any code is generated for a bundle that nobody should use."""
-        refitted = self.options.effort != "fast" or self.given.keeps_integers
-        losses = accuracy.losses(
-            self.manifest, report["accuracy"], expected, actual, refitted, self.columns_may_differ_in_kind
-        )
+        losses = usual or [loss for found in unusual.values() for loss in found.losses]
         if self.options.attention == "auto" and not self.manifest.timing_only:
-            check_blocks(calibration, bool(losses) and not self.options.accept_loss)
+            is_dark = "darker" in unusual and unusual["darker"].losses and (not usual or "brighter" in unusual)
+            blocks = first_norms(calibration) if is_dark else inexact_blocks(calibration, bool(losses), 0)
+            if blocks:
+                raise TooInexact(blocks)
         if losses and not self.manifest.timing_only:
             self.analysis.refuse_or_accept(" ".join(losses), text.blame(report))
         self.manifest.accepted_losses = self.analysis.accepted_losses
@@ -194,21 +204,23 @@ class _Build:
     def run(self) -> Report:
         manifest, (exact, allowed, import_error) = self.manifest, self.float_models()
         calibration = self.calibrated(exact, allowed)
-        manifest.inputs = [replace(spec, limit=limit) for spec, limit in zip(manifest.inputs, calibration.limits)]
+        manifest.inputs = _with_limits(manifest.inputs, calibration)
         model = self.cpu_part(calibration)
         judges = calibration.judges if manifest.timing_only else with_views(calibration.judges)
         with self.progress.step("Comparing int8 with float"):
             first, seen = self.golden(model, judges[0])
             expected, actual = list(map(self.in_float, judges)), [first, *map(model.bound(), judges[1:])]
             wanted = self.given.own_outputs(judges) or expected
-            outputs = accuracy.compare(manifest, wanted, actual)
+            refitted = self.options.effort != "fast" or self.given.keeps_integers
+            outputs, losses = verdict.compared(self.analysis, manifest, wanted, actual, refitted)
+            unusual = verdict.on_unusual_frames(self.analysis, manifest, calibration, exact.bound(), model.bound())
         subgraphs: list[SubgraphFacts] = [
             {**facts.subgraph_facts(name, r.graph, quantized=True), "steps": r.steps, "spent": r.spent}
             for name, r in calibration.subgraphs.items()
         ]
         facts.add_layer_errors(subgraphs, calibration.errors)
         measured: Report = {"accuracy": outputs, "subgraphs": subgraphs, "calibration": calibration.facts}
-        self.judge(measured, calibration, wanted, actual)
+        self.judge(measured, calibration, losses, unusual)
         for entry in subgraphs:
             facts.add_ramps(entry, calibration.subgraphs[entry["name"]].exact)
         if self.options.compiler == "native":
@@ -229,6 +241,7 @@ class _Build:
             "import_error": import_error,
             "calibration": calibration.facts,
             "accuracy": outputs,
+            "unusual": {kind: found.outputs for kind, found in unusual.items()},
             "allowed": self.rewrite_errors(allowed, judges, expected),
             "masks": accuracy.pictures(manifest, judges[0][0], expected[0], actual[0]),
         }

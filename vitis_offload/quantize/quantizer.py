@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from vitis_offload.bundle.reports import Spent, Step
 from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.quantize.aim import Aim
 from vitis_offload.quantize.budget import Budget, spend
 from vitis_offload.quantize.fitting.align import align
 from vitis_offload.quantize.fitting.ranges import Ranges
@@ -43,8 +44,9 @@ def _better_of(best: Quantized, name: str, new: Quantized, decibels: float) -> Q
 class Quantizer:
     """Call `prepare` if there is time for the slow steps, `observe` for every sample, then `finish`."""
 
-    def __init__(self, graph: LayerGraph, for_amd_compiler: bool = False) -> None:
-        self._plain = Ranges(with_unit_gates(graph if for_amd_compiler else with_full_relu6(graph)))
+    def __init__(self, graph: LayerGraph, for_amd_compiler: bool = False, aim: Aim | None = None) -> None:
+        self._ranges = partial(Ranges, room=1.5 if aim and aim.one_sided else 0.0)
+        self._plain = self._ranges(with_unit_gates(graph if for_amd_compiler else with_full_relu6(graph)))
         self._loose = frozenset[str]() if for_amd_compiler else loose_concats(graph)
         self._equalized: Ranges | None = None
         self._batch: Batch = []
@@ -55,16 +57,16 @@ class Quantizer:
     def prepare(self, batch: Batch, held_out: int, original: Original | None = None) -> None:
         """The last `held_out` samples only judge the steps."""
         self._batch, self._held_out = batch, held_out
-        self._plain = Ranges(with_balanced_attention(self._plain.graph, batch))
+        self._plain = self._ranges(with_balanced_attention(self._plain.graph, batch))
         self._original = original if original and original.has_ports_of(self._plain.graph) else None
         fitted = [x[:-held_out][:_SENSITIVITY_SAMPLES] for x in batch]
         stats = sensitivity.measure(self._plain.graph, fitted)
         self._gains = sensitivity.own_gains(self._plain.graph, stats)
         if pairs := choose_pairs(self._plain.graph, fitted, self._gains):
-            self._plain = Ranges(with_bulk_ranges(self._plain.graph, pairs), pairs=pairs)
+            self._plain = self._ranges(with_bulk_ranges(self._plain.graph, pairs), pairs=pairs)
             stats = sensitivity.measure(self._plain.graph, fitted)
         graph, self._stats = equalize(self._plain.graph, stats, self._loose)
-        self._equalized = None if graph is self._plain.graph else Ranges(graph, self._loose, pairs)
+        self._equalized = None if graph is self._plain.graph else self._ranges(graph, self._loose, pairs)
 
     def observe(self, sample: Batch) -> Batch:
         self._seen += 1

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from vitis_offload.ops import Composite
+import numpy as np
+
+from vitis_offload.graph.layer import ancestors
+from vitis_offload.ops import Composite, Norm
 from vitis_offload.ops.base.patterns import Unsupported
 from vitis_offload.partitioning import reasons
 from vitis_offload.pipeline.calibrate.calibration import Calibration
 
 _LEAST_DECIBELS = 18.0  # of the block itself; a sound one has 24 or more
 _FELT_NOISE = 2e-3  # at the outputs, over their signal: 27 dB
+_MOVED_NOISE = 2 / 3  # of that of all blocks, so that a try gains up to 5 dB
 
 
 class TooInexact(Exception):
@@ -19,8 +23,19 @@ class TooInexact(Exception):
         self.blocks = blocks
 
 
-def check_blocks(calibration: Calibration, outputs_are_bad: bool) -> None:
-    """If the outputs are bad and no block is to blame, all go: the sums between them are then in float too."""
+def first_norms(calibration: Calibration) -> dict[str, Unsupported]:
+    """Before these a dark frame has only a few of int8's levels, and after them as many as a bright one."""
+    graph = next(graph for result in calibration.subgraphs.values() if (graph := result.exact).of(Norm))
+    norms = set(graph.of(Norm))
+    first = [norm for norm in norms if norms.isdisjoint(ancestors(norm.inputs, lambda layer: layer.inputs))]
+    return dict.fromkeys((norm.block for norm in first if norm.block), reasons.FAILS_IN_THE_DARK)
+
+
+def inexact_blocks(calibration: Calibration, outputs_are_bad: bool, moved_before: int) -> dict[str, Unsupported]:
+    """If the outputs are bad and no block is to blame, the noisiest go: the sums between them are then in float too.
+
+    At least as many go as went before, which keeps the tries few.
+    """
     measured = {
         layer.block: calibration.errors[name][layer.name]
         for name, result in calibration.subgraphs.items()
@@ -32,5 +47,9 @@ def check_blocks(calibration: Calibration, outputs_are_bad: bool) -> None:
         for block, errors in measured.items()
         if errors["sqnr_db"] < _LEAST_DECIBELS and errors["noise"] > _FELT_NOISE
     }
-    if blocks := blamed or dict.fromkeys(measured if outputs_are_bad else (), reasons.SPOILS_THE_OUTPUTS):
-        raise TooInexact(blocks)
+    if blamed or not outputs_are_bad or not measured:
+        return blamed
+    worst = sorted(measured, key=lambda block: -measured[block]["noise"])
+    noise = np.cumsum([measured[block]["noise"] for block in worst])
+    count = int(np.searchsorted(noise, _MOVED_NOISE * noise[-1])) + 1
+    return dict.fromkeys(worst[: max(count, moved_before)], reasons.SPOILS_THE_OUTPUTS)

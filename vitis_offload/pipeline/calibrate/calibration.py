@@ -15,24 +15,32 @@ from vitis_offload.data.samples import Samples
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.ops import Norm
 from vitis_offload.partitioning.logits import logit_channels
 from vitis_offload.pipeline.analysis import Analysis
+from vitis_offload.pipeline.calibrate.unusual import KINDS, Photos
 from vitis_offload.pipeline.calibrate.views import views
 from vitis_offload.pipeline.checks.accuracy import Runs
 from vitis_offload.pipeline.execution import Function, HostModel
+from vitis_offload.quantize.aim import Aim
 from vitis_offload.quantize.budget import Budget
 from vitis_offload.quantize.measuring.activations import Batch, peak_elements
 from vitis_offload.quantize.measuring.attribution import layer_errors
 from vitis_offload.quantize.measuring.original import Original
 from vitis_offload.quantize.quantizer import Quantized, Quantizer
-from vitis_offload.quantize.scaling.ports import with_full_inputs, with_level_outputs, with_mapped_outputs
+from vitis_offload.quantize.scaling.ports import (
+    with_full_inputs,
+    with_inputs_in_own_units,
+    with_level_outputs,
+    with_mapped_outputs,
+)
 
 MOST_KEPT = 64  # samples in memory, for the slow steps
 MOST_OBSERVED = 1000  # samples that the ranges see, one at a time
 MEMORY_BUDGET = 4 << 30  # for the kept samples and their activations
 _BYTES_PER_LIVE_ELEMENT = 10  # float, int8 and temporaries
 _LEAST_FOR_FITTING = 4
-_GENERATED = 4
+_GENERATED = _LEAST_UNUSUAL = 4
 _MOST_JUDGED = 8
 _ENOUGH_FOR_RANGES = 96
 _VIEW_MULTIPLICATIONS = 15 * 10**10  # which bounds the views that a step may add for a large model
@@ -43,10 +51,11 @@ Compare = Callable[[Runs, Runs], list[OutputError]]
 class Calibration:
     subgraphs: dict[str, Quantized]
     judges: list[list[np.ndarray]]  # model inputs for measuring the error: not fitted to, where there were enough
-    limits: list[float]  # the largest magnitude seen in each input
+    extremes: list[tuple[float, float]]  # the least and the most seen in each input
     errors: dict[str, dict[str, dict[str, float]]]
     facts: dict[str, int]
     warnings: list[str] = field(default_factory=list)
+    unusual: list[str] = field(default_factory=list)  # the kinds of view that it was fitted to, and is to be judged on
 
 
 def _spread(count: int, most: int) -> list[int]:
@@ -85,6 +94,28 @@ def first_look(analysis: Analysis, specs: list[TensorSpec]) -> list[list[np.ndar
     return list(source.read(_MOST_JUDGED if source.samples else 1)) or [next(source.read(source.count))]
 
 
+def every_sample(analysis: Analysis, specs: list[TensorSpec]) -> Iterator[list[np.ndarray]]:
+    return _Source(analysis, specs).read(MOST_OBSERVED)
+
+
+def as_photos(analysis: Analysis, samples: Runs) -> Photos:
+    are_real = analysis.options.calib is not None and not analysis.model.stand_in_weights
+    return Photos(samples, analysis.preprocessing if are_real and analysis.purpose.knows_preprocessing else None)
+
+
+def _unusual_kinds(photos: Photos, model: HostModel, aim: Aim) -> list[str]:
+    """A norm makes a dark frame as large as a bright one, and its rounding errors with it."""
+    has_norms = any(graph.of(Norm) for graph in model.graphs.values())
+    wanted = {"darker": has_norms, "brighter": photos and photos.leave_light_unseen(), "marked": aim.one_sided}
+    return [kind for kind in KINDS if photos and wanted[kind]]
+
+
+def _mixed(*groups: Runs) -> Runs:
+    """Evenly, since some steps read only the first few samples."""
+    placed = [(at / len(group), sample) for group in groups for at, sample in enumerate(group)]
+    return [sample for _, sample in sorted(placed, key=lambda item: item[0])]
+
+
 def _most_kept(model: HostModel, specs: list[TensorSpec]) -> int:
     graphs = model.graphs.values()
     shapes = [spec.shape for spec in specs] + [layer.shape for graph in graphs for layer in graph.inputs]
@@ -116,19 +147,17 @@ def _subgraph_inputs(model: HostModel, samples: list[list[np.ndarray]]) -> dict[
     return batches
 
 
-def _with_port_maps(model: HostModel, batches: dict[str, Batch]) -> dict[str, LayerGraph]:
+def _with_port_maps(model: HostModel, batches: dict[str, Batch], aim: Aim) -> dict[str, LayerGraph]:
     """Only the model's own ends are mapped. What passes between two subgraphs would be rounded twice."""
     graphs, subgraphs = dict(model.graphs), model.partition.subgraphs
-    for first in subgraphs[:1]:
-        graphs[first.name] = with_full_inputs(graphs[first.name], batches[first.name])
+    for first in (subgraph.name for subgraph in subgraphs[:1]):
+        graphs[first] = with_inputs_in_own_units(graphs[first], batches[first]) if aim.maps_inputs else graphs[first]
+        graphs[first] = with_full_inputs(graphs[first], batches[first]) if aim.free_ports else graphs[first]
     for last in subgraphs[-1:]:
-        logits = logit_channels(model.partition, last)
-        graphs[last.name] = with_mapped_outputs(graphs[last.name], batches[last.name], logits)
+        graph, batch = graphs[last.name], batches[last.name]
+        graph = with_mapped_outputs(graph, batch, logit_channels(model.partition, last)) if aim.free_ports else graph
+        graphs[last.name] = with_level_outputs(graph, batch) if aim.level_outputs else graph
     return graphs
-
-
-def _with_level_outputs(graphs: dict[str, LayerGraph], batches: dict[str, Batch]) -> dict[str, LayerGraph]:
-    return graphs | {last: with_level_outputs(graphs[last], batches[last]) for last in list(graphs)[-1:]}
 
 
 def _originals(original: HostModel, samples: list[list[np.ndarray]]) -> dict[str, Original]:
@@ -154,16 +183,11 @@ def calibrate(
     analysis: Analysis,
     model: HostModel,
     specs: list[TensorSpec],
+    aim: Aim,
     original: HostModel | None = None,
-    free_ports: bool = False,
-    level_outputs: bool = False,
     compare: Compare | None = None,
 ) -> Calibration:
-    """`original` is the model without --allow. With `free_ports`, the subgraphs' ports get a scale and an offset.
-
-    With `level_outputs`, every channel of the last one's outputs is scaled to the same size, and so matters as much.
-    Without `compare`, no time is spent on accuracy.
-    """
+    """`original` is the model without --allow. Without `compare`, no time is spent on accuracy."""
     options, progress, source = analysis.options, analysis.progress, _Source(analysis, specs)
     thorough = options.effort != "fast" and source.samples is not None and not analysis.model.stand_in_weights
     with progress.step("Reading the calibration data"):
@@ -180,23 +204,33 @@ def calibrate(
             has_views = held_out and source.samples and source.samples.images
             return views(photos, min(most, affordable)) if has_views else iter(())
 
-        samples = [*fitted, *more(fitted, most_kept - len(kept)), *judges]
+        photos = as_photos(analysis, fitted or judges)
+        kinds = _unusual_kinds(photos, model, aim)
+        counts = {kind: max(_LEAST_UNUSUAL, round(KINDS[kind].share * len(photos))) for kind in kinds}
+        unusual = [list(photos.views(kind, count)) for kind, count in counts.items()]
+        taught = [*_mixed(fitted, *unusual), *more(fitted, most_kept - len(kept))]
+        samples = [*taught[: most_kept - held_out], *judges]
         batches = _subgraph_inputs(model, samples)
         originals = _originals(original, samples) if held_out and original and original is not model else {}
-        graphs = _with_port_maps(model, batches) if free_ports else model.graphs
-        graphs = _with_level_outputs(graphs, batches) if level_outputs else graphs
-    quantizers = {name: Quantizer(graph, options.compiler != "native") for name, graph in graphs.items()}
+        graphs = _with_port_maps(model, batches, aim)
+    quantizers = {name: Quantizer(graph, options.compiler != "native", aim) for name, graph in graphs.items()}
     if held_out:
         with progress.step("Equalizing channels") as advance:
             for index, (name, quantizer) in enumerate(quantizers.items()):
                 quantizer.prepare(batches[name], held_out, originals.get(name))
                 advance((index + 1) / len(quantizers))
-    limits, seen = [0.0] * len(specs), 0
+    extremes, seen = [(math.inf, -math.inf)] * len(specs), 0
     with progress.step("Measuring ranges") as advance:
         run = model.bound({name: quantizer.observe for name, quantizer in quantizers.items()})
-        for seen, sample in enumerate(source.read(MOST_OBSERVED), 1):
+
+        def observe(sample: list[np.ndarray]) -> None:
             run(sample)
-            limits = [max(limit, float(np.abs(x).max())) for limit, x in zip(limits, sample)]
+            extremes[:] = [(min(a, float(x.min())), max(b, float(x.max()))) for (a, b), x in zip(extremes, sample)]
+
+        for sample in _mixed(*unusual):  # first, so that the quantizer's fallback sees them too
+            observe(sample)
+        for seen, sample in enumerate(source.read(MOST_OBSERVED), 1):
+            observe(sample)
             advance(seen / min(source.count, MOST_OBSERVED))
         for sample in more(fitted, _ENOUGH_FOR_RANGES - seen):
             run(sample)
@@ -218,7 +252,7 @@ def calibrate(
         "samples": seen,
         "generated": source.samples is None,
         "fitted": len(kept) - held_out if held_out else 0,
-        "views": len(samples) - len(kept),
+        "views": len(samples) - len(kept) if held_out else 0,
         "held_out": held_out,
     }
-    return Calibration(results, judges, limits, errors, facts, list(source.skipped))
+    return Calibration(results, judges, extremes, errors, facts, list(source.skipped), kinds)

@@ -15,6 +15,7 @@ from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate.calibration import Calibration, calibrate
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.quantize import given
+from vitis_offload.quantize.aim import Aim
 from vitis_offload.quantize.measuring.attribution import layer_errors
 from vitis_offload.quantize.quantizer import Quantized
 
@@ -93,7 +94,7 @@ class QuantizedModel:
         """Data serves only for the ranges that the model lacks, and to judge the result."""
         quick = copy(self.analysis)
         quick.options = replace(quick.options, effort="fast")
-        measured, results = calibrate(quick, model, specs), {}
+        measured, results = calibrate(quick, model, specs, Aim()), {}
         with quick.progress.step("Keeping the model's own integers"):
             seen = model.recorded(measured.judges[0])[1]
             for name, graph in model.graphs.items():
@@ -101,5 +102,6 @@ class QuantizedModel:
                 fixed = given.with_given_fixes(given.without_gains(graph), fixes)
                 results[name] = Quantized(given.with_given_integers(fixed), fixed, [])
             errors = {name: layer_errors(r.exact, r.graph, seen[name][0]) for name, r in results.items()}
-        limits = measured.limits if quick.options.calib is not None else [0.0] * len(specs)
-        return replace(measured, subgraphs=results, errors=errors, limits=limits, facts=measured.facts | {"kept": True})
+        extremes = measured.extremes if quick.options.calib is not None else [(0.0, 0.0)] * len(specs)
+        facts = measured.facts | {"kept": True}
+        return replace(measured, subgraphs=results, errors=errors, extremes=extremes, facts=facts, unusual=[])

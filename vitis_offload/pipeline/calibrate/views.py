@@ -14,7 +14,7 @@ _ZOOMS = (1.5, 0.75)  # the first round of views is also mirrored
 VIEWS_OF_A_PHOTO = len(_ZOOMS)
 
 
-def _is_picture(sample: Inputs) -> bool:
+def is_picture(sample: Inputs) -> bool:
     return len(sample) == 1 and takes_images(sample[0].shape) and sample[0].dtype.kind == "f"
 
 
@@ -31,7 +31,7 @@ def _view(x: np.ndarray, zoom: float, mirrored: bool, place: np.ndarray) -> np.n
 def views(samples: list[Inputs], count: int) -> Iterator[Inputs]:
     """Up to so many new samples, from each picture in turn. Other kinds of input have none."""
     generator = np.random.default_rng(0)
-    for index in range(min(count, VIEWS_OF_A_PHOTO * len(samples)) if _is_picture(samples[0]) else 0):
+    for index in range(min(count, VIEWS_OF_A_PHOTO * len(samples)) if is_picture(samples[0]) else 0):
         turn, at = divmod(index, len(samples))
         yield [_view(samples[at][0], _ZOOMS[turn], not turn, generator.random(2))]
 

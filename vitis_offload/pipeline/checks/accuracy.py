@@ -9,7 +9,7 @@ import numpy as np
 from vitis_offload import tasks
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
-from vitis_offload.graph.layer import Layer, LayerGraph
+from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.media import images
 from vitis_offload.scoring.columns import as_columns, small_columns, worst_column
 from vitis_offload.scoring.metrics import Fidelity
@@ -52,6 +52,13 @@ def would_lose_columns(manifest: Manifest, runs: Runs) -> bool:
         rows is not None and small_columns(rows, _WORTH_A_SCALE).any()
         for rows in (columns_of(runs, at) for at in unread)
     )
+
+
+def would_lose_an_output(graph: LayerGraph, runs: Runs) -> bool:
+    """Whether outputs in unlike units are cut from one layer, whose one scale would round the smaller away."""
+    makers = [x for x in ancestors(graph.outputs, lambda x: x.inputs if x.shares_fix else []) if not x.shares_fix]
+    peaks = [max(np.abs(y).max() for y in ys) for ys in zip(*runs) if ys[0].dtype.kind == "f" and ys[0].size]
+    return len(peaks) > len(makers) and 0 < min(peaks) < _WORTH_A_SCALE * max(peaks)
 
 
 def _loss_in_values(output: OutputError, least: float, wanted: np.ndarray | None, got: np.ndarray | None) -> str:

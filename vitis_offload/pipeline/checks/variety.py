@@ -17,7 +17,7 @@ _LEAST_DISTINCT, _LEAST_VARIED = 0.25, 0.5
 _FAR_OFF = 16
 
 
-def _is_blank(sample: Sample) -> bool:
+def _is_blank(sample: Sample, is_photo: bool) -> bool:
     """A picture of one colour has another value in each channel. A few bright pixels may be faults of the sensor."""
     if sample.frame is not None:
         step = max(1, min(sample.frame.shape[:2]) // 128)
@@ -26,7 +26,8 @@ def _is_blank(sample: Sample) -> bool:
     x = max(sample.tensors, key=np.size).astype(np.float64)
     if not takes_images(x.shape):
         return x.size > 1 and np.ptp(x) <= _FLAT * np.abs(x).max()
-    return np.ptp(x, (2, 3) if x.shape[1] in (1, 3) else (1, 2)).max() <= _FLAT_IMAGE * np.abs(x).max()
+    share = _FLAT_IMAGE if is_photo else _FLAT  # a thermal camera's counts vary by a hundredth of their size
+    return np.ptp(x, (2, 3) if x.shape[1] in (1, 3) else (1, 2)).max() <= share * np.abs(x).max()
 
 
 def _mismatch(samples: Samples, peak: float) -> str:
@@ -45,7 +46,7 @@ def problem(samples: Samples, preprocessing_is_known: bool) -> str:
     for sample in samples.read(sorted({index * samples.count // _MOST_READ for index in range(_MOST_READ)})):
         arrays = sample.tensors if sample.frame is None else [sample.frame]
         distinct.add(tuple(zlib.crc32(np.ascontiguousarray(x).data) for x in arrays))
-        count, blank = count + 1, blank + _is_blank(sample)
+        count, blank = count + 1, blank + _is_blank(sample, preprocessing_is_known)
         peak = max([peak, *(float(np.abs(x).max()) for x in sample.tensors[:1])])
     if blank > (1 - _LEAST_VARIED) * count:
         return f"Of {count} calibration samples, {blank} are black, blank or nearly so."

@@ -46,13 +46,22 @@ class Reservoir:
         return np.concatenate(self._parts)
 
 
+def _has_own_limits(layer: Layer) -> bool:
+    return layer.is_input or layer.is_constant or layer.has_relu6 or layer.is_gate or layer.reach is not None
+
+
 class Ranges:
     """Histograms of all of a graph's tensors, by layer name. `loose` names concats whose parts keep their steps."""
 
     def __init__(
-        self, graph: LayerGraph, loose: frozenset[str] = frozenset(), pairs: dict[str, Tail] | None = None
+        self,
+        graph: LayerGraph,
+        loose: frozenset[str] = frozenset(),
+        pairs: dict[str, Tail] | None = None,
+        room: float = 0.0,
     ) -> None:
-        self.graph, self.loose, self.pairs = graph, loose, pairs or {}
+        """With `room`, nothing is clipped up to so many times the largest value seen."""
+        self.graph, self.loose, self.pairs, self._room = graph, loose, pairs or {}, room
         self.histograms = {layer.name: Histogram() for layer in graph.layers}
         self._curve_inputs = {layer.name: Reservoir() for layer in graph.of(Curve)}
         self._witnesses = witnesses(graph)
@@ -87,10 +96,11 @@ class Ranges:
         """So a tensor whose rounding is hardly felt keeps them all, and the noisiest tensors give up the most."""
         tensors = sum(not layer.shares_fix for layer in self.graph.layers)
         for layer in self.graph.layers:
-            has_own_limits = (
-                layer.is_input or layer.is_constant or layer.has_relu6 or layer.is_gate or layer.reach is not None
-            )
-            if not has_own_limits and layer not in self.graph.outputs and (gain := stats[layer.name].gain.sum()) > 0:
+            if (
+                not _has_own_limits(layer)
+                and layer not in self.graph.outputs
+                and (gain := stats[layer.name].gain.sum()) > 0
+            ):
                 self.histograms[layer.name].crest_price = _CREST_PRICE / tensors / gain
 
     def settled(self) -> LayerGraph:
@@ -99,6 +109,8 @@ class Ranges:
         for layer in graph.layers:
             histogram, filled = self.histograms[layer.name], layer in graph.inputs and layer.scale is not None
             layer.fix = widest_fix(histogram.peak) if filled else max(histogram.chosen_fix(), layer.lowest_fix)
+            if self._room and not _has_own_limits(layer) and not layer.gives_index:
+                layer.cap_fix(widest_fix(self._room * histogram.peak * histogram.scale))
         settle(graph, self.loose)
         return graph
 

@@ -43,8 +43,10 @@ class NormSamples:
         seen = np.vstack([self.extremes, variances]) if len(self.extremes) else variances
         self.extremes = np.stack([seen.min(0), seen.max(0)])
         if norm.groups:
-            room = max(1, min(_MAPS, _MAP_ELEMENTS // math.prod(norm.shape)))
-            self._parts = [*self._parts, *real][:room]
+            room = max(2, min(_MAPS, _MAP_ELEMENTS // math.prod(norm.shape)))
+            maps = [*self._parts, *real]
+            faintest = min(maps, key=lambda one: np.square(one).sum())  # which the factor serves worst
+            self._parts = [faintest, *(one for one in maps if one is not faintest)][:room]
             return
         order = np.argsort(variances[:, 0])
         picks = [order[-1], order[0], *self._generator.permutation(order)[: self._each]]
@@ -57,7 +59,8 @@ class NormSamples:
         return np.stack(self._parts) if norm.groups else np.concatenate(self._parts)[None, None]
 
     def fit(self, norm: Norm) -> None:
-        norm.stages = _stages(_Trial(norm, self))
+        trial = _Trial(norm, self)
+        norm.excess_spread, norm.stages = trial.norm.excess_spread, _stages(trial)
 
 
 def _better(best: tuple[float, Stage], tried: tuple[float, Stage]) -> tuple[float, Stage]:
@@ -76,6 +79,9 @@ class _Trial:
         for half in inputs:
             self.x.append(quantize(left, half.fix))
             left = left - dequantize(self.x[-1], half.fix)
+        if inputs[1:] and (sizes := np.abs(self.x[1], dtype=np.float32)).any():
+            largest = sizes.max(-1)
+            self.norm.excess_spread = max(1.0, float(sizes.sum(-1).ravel()[largest.argmax()] / largest.max()) / 2)
         held = real - left / source.scales
         deviations = np.sqrt(_variances(norm, held) + norm.epsilon)
         spread = (len(held), 1, 1, -1) if norm.groups else (1, 1, -1, 1)

@@ -19,6 +19,8 @@ from vitis_offload.quantize.scaling.scales import ScaleClasses
 SURE_LOGIT = 8.0  # a logit this far out is a score within 0.0004 of 0 or 1, below any threshold in use
 _SAMPLES = 8
 _DEVIATIONS = 4
+_THREE_BITS = 8  # what one scale must lose of a channel, for its input to be mapped unasked
+_INPUT_HEADROOM = 1.25
 
 
 def logits_of(layer: Layer) -> np.ndarray:
@@ -37,7 +39,12 @@ def with_full_inputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
     for layer, x in zip(graph.inputs, batch):
         peaks = np.abs(x).max((1, 2, 3))
         peak = float(peaks.max())
-        if peak and (peaks == peak).sum() > 1 and all(user and user.weight_count for user in users[layer]):
+        if (
+            layer.scale is None
+            and peak
+            and (peaks == peak).sum() > 1
+            and all(user and user.weight_count for user in users[layer])
+        ):
             factors[layer] = 127 / (peak * 2.0 ** widest_fix(peak))
 
     def undo(old: Conv, new: Conv) -> Layer:
@@ -50,6 +57,39 @@ def with_full_inputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
         if old in factors:
             new.scale = np.full(new.shape[2], factors[old])
     return scaled
+
+
+def _input_map(layer: Layer, x: np.ndarray, readers: list[Conv]) -> tuple[np.ndarray, np.ndarray] | None:
+    """A scale and an offset for each channel. Padding is the int8 zero, so a padded input cannot be centred."""
+    low, high = x.min((0, 1, 2)).astype(np.float64), x.max((0, 1, 2)).astype(np.float64)
+    middle, can_centre = (low + high) / 2, not any(any(c.pad + c.far_pad) or c.is_transposed for c in readers)
+    offset = np.where(can_centre & (high > low) & (2 * np.abs(middle) > _THREE_BITS * (high - low)), middle, 0)
+    reach = np.maximum(high - offset, offset - low)
+    effect = reach * sum(np.abs(conv.dense_weights()).max((0, 1, 2)) for conv in readers)
+    is_lost = (reach < reach.max() / _THREE_BITS) & (effect > effect.max() / _THREE_BITS)
+    if not offset.any() and not is_lost.any():
+        return None
+    return 1 / (_INPUT_HEADROOM * np.where(reach > 0, reach, reach.max())), offset.astype(np.float32)
+
+
+def with_inputs_in_own_units(graph: LayerGraph, batch: Batch) -> LayerGraph:
+    """For depth in millimetres beside colour, or a thermal camera's counts, which vary little and lie far from 0."""
+    users, convs, maps = graph.users(), graph.of(Conv), {}
+    for layer, x in zip(graph.inputs, batch):
+        readers = [conv for conv in convs if conv.inputs[0] is layer]
+        if readers and len(readers) == len(users[layer]) and (found := _input_map(layer, x, readers)):
+            maps[layer] = found
+
+    def mapped(old: Layer, new: Layer) -> Layer:
+        if old in maps:
+            new.scale, new.offset = maps[old]
+        elif isinstance(new, Conv) and old.inputs[0] in maps:
+            scale, offset = maps[old.inputs[0]]
+            bias = new.bias + new.dense_weights().sum((1, 2), np.float64) @ offset
+            return replace(new, bias=bias).rescaled([scale], np.ones(new.shape[2]))
+        return new
+
+    return graph.rebuilt(mapped)
 
 
 def _makers(layer: Layer, channels: np.ndarray, users: dict[Layer, list[Layer | None]]) -> dict[Layer, np.ndarray]:
@@ -96,11 +136,13 @@ def with_level_outputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
         output.offset = np.zeros(output.shape[2], np.float32)  # which frees its scales
     classes = ScaleClasses(graph)
     scales = np.full(classes.count, np.inf)
+    sizes = {}
     for output, values in zip(graph.outputs, zip(*samples)):
         rows = np.concatenate([to_numpy(y).reshape(-1, output.shape[2]) for y in values])
         # A few samples understate a channel's peak more than its spread.
-        sizes = np.maximum(np.abs(rows).max(0), np.abs(rows.mean(0)) + _DEVIATIONS * rows.std(0))
-        if (sizes > 0).any():
-            np.minimum.at(scales, classes.of[output][sizes > 0], sizes.max() / sizes[sizes > 0])
+        sizes[output] = np.maximum(np.abs(rows).max(0), np.abs(rows.mean(0)) + _DEVIATIONS * rows.std(0))
+    largest = max(own.max() for own in sizes.values())  # of all, since outputs cut from one layer share its step
+    for output, own in sizes.items():
+        np.minimum.at(scales, classes.of[output][own > 0], largest / own[own > 0])
     scales[0] = 1.0
     return classes.rescaled(np.where(np.isfinite(scales), scales, 1.0))
