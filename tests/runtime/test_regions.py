@@ -2,11 +2,13 @@
 
 import json
 
+import answering
 import cv2
 import numpy as np
 import pytest
 from detectors import built
 from interface import printed
+from torch import nn
 
 import vitis_offload
 from vitis_offload import OffloadError
@@ -19,6 +21,12 @@ BOXES = np.array([[11.7, 21.2, 90.9, 80.5], [-30, -9, 50, 60], [151, 71, 300, 30
 CROPS = [FRAME[21:80, 11:90], FRAME[:60, :50], FRAME[71:, 151:]]
 QUAD = np.float32([[40, 20], [150, 45], [140, 95], [25, 75]])
 FACE = np.float32([[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]])
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr("vitis_offload.cli.process.tune", lambda: None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
 
 
 def cut(points, frame=FRAME, margin=0):
@@ -39,6 +47,32 @@ def test_boxes_for_each_task(classifier, segmenter):
         mask = np.zeros(FRAME.shape[:2], int)
         mask[y:, x:][: crop.shape[0], : crop.shape[1]] = segment.predict(crop)
         assert mask.any() and np.array_equal(segment.predict(FRAME, regions=BOXES)[at], mask)
+
+
+def test_depth_points_text_and_embeddings(photos, tmp_path):
+    regions, crop, shift = [BOXES[0], [5, 5, 5, 9]], CROPS[0], np.array([11, 21, 0])
+    layers = nn.Sequential(nn.Conv2d(3, 16, 8), nn.Flatten())
+    options = {"calib": photos, "preprocessing": "0to1", "task": "embed", "effort": "fast", "schedule": "safe"}
+    bundles = [*map(answering.built, ("depth", "landmarks", "text"))]
+    bundles.append(vitis_offload.build(layers, (1, 3, 8, 8), output=tmp_path / "embed", **options))
+    depth, points, text, embed = map(vitis_offload.load, bundles)
+
+    whole, empty = depth.predict(FRAME, regions=regions)
+    assert np.array_equal(whole[21:80, 11:90], depth.predict(crop)) and np.isfinite(whole).sum() == 59 * 79
+    assert np.isnan(empty).all()
+    found, empty = points.predict(FRAME, regions=regions)
+    assert np.allclose(found.keypoints, points.predict(crop).keypoints + shift, atol=1e-4) and not len(empty)
+    frame = np.pad(answering.stripes("a#-é"), ((21, 9), (11, 9), (0, 0)))
+    assert [line.text for line in text.predict(frame, regions=[[11, 21, 131, 41], regions[1]])] == ["a#é", ""]
+    found, empty = embed.predict(FRAME, regions=regions)
+    assert np.array_equal(found.embedding, embed.predict(crop).embedding) and not empty.embedding.size
+
+    cv2.imwrite(photo := str(tmp_path / "in.png"), FRAME)
+    for bundle, model, key in zip(bundles, (depth, points, text, embed), ("depth", "keypoints", "text", "embedding")):
+        (streamed,) = model.stream([FRAME])
+        assert streamed.index == 0 and streamed._repr_jpeg_().startswith(b"\xff\xd8")
+        words = ["run", built("yolov8").path, photo, "--then", bundle.path, "--max-det", 2, "-o", tmp_path / "out.png"]
+        assert key in printed(*words)["results"][0]["then"][0]
 
 
 def test_a_region_with_no_pixels_gives_no_rows(classifier, segmenter):
@@ -105,8 +139,6 @@ def test_a_result_gives_its_corners_or_its_faces(classifier):
 
 def test_run_then_draws_and_writes_both(classifier, segmenter, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vitis_offload.cli.process.tune", lambda: None)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     cv2.imwrite("in.png", FRAME)
     first, found = built("yolov8").path, vitis_offload.load(built("yolov8")).predict(FRAME)
     expected = vitis_offload.load(classifier).predict(FRAME, regions=found, margin=0.1)

@@ -75,6 +75,15 @@ def test_a_video_is_tracked(model, tmp_path):
     assert [x.ids.tolist() for x in results] == [model.track(x.frame, stream="same").ids.tolist() for x in results]
 
 
+def test_a_raised_threshold_ends_the_tracks_below_it(model):
+    stream = model.stream(scenes(1) * 12, track=True)
+    first = next(stream)
+    least = float(first.scores.mean())
+    stream.settings.options = stream.settings.options._replace(conf=least)
+    last = list(stream)[-1]
+    assert first.scores.min() < least < last.scores.min() and last.ids.min() > first.ids.max()
+
+
 def test_folders_and_tensors_for_every_task(classifier, segmenter, tmp_path):
     photos = write_photos(tmp_path / "in", 3)
     for bundle, answer in ((classifier, lambda found: found.scores), (segmenter, np.asarray)):

@@ -109,6 +109,7 @@ class _Flow:
     ) -> None:
         self._task, self._answer, self._source, self._settings, self._stop = task, answer, source, settings, stop
         self._tracker, self._turns = task.tracker() if settings.tracks else None, Turns()
+        self._conf, self._ids_before, self._highest_id = 1.0, 0, 0
         self.skipped, self.is_spent, self._closed = 0, False, threading.Event()
 
     def _on_time(self, items: Iterator[Item]) -> Iterator[Item]:
@@ -139,7 +140,16 @@ class _Flow:
         except BaseException:
             self._turns.taken(number, lambda: None)
             raise
-        return self._turns.taken(number, lambda: self._task.followed(found, self._tracker, options))
+        return self._turns.taken(number, lambda: self._followed(found, options))
+
+    def _followed(self, found: Any, options: Any) -> Any:
+        """A track goes on at a low score, so a threshold that is raised starts them all anew, with ids of their own."""
+        if options.conf > self._conf:
+            self._tracker, self._ids_before = self._task.tracker(), self._highest_id
+        found, self._conf = self._task.followed(found, self._tracker, options), options.conf
+        found.fields["ids"] += self._ids_before
+        self._highest_id = int(found.ids.max(initial=self._highest_id))
+        return found
 
     def _work(self, numbered: tuple[int, Item]) -> Any:
         (number, item), spent = numbered, dict[str, float]()

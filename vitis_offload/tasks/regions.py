@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -83,6 +84,8 @@ def placed(answer: Any, region: Region, task: Task) -> Any:
 
 
 def _emptied(answer: Any) -> Any:
+    if dataclasses.is_dataclass(answer) and not isinstance(answer, type):
+        return dataclasses.replace(answer, **_emptied(vars(answer)))
     if isinstance(answer, dict):
         return {name: _emptied(part) for name, part in answer.items()}
     if isinstance(answer, (tuple, list)):

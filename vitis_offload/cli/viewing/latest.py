@@ -92,7 +92,7 @@ class Latest:
         """As an entry of `run --json`."""
         if (result := self._result) is None:
             return {"frame": None, "state": self._state()}
-        facts = result.facts or self._show.facts(result)
+        facts = getattr(result, "facts", None) or self._show.facts(result)
         return {"frame": result.index, "seconds": round(result.time, 4), "state": self._state(), **facts}
 
     @property

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from vitis_offload.media.frames import AnyFrame
+from vitis_offload.tasks.framed import Framed
 from vitis_offload.tasks.raw import predict
 
 
 @dataclass(eq=False)
-class Embedded:
+class Embedded(Framed):
     embedding: np.ndarray
 
 
