@@ -55,7 +55,9 @@ def compiled(commit: str | None, wanted: str, cache: Path) -> dict[str, list[dic
 
 
 def cycles(programs: list[dict]) -> int:
-    return sum(timing.timeline(isa.decode(bytes.fromhex(p["code"])), Target(p["fingerprint"])).cycles for p in programs)
+    """Each on the ruler that it is slower on."""
+    decoded = ((isa.decode(bytes.fromhex(p["code"])), Target(p["fingerprint"])) for p in programs)
+    return sum(max(timing.cycles_on_both(*program)) for program in decoded)
 
 
 def differences(old: dict[str, list[dict]], new: dict[str, list[dict]]) -> list[str]:

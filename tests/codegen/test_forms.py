@@ -154,3 +154,17 @@ def test_a_program_that_we_do_not_beat_is_kept_unless_the_safe_schedule_is_asked
     assert result.warnings == [f"{old[1].name} keeps its original program, which ours does not beat."]
     safe = compile_xmodel(xir.read(path), old[0].target, schedule="safe")
     assert xmodel.read_programs(xir.parse(safe.data))[1] != old[1]
+
+
+def test_the_conv_and_misc_engines_read_a_group_of_banks_each():
+    x = y = source(64, 40, 64)
+    for _ in range(3):
+        y = conv(y, 64, (3, 3))
+        y = Mul(inputs=[y, conv(y, 64, groups=64, activation=Activation.RELU)], shape=y.shape, fix=1)
+    code, ruler = compiled(named([x], [y])).instructions, ZCU104.cautious_ruler
+    shared, free = (timing.timeline(code, ZCU104, ruler._replace(read_ports=ports)).cycles for ports in (True, False))
+    assert free <= shared < 1.02 * free
+    for instruction in code:
+        if "bank_id_in" in instruction.fields:
+            instruction.fields["bank_id_in"] %= ZCU104.rows
+    assert timing.timeline(code, ZCU104, ruler).cycles > 1.1 * free

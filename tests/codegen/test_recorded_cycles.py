@@ -15,5 +15,5 @@ RECORD = json.loads(Path(__file__).with_name("recorded_cycles.json").read_text()
 def test_cycles_have_not_grown_by_over_one_percent(name):
     shared("cases.py")
     programs = import_file(PROJECT / "scripts" / "replay_set.py")["items"]()[name]()
-    cycles = sum(timing.timeline(program.instructions, program.target).cycles for program in programs)
+    cycles = sum(max(timing.cycles_on_both(program.instructions, program.target)) for program in programs)
     assert 0 < cycles <= 1.01 * RECORD[name], "If this is meant, run scripts/replay.py --record."

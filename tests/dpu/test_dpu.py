@@ -36,7 +36,7 @@ def test_amd_programs_give_the_golden_bytes_and_cycles_with_clean_tokens(name):
 
 @pytest.mark.parametrize(
     ("name", "cycles"),
-    [("pynq_mnist", 29_526), ("gan_b1600", 522_046), ("yolox_nano_b4096", 1_077_582), ("unet2d", 7_697_923)],
+    [("pynq_mnist", 29_526), ("gan_b1600", 522_046), ("yolox_nano_b4096", 1_093_960), ("unet2d", 7_746_371)],
 )
 def test_the_cautious_ruler_gives_its_defining_totals(name, cycles):
     assert sum(timing.cycles_on_both(p.instructions, p.target)[1] for p in programs(f"{name}.xmodel")) == cycles

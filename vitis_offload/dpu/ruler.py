@@ -44,7 +44,7 @@ YARDSTICK = Ruler(
     alu_factor=1.5,
     bytes_per_cycle=18,
 )
-# It fits the published board times as well, and punishes short instructions and frequent hand-overs.
+# It fits the published board times as well, and punishes short instructions, hand-overs and shared banks.
 CAUTIOUS = Ruler(
     "cautious",
     issue_cycles=24,
@@ -55,4 +55,5 @@ CAUTIOUS = Ruler(
     load_factor=0.55,
     alu_factor=1,
     bytes_per_cycle=32,
+    read_ports=True,
 )

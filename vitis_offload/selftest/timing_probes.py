@@ -19,7 +19,7 @@ from vitis_offload.graph.views import WORKSPACE
 _SHORT_REPEATS, _LONG_REPEATS = 2000, 200  # enough to show in the time of a call, where there is no cycle counter
 _LONG, _FAR_STEP = 512, 256  # pixels; and bytes between pixels that are runs of their own
 _HALF_OF_WORKSPACE = _LONG * _FAR_STEP
-# Each use has its own bank, so that no two engines meet.
+# Each use has its own bank, so that no two engines meet, but in reading.
 _COPIED, _LOADED, _READ, _WRITTEN = range(4)
 
 
@@ -43,8 +43,8 @@ def _save(length: int = 1, channel: int = 1) -> Instruction:
     return Instruction("SAVE", bank_id=_READ, length=length, channel=channel, jump_write=channel, **place)
 
 
-def _conv() -> Instruction:
-    return Instruction("CONV", bank_id_in=_READ, bank_id_out=_WRITTEN, bank_addr_out=_LONG)
+def _conv(length: int = 1) -> Instruction:
+    return Instruction("CONV", length=length, bank_id_in=_READ, bank_id_out=_WRITTEN, bank_addr_out=_LONG)
 
 
 def _alu() -> Instruction:
@@ -73,6 +73,13 @@ def timing_probes(target: Target) -> list[TimingProbe]:
         ),
         TimingProbe("time_load_work", f"LOAD's factor: {_LONG} pixels of one byte", long, lambda: [_load(_LONG)]),
         TimingProbe("time_alu_work", f"ALU's factor: {_LONG} pixels", long, lambda: [_alu()], alu_length=_LONG),
+        TimingProbe(
+            "time_read_port",
+            f"read ports: a CONV and an ALU at once on one bank, {_LONG} pixels each",
+            long,
+            lambda: [_conv(_LONG), _alu()],
+            alu_length=_LONG,
+        ),
         TimingProbe(
             "time_memory_runs",
             f"memory channel: a LOAD of {_LONG} scattered lines",

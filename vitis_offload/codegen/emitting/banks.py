@@ -8,7 +8,7 @@ import numpy as np
 
 from vitis_offload.codegen.planning.dataflow import Dataflow
 from vitis_offload.codegen.planning.tiling import Placement, Slot
-from vitis_offload.dpu.isa import LOAD
+from vitis_offload.dpu.isa import CONV, LOAD, MISC
 
 _CELL = 32  # lines
 _MEMORY_CYCLES = 20_000  # how long it takes for a use of a line to stop mattering
@@ -36,7 +36,9 @@ class FeatureBanks:
             for band, slot in enumerate(placement.slots):
                 waits[slot.group] += urgency / 2**band * worst[:, slot.line // _CELL :][:, : self._cells]
         least = waits.min(2)
-        swap = int(least[0, 1] + least[1, 0] < least[0, 0] + least[1, 1])
+        # Where both engines read, each keeps its group from task to task, since neighbouring tasks overlap.
+        may_swap = not {CONV, MISC} <= {step.engine for step in flow.steps}
+        swap = int(may_swap and least[0, 1] + least[1, 0] < least[0, 0] + least[1, 1])
         turns = [int(waits[group, group ^ swap].argmin()) * _CELL for group in range(2)]
         return [
             replace(p, slots=[Slot(s.group ^ swap, (s.line + turns[s.group]) % self._depth) for s in p.slots])

@@ -32,13 +32,15 @@ def stream(engine: int, stage: int) -> int:
 
 
 def _ordering_ruler(target: Target) -> Ruler:
-    """The yardstick, whose memory and ALU are the slower, with the cautious ruler's late tokens.
+    """The yardstick, whose memory and ALU are the slower, with the cautious ruler's late tokens and read ports.
 
     The conv engine is what binds, and an order that keeps it busy here does so on both.
     """
     cautious = target.cautious_ruler
     return target.ruler._replace(
-        transfer_token_cycles=cautious.transfer_token_cycles, compute_token_cycles=cautious.compute_token_cycles
+        read_ports=cautious.read_ports,
+        transfer_token_cycles=cautious.transfer_token_cycles,
+        compute_token_cycles=cautious.compute_token_cycles,
     )
 
 

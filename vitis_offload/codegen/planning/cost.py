@@ -9,7 +9,9 @@ from typing import NamedTuple
 from vitis_offload.codegen.parameters import block_reaches, blocks_per_load
 from vitis_offload.codegen.planning.dataflow import Buffer, Dataflow, Step
 from vitis_offload.codegen.planning.planes import likely_step
+from vitis_offload.codegen.planning.ports import Readers
 from vitis_offload.codegen.planning.tiling import Rounds, Strips
+from vitis_offload.dpu.in_flight import CONVS_IN_FLIGHT
 from vitis_offload.dpu.isa import CONV, LOAD, MISC, SAVE
 from vitis_offload.dpu.ruler import Ruler
 from vitis_offload.graph.kernels import Copy, Filters, Window
@@ -22,6 +24,8 @@ _FRICTION = 0.06
 _STILL_IN_USE = 0.3
 # For how many rounds' time only one of the conv and misc engines has work, as a task starts and ends.
 _FILL_ROUNDS = 0.5
+# What the busier of them loses for each cycle in which both want one group of banks.
+_PORT_WAIT = 1.5
 
 
 class Repeats(NamedTuple):
@@ -101,11 +105,20 @@ class CostModel:
     def __init__(self, flow: Dataflow) -> None:
         self.flow, self._depth = flow, flow.target.bank_depth
         self._work = {step: step_work(step, flow) for step in flow.steps if step.engine in (CONV, MISC)}
+        self.readers = Readers(flow, {step: work.per_pixel for step, work in self._work.items()})
+        self._spacers = sum(map(self._is_chained, self._work, [None, *self._work]))
         weighted = [(s, s.kernel.filters) for s in self._work if isinstance(s.kernel, Window) and s.kernel.filters]
         self.parameters = self._parameters({filters: (step, filters) for step, filters in weighted}.values())
         self._users_of_a_filter = len(weighted) / max(1, len({filters for _, filters in weighted}))
         if self.streams_weights:  # then steps that share their filters each load them
             self.parameters = self._parameters(weighted)
+
+    def _is_chained(self, step: Step, before: Step | None) -> bool:
+        """Whether its first CONV reads what one that is still in flight writes."""
+        if not (before and step.engine == before.engine == CONV and before in step.reads[0].producers):
+            return False
+        assert isinstance(step.kernel, Window)
+        return self._work[before].instructions - self.flow.reaches(step.kernel)[1][0] < CONVS_IN_FLIGHT
 
     def _parameters(self, weighted: Iterable[tuple[Step, Filters]]) -> Parameters:
         parameters = Parameters()
@@ -158,9 +171,19 @@ class CostModel:
         return passes * self._work[step].cycles(step, ruler, strips.total_columns[step], strips.count)
 
     def load(
-        self, ruler: Ruler, strips: Strips, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: Repeats
+        self,
+        ruler: Ruler,
+        strips: Strips,
+        rounds: Rounds,
+        overlap: bool,
+        kept: list[Buffer],
+        repeats: Repeats,
+        meeting: float,
     ) -> Load:
-        """Loading weights that stay in their banks is left to `resident_weights`, since parts share it."""
+        """Loading weights that stay in their banks is left to `resident_weights`, since parts share it.
+
+        `meeting` is the chance that the conv and misc engines want the same group of banks.
+        """
         turns, busy = strips.count * rounds.storing, [0.0] * 4
         channel = stalls = 0.0
         edges = ruler.token_cycles(LOAD) + ruler.token_cycles(SAVE) + 0.0
@@ -178,7 +201,10 @@ class CostModel:
             if not overlap and step.buffer not in kept:
                 stalls += (cycles + turns * ruler.token_cycles(step.engine)) * (times - 1 / turns)
         alone = min(1, _FILL_ROUNDS / (turns * repeats.times)) if overlap else 1
+        alone += (1 - alone) * min(1, _PORT_WAIT * meeting) * ruler.read_ports
         stalls += alone * min(busy[CONV], busy[MISC])
+        spacer = ruler.issue("ELEW") + 2 * ruler.token_cycles(CONV)
+        stalls += self._spacers * turns * repeats.times * spacer
         load = Load(busy[CONV], busy[MISC], busy[LOAD], 0, busy[SAVE], channel, stalls, edges)
         if self.streams_weights:
             return load + self._weights(ruler, repeats.times * strips.count * rounds.count)

@@ -43,18 +43,32 @@ def _cycles(kernel: Kernel, engine: int, target: Target) -> float:
     )
 
 
-def assignments(kernels: list[Kernel], target: Target) -> dict[frozenset[int], float]:
-    """Sets worth trying of the depthwise kernels to put on the conv engine: enough to balance the engines, and all.
+def _balanced(costs: list[dict[int, float]], movable: list[int]) -> frozenset[int]:
+    """Those of the movable kernels that leave the conv engine with about as much work as the misc engine."""
+    on_conv = [MISC not in cost or position in movable for position, cost in enumerate(costs)]
+    conv = sum(cost.get(CONV, 0) for cost, is_on_conv in zip(costs, on_conv) if is_on_conv)
+    misc = sum(cost[MISC] for cost, is_on_conv in zip(costs, on_conv) if not is_on_conv)
+    kept = set(movable)
+    for position in sorted(movable, key=lambda p: (round(costs[p][MISC] / costs[p][CONV], 1), -costs[p][CONV])):
+        if misc + costs[position][MISC] < conv:
+            conv, misc = conv - costs[position][CONV], misc + costs[position][MISC]
+            kept.remove(position)
+    return frozenset(kept)
 
+
+def assignments(kernels: list[Kernel], target: Target) -> dict[frozenset[int], float]:
+    """Sets worth trying of the depthwise kernels to put on the conv engine.
+
+    The first balances the engines without having both read one map. The second does so with that, or else is all.
     Each comes with the conv engine's cycles, which no tiling can lower.
     """
     costs = [{engine: _cycles(kernel, engine, target) for engine in engines_for(kernel, target)} for kernel in kernels]
     free = [position for position, cost in enumerate(costs) if len(cost) > 1]
-    conv = sum(cost.get(CONV, 0) for cost in costs)
-    misc = sum(cost.get(MISC, 0) for cost in costs if len(cost) == 1)
-    balanced, most = set(free), conv
-    for position in sorted(free, key=lambda p: (round(costs[p][MISC] / costs[p][CONV], 1), -costs[p][CONV])):
-        if misc + costs[position][MISC] < conv:
-            conv, misc = conv - costs[position][CONV], misc + costs[position][MISC]
-            balanced.remove(position)
-    return {frozenset(balanced): conv / len(target.rulers), frozenset(free): most / len(target.rulers)}
+    read_by_misc = [view for kernel, cost in zip(kernels, costs) if CONV not in cost for view in kernel.inputs]
+    apart = [p for p in free if not any(kernels[p].inputs[0].may_overlap(view) for view in read_by_misc)]
+    choices = [_balanced(costs, apart), frozenset(free) if apart == free else _balanced(costs, free)]
+    return {
+        choice: sum(cost.get(CONV, 0) for p, cost in enumerate(costs) if p in choice or p not in free)
+        / len(target.rulers)
+        for choice in choices
+    }

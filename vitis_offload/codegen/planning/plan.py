@@ -35,5 +35,5 @@ class Task:
 
     @property
     def cycles(self) -> float:
-        """What the planner minimises."""
+        """What a task's own search minimises: it cannot know which ruler the whole program will be slower on."""
         return sum(self.estimates) / len(self.estimates)

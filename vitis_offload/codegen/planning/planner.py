@@ -24,10 +24,29 @@ _MANY_PHASES = 16
 _FEW_UNITS = 16  # in a graph so small, every run is tried
 _LONGEST_UNIT = 8  # in kernels
 _LOSING = 1.1  # a run that costs this many times more than its parts do apart is not extended twice
+_CAUTIOUS_SHARES = (0.5, 0.7, 0.3, 0.9)
+
+_Groupings = dict[int, dict[int, list[Task]]]  # the tasks that run the kernels from one cut to a later one
 
 
 def _cycles(tasks: list[Task] | None) -> float:
     return math.inf if tasks is None else sum(task.cycles for task in tasks)
+
+
+def _cheapest_path(groupings: _Groupings, cautious_share: float) -> list[Task]:
+    best: dict[int, tuple[float, int]] = {}  # from each cut to the end: the least cycles, and the next cut
+
+    def cycles(tasks: list[Task], stop: int) -> float:
+        own = sum((1 - cautious_share) * task.estimates[0] + cautious_share * task.estimates[1] for task in tasks)
+        return own + (best[stop][0] if stop in best else 0)
+
+    for start in sorted(groupings, reverse=True):
+        best[start] = min((cycles(tasks, stop), stop) for stop, tasks in groupings[start].items())
+    plan, position = [], 0
+    while position in best:
+        stop = best[position][1]
+        plan, position = plan + groupings[position][stop], stop
+    return plan
 
 
 @dataclass
@@ -146,26 +165,27 @@ class Planner:
         stops = [cuts[i] for i in range(2, len(cuts)) if layers[i] != layers[i - 1] or layers[i] == layers[0]]
         return [stop for stop in stops[: _LONGEST_RUN - 1] if stop - cuts[0] <= _MOST_KERNELS]
 
-    def plan(self, progress: Callable[[float], None]) -> list[Task]:
+    def _groupings(self, progress: Callable[[float], None]) -> _Groupings:
         cuts, count = self._cuts(), len(self.jobs)
-        # From each cut to the end: the least cycles, the first tasks, and where those stop.
-        best: dict[int, tuple[float, list[Task], int]] = {count: (0, [], count)}
+        groupings: _Groupings = {}
+        least = {count: 0.0}  # cycles from each cut to the end
         for index, start in reversed(list(enumerate(cuts[:-1]))):
             progress(1 - start / count)
             first, further = cuts[index + 1], self._stops(cuts[index:]) if self.fast else []
             alone = self._together(start, first) or self._last_resort(self.jobs[start])
-            best[start], losses = (_cycles(alone) + best[first][0], alone, first), 0
+            groupings[start], least[start], losses = {first: alone}, _cycles(alone) + least[first], 0
             for stop in further:
                 tasks = self._together(start, stop)
                 if tasks is None:
                     break
-                if _cycles(tasks) + best[stop][0] < best[start][0]:
-                    best[start] = (_cycles(tasks) + best[stop][0], tasks, stop)
-                losses = losses + 1 if _cycles(tasks) > _LOSING * (best[start][0] - best[stop][0]) else 0
+                groupings[start][stop], least[start] = tasks, min(least[start], _cycles(tasks) + least[stop])
+                losses = losses + 1 if _cycles(tasks) > _LOSING * (least[start] - least[stop]) else 0
                 if losses == 2 and len(cuts) > _FEW_UNITS:
                     break
-        plan, position = [], 0
-        while position < count:
-            _, tasks, position = best[position]
-            plan += tasks
-        return plan
+        return groupings
+
+    def plan(self, progress: Callable[[float], None]) -> list[Task]:
+        """Of the cheapest paths by several mixes of the rulers, the one whose slower ruler gives the least."""
+        groupings = self._groupings(progress)
+        plans = [_cheapest_path(groupings, share) for share in _CAUTIOUS_SHARES]
+        return min(plans, key=lambda plan: max(sum(task.estimates[ruler] for task in plan) for ruler in (0, 1)))

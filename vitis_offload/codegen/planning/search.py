@@ -33,6 +33,12 @@ class _Option(NamedTuple):
     tiling: Tiling
 
 
+class _Fit(NamedTuple):
+    strips: Strips
+    placements: list[Placement]
+    parted: bool  # whether each buffer is in the group of its main reader
+
+
 def _sum(first: list[Load], second: list[Load]) -> list[Load]:
     return [a + b for a, b in zip(first, second)]
 
@@ -49,14 +55,24 @@ class _PartSearch:
         self.model = CostModel(self.flow)
         self.strips = cache(lambda count: Strips(self.flow, count))
         self.most_strips = min(store.view.width for store in self.flow.stores)
+        self._anywhere: list[int | None] = [None] * len(self.flow.buffers)
 
-    def _fewest_strips(self, demand: Demand, count: int, most: int) -> tuple[Strips, list[Placement]] | None:
+    def _fit(self, demand: Demand, strips: Strips, parted: bool) -> _Fit | None:
+        groups = self.model.readers.groups
+        if placements := demand.place(strips, groups, strict=True):
+            return _Fit(strips, placements, parted=True)
+        if parted or groups == self._anywhere:
+            return None
+        placements = demand.place(strips, groups, strict=False) or demand.place(strips, self._anywhere, strict=False)
+        return _Fit(strips, placements, parted=False) if placements else None
+
+    def _fewest_strips(self, demand: Demand, count: int, most: int, parted: bool = False) -> _Fit | None:
+        """With `parted`, each engine's buffers must all be in its own group of banks."""
         while True:
             strips = self.strips(min(count, most))
-            pressure = demand.pressure(strips)
-            placements = demand.place(strips) if pressure <= 1 else None
-            if placements:
-                return strips, placements
+            pressure = demand.pressure(strips, self.model.readers.groups if parted else self._anywhere)
+            if pressure <= 1 and (found := self._fit(demand, strips, parted)):
+                return found
             if count >= most:
                 return None
             count = max(count + 1, math.ceil(count * max(pressure, 1.05)))
@@ -71,7 +87,7 @@ class _PartSearch:
         return [0] * (passes <= 32) + sorted({-(-passes // parts) for parts in (2, 3, 4, 8)} & set(range(2, 17)) | {1})
 
     def _refinements(self, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: Repeats) -> Iterator[_Option]:
-        """The fewest strips that fit. A few more let the first start sooner and the last end sooner."""
+        """The fewest strips that fit. A few more keep the readers apart, or let the first start sooner."""
         flow = self.flow
         demand = Demand(flow, rounds, overlap, kept, repeats=True)
         found = self._fewest_strips(demand, 1, 1 if kept else self.most_strips)
@@ -80,15 +96,21 @@ class _PartSearch:
             found = self._fewest_strips(Demand(flow, rounds, overlap, kept, repeats=False), 1, 1) or found
         before = math.inf
         while found:
-            strips, placements = found
+            strips, placements, parted = found
+            meeting = self.model.readers.meeting(placements) * overlap
             turns = repeats.instances * strips.count * rounds.storing
-            loads = [self.model.load(ruler, strips, rounds, overlap, kept, repeats) for ruler in flow.target.rulers]
+            loads = [
+                self.model.load(ruler, strips, rounds, overlap, kept, repeats, meeting) for ruler in flow.target.rulers
+            ]
             resident = [
                 self.model.resident_weights(ruler, repeats.share, load.conv / repeats.share / turns)
                 for ruler, load in zip(flow.target.rulers, loads)
             ]
             cycles = sum(load.cycles for load in _sum(loads, resident))
             yield _Option(cycles, loads, resident, Tiling(strips.count, rounds.bands, placements))
+            if overlap and not parted and not kept and strips.count < self.most_strips:
+                found, before = self._fewest_strips(demand, strips.count + 1, self.most_strips, parted=True), cycles
+                continue
             finer = overlap and not kept and turns < 8 and 2 * strips.count <= self.most_strips and cycles < before
             found, before = self._fewest_strips(demand, 2 * strips.count, self.most_strips) if finer else None, cycles
 

@@ -7,7 +7,9 @@ last reader has passed.
 from __future__ import annotations
 
 import bisect
+import itertools
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
@@ -192,24 +194,30 @@ class _Piece(NamedTuple):
     run: int  # only pieces of one run may share lines
     buffer: int
     bands: int
+    group: int | None  # where it should be
+
+
+def _in_turn(pieces: list[_Piece]) -> list[_Piece]:
+    """Largest first, but those that may go anywhere last."""
+    return sorted(pieces, key=lambda piece: (piece.group is None, -piece.size))
 
 
 def _pack_apart(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]] | None:
-    """Largest first, each on top of the emptier group."""
+    """Each on top of its group, or of the emptier one."""
     placed, tops = [], [0, 0]
-    for piece in sorted(pieces, key=lambda piece: -piece.size):
-        group = int(tops[1] < tops[0])
+    for piece in _in_turn(pieces):
+        group = int(tops[1] < tops[0]) if piece.group is None else piece.group
         placed.append((piece, Slot(group, tops[group])))
         tops[group] += piece.size
     return placed if max(tops) <= depth else None
 
 
-def _pack_sharing(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]] | None:
-    """Largest first, each at the lowest line that is free in either group."""
+def _pack_sharing(pieces: list[_Piece], depth: int, strict: bool) -> list[tuple[_Piece, Slot]] | None:
+    """Each at the lowest free line. Unless `strict`, one that its group has no room for goes to the other."""
     placed: list[tuple[_Piece, Slot]] = []
     groups: list[list[tuple[int, ...]]] = [[], []]  # each piece's lines, lifetime and run, from the bottom up
     before, lowest, passed = None, [0, 0], [0, 0]
-    for piece in sorted(pieces, key=lambda piece: -piece.size):
+    for piece in _in_turn(pieces) if strict else sorted(pieces, key=lambda piece: -piece.size):
         size, first, last, run = piece[:4]
         if piece != before:  # a ring's next band goes on from where its last one went
             before, lowest, passed = piece, [0, 0], [0, 0]
@@ -221,8 +229,10 @@ def _pack_sharing(pieces: list[_Piece], depth: int) -> list[tuple[_Piece, Slot]]
                     line = end
                 at += 1
             lowest[group], passed[group] = line, at
-        group = lowest.index(line := min(lowest))
-        if line + size > depth:
+        group = lowest.index(min(lowest))
+        if piece.group is not None and (strict or lowest[piece.group] + size <= depth):
+            group = piece.group
+        if (line := lowest[group]) + size > depth:
             return None
         placed.append((piece, Slot(group, line)))
         bisect.insort(groups[group], (line, line + size, first, last, run))
@@ -268,26 +278,29 @@ class Demand:
     def _band_lines(self, strips: Strips) -> list[int]:
         return [strips.widths[buffer] * self.flow.pitch(buffer) * buffer.stack for buffer in self.flow.buffers]
 
-    def pressure(self, strips: Strips) -> float:
-        """How many times too large it is, at the least."""
+    def pressure(self, strips: Strips, groups: Sequence[int | None]) -> float:
+        """How many times too large it is, at the least, with each buffer in its group."""
         sizes = self._band_lines(strips)
         totals = [size * bands for size, bands in zip(sizes, self.bands)]
-        alive = [0] * (len(self.flow.steps) + 1)
-        for total, (first, last) in zip(totals, self.lifetimes):
-            for index in range(first, last + 1):
-                alive[index] += total
+        changes = {group: [0] * (len(self.flow.steps) + 2) for group in (0, 1, None)}
+        for total, (first, last), group in zip(totals, self.lifetimes, groups):
+            changes[group][first] += total
+            changes[group][last + 1] -= total
+        alive = [list(itertools.accumulate(own)) for own in changes.values()]
+        fullest = max(*alive[0], *alive[1], max(map(sum, zip(*alive))) / 2)
         largest = max(total if joined else size for total, size, joined in zip(totals, sizes, self.joined))
-        depth = self.flow.target.bank_depth
-        return max(max(alive) / (2 * depth), largest / depth, max(strips.widths.values()) / MAX_LENGTH)
+        return max(max(fullest, largest) / self.flow.target.bank_depth, max(strips.widths.values()) / MAX_LENGTH)
 
-    def place(self, strips: Strips) -> list[Placement] | None:
-        sizes = self._band_lines(strips)
+    def place(self, strips: Strips, groups: Sequence[int | None], strict: bool) -> list[Placement] | None:
+        """`groups` says where each buffer should be."""
+        sizes, depth = self._band_lines(strips), self.flow.target.bank_depth
         pieces = []
         for index, (size, bands, joined) in enumerate(zip(sizes, self.bands, self.joined)):
             held = bands if joined else 1
-            pieces += [_Piece(size * held, *self.lifetimes[index], self.runs[index], index, held)] * (bands // held)
+            piece = _Piece(size * held, *self.lifetimes[index], self.runs[index], index, held, groups[index])
+            pieces += [piece] * (bands // held)
         # Buffers that share lines make their engines wait for each other, so share only if need be.
-        placed = _pack_apart(pieces, self.flow.target.bank_depth) or _pack_sharing(pieces, self.flow.target.bank_depth)
+        placed = _pack_apart(pieces, depth) or _pack_sharing(pieces, depth, strict)
         if not placed:
             return None
         placements = [Placement(size // b.stack, [], b in self.kept) for size, b in zip(sizes, self.flow.buffers)]
