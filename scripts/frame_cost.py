@@ -12,15 +12,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from vitis_offload.report.fitting_cost import CYCLES
+from vitis_offload.report.fitting_cost import CYCLES, FACTORS
 from vitis_offload.vision_core import compiling
 
-SOURCES = ("fit.cpp", "resize_opencv.cpp", "resize_pillow.cpp")
+SOURCES = ("fit.cpp", "resize_opencv.cpp", "resize_reduced.cpp")
 ITERATIONS = 200
-# For a loop that is unrolled by hand, the units of one turn. For the others, the bytes that one unit stores.
-UNITS = {"pick_and_look_up": 4, "average": 4, "mix": 4, "look_up": 4, "filter_across": 4}
-STORED = {"widen": 4, "narrow": 1, "filter_down": 4}
-REGISTER_BYTES = {"q": 16, "d": 8, "s": 4, "x": 8, "w": 4}
+# The pixels or values of one turn of each loop.
+UNITS = {"pick_and_look_up": 4, "average": 4, "mix": 4, "look_up": 4, "weigh_down": 64, "weigh_across": 8}
+UNITS |= {f"average_across_{factor}": 4 for factor in FACTORS} | {f"sum_down_{factor}": 32 for factor in FACTORS}
+ENDS = "_ends"  # of the function that is named before it: all but its loop
 
 
 def main_loop(assembly: str, name: str) -> list[str]:
@@ -31,15 +31,14 @@ def main_loop(assembly: str, name: str) -> list[str]:
     return max(([x for x in block if not x.strip().startswith((".", "//"))] for block in lines), key=len)
 
 
-def stored_bytes(line: str) -> int:
-    operation, register = [*line.replace("{", "").split(), ""][:2]
-    if re.fullmatch(r"st[1-4]", operation):
-        return int(operation[2]) * (16 if register.endswith(("16b,", "4s,", "16b", "4s")) else 8)
-    return {"str": 1, "stur": 1, "stp": 2}.get(operation, 0) * REGISTER_BYTES.get(register[:1], 0)
+def around_the_loop(assembly: str, name: str) -> list[str]:
+    lines = assembly.partition(f"\nvision_{name}:")[2].partition(".Lfunc_end")[0].splitlines()
+    code = "\n".join(x for x in lines if x.strip() and not x.strip().startswith((".", "ret")))
+    return code.replace("\n".join(main_loop(assembly, name)) + "\n", "").splitlines()
 
 
-def cycles(loop: list[str]) -> float:
-    code = "\n".join([f"{loop[-1].split()[-1]}:", *loop, ""])
+def cycles(lines: list[str]) -> float:
+    code = "\n".join([*(f"{label}:" for label in re.findall(r"\.LBB\w+", lines[-1])), *lines, ""])
     words = ["llvm-mca", "-mtriple=aarch64", "-mcpu=cortex-a53", f"-iterations={ITERATIONS}"]
     said = subprocess.run(words, input=code, capture_output=True, text=True, check=True).stdout
     return int(said.partition("Total Cycles:")[2].split()[0]) / ITERATIONS
@@ -54,10 +53,11 @@ def main() -> None:
             subprocess.run(words, capture_output=True, check=True)
             assembly += re.sub(r"\s*//.*", "", Path(work, f"{name}.s").read_text())
     for name, charged in CYCLES.items():
-        loop = main_loop(assembly, name)
-        each = cycles(loop) / (UNITS.get(name) or sum(map(stored_bytes, loop)) / STORED[name])
-        print(f"{name:<14}{len(loop):4} instructions {each:7.2f} cycles for each unit, charged {charged}")
-        undercharged |= each > charged
+        function = name.removesuffix(ENDS)
+        loop = (main_loop if name == function else around_the_loop)(assembly, function)
+        each = cycles(loop) / UNITS[function]
+        print(f"{name:<20}{len(loop):4} instructions {each:7.2f} cycles for each unit, charged {charged}")
+        undercharged |= round(each, 2) > charged
     sys.exit(undercharged)
 
 

@@ -64,5 +64,23 @@ def check(count, opencv_slack=0):
             assert np.array_equal(route.applied(frame)[0], tables[np.arange(3), levels]), case
 
 
+def check_large(count):
+    """A camera's frame is reduced first. On a picture with detail at every scale, that stays near Pillow's filter."""
+    random = np.random.default_rng(0)
+    sizes = [(224, 224), (33, 47), (480, 640), (500, 900), (3, 2), (100, 70), (161, 75), (60, 330)]
+    for case in range(count):
+        size, order, (rows, columns) = sizes[case % 8], ORDERS[case % 4 if case % 8 else 0], (486, 644)
+        steps = Preprocessing(interpolation=INTERPOLATIONS[case % 3 % 2], bgr=case % 5 < 2, **FITS[case // 2 % 4])
+        shape = {"nv12": (rows * 3 // 2, columns), "yuyv": (rows, columns, 2)}.get(order, (rows, columns, 3))
+        layers = (random.normal(0, 4 * cell**0.5, (rows // cell, columns // cell, *shape[2:])) for cell in (2, 9, 160))
+        picture = 128 + sum(cv2.resize(layer, shape[1::-1]) for layer in layers)
+        picture[50:90, 200:300], picture[90:130, 200:300] = 0, 255  # a cubic overshoots here, and differs most
+        frame = frame_in(picture.clip(0, 255).astype(np.uint8), order)
+        levels = steps.resized(frame, size)[:, :, :: 1 if steps.bgr else -1]
+        errors = levels - expected(as_frame(frame), steps, size).astype(int)
+        assert abs(errors.mean()) < 0.6 and np.abs(errors).mean() < 1 and np.abs(errors).max() < 48, case
+
+
 if __name__ == "__main__":
+    check_large(8)
     check(120, opencv_slack=1)

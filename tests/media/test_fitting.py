@@ -19,6 +19,10 @@ def test_it_gives_opencvs_and_the_plain_filters_bytes():
     fitting_cases.check(420)
 
 
+def test_a_large_frame_comes_close_to_the_plain_filter():
+    fitting_cases.check_large(16)
+
+
 @pytest.mark.slow
 def test_so_does_its_code_for_the_board():
     program("qemu-aarch64", "qemu-user")

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 from vitis_offload.media.preprocess import Preprocessing
 
 CAMERA = (1080, 1920)
-# From scripts/frame_cost.py. The first four are for a pixel, filter_across for a pixel's tap, and the rest for a value.
+FACTORS = range(1, 9)  # that a frame can be reduced by
+# From scripts/frame_cost.py. They are for a pixel, but those that work down the rows for a value.
 CYCLES = {"pick_and_look_up": 10.5, "average": 15, "mix": 23.5, "look_up": 13.75}
-CYCLES |= {"filter_across": 9, "widen": 1.6, "narrow": 3.2, "filter_down": 2.4}
+CYCLES |= {"weigh_down": 0.5, "weigh_across": 3}  # for each tap
+CYCLES |= {"weigh_down_ends": 0.58, "weigh_across_ends": 9.13}
+CYCLES |= {f"sum_down_{n}": cycles for n, cycles in zip(FACTORS, (0.66, 0.72, 1, 1.28, 1.56, 1.84, 2.13, 2.41))}
+CYCLES |= {f"average_across_{n}": cycles for n, cycles in zip(FACTORS, (4.5, 7, 9.25, 11.5, 13.75, 16, 18, 19.75))}
 _MS_PER_CYCLE = 1.5 / 1.2e6  # half as many again as llvm-mca counts, at 1.2 GHz
 _MS_PER_BYTE = 1e-6  # the least, for each that it passes over
 
@@ -27,8 +33,12 @@ def milliseconds(steps: Preprocessing, size: tuple[int, ...]) -> float:
             cycles += rows * columns * CYCLES["average" if parities == {0} else "mix"]
     else:
         reach = 4 if steps.interpolation == "bicubic" else 2
-        taps_down, taps_across = (int(reach * max(1, step)) + 1 for step in (down, across))
-        rows_read = min(CAMERA[0], rows * down + taps_down)
-        along = 3 * across * CYCLES["widen"] + taps_across * CYCLES["filter_across"] + 3 * CYCLES["narrow"]
-        cycles += columns * (rows_read * along + 3 * rows * (taps_down * CYCLES["filter_down"] + CYCLES["narrow"]))
+        box_down, box_across = (min(max(int(step), FACTORS[0]), FACTORS[-1]) for step in (down, across))
+        taps_down, taps_across = (math.ceil(reach * max(1, x)) for x in (down / box_down, across / box_across))
+        rows_read = min(CAMERA[0], rows * down + taps_down * box_down)
+        span = min(CAMERA[1], columns * across + taps_across * box_across) / box_across  # of a reduced row
+        reducing = 3 * box_across * CYCLES[f"sum_down_{box_down}"] + CYCLES[f"average_across_{box_across}"]
+        cycles += rows_read / box_down * span * reducing
+        cycles += rows * 3 * span * (taps_down * CYCLES["weigh_down"] + CYCLES["weigh_down_ends"])
+        cycles += rows * columns * (taps_across * CYCLES["weigh_across"] + CYCLES["weigh_across_ends"])
     return max(cycles * _MS_PER_CYCLE, 3 * columns * (rows_read * across + rows) * _MS_PER_BYTE)

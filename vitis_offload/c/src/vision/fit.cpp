@@ -97,7 +97,7 @@ SourceRows::SourceRows(const Frame& frame, int columns)
       width_(columns),
       columns_(is_yuv() ? columns : 0),
       planes_(is_yuv() ? 3 * columns : 0),
-      converted_(is_yuv() ? 6 * columns : 0) {}
+      converted_(is_yuv() ? size_t(3 * kHeld) * columns : 0) {}
 
 int SourceRows::place_of(int column) {
   if (!is_yuv()) return column;
@@ -108,15 +108,15 @@ int SourceRows::place_of(int column) {
 const uint8_t* SourceRows::row(int index) {
   const uint8_t* pixels = frame_.pixels + index * frame_.row_bytes;
   if (!is_yuv()) return pixels;
-  uint8_t* converted = converted_ + index % 2 * 3 * width_;
-  if (held_[index % 2] != index) {
+  uint8_t* converted = converted_ + size_t(index % kHeld) * 3 * width_;
+  if (held_[index % kHeld] != index + 1) {
     const bool is_packed = frame_.order == OFFLOAD_YUYV;
     const uint8_t* chroma = is_packed ? pixels + 1 : frame_.chroma + index / 2 * frame_.row_bytes;
     const auto unpack = is_packed ? unpack_yuv<1> : unpack_yuv<0>;
     if (count_ == width_) unpack(pixels, chroma, count_, planes_, planes_ + count_, planes_ + 2 * count_);
     else vision_gather_yuv(pixels, chroma, is_packed, columns_, count_, planes_);
     vision_convert_yuv(planes_, count_, converted);
-    held_[index % 2] = index;
+    held_[index % kHeld] = index + 1;
   }
   return converted;
 }
@@ -181,8 +181,10 @@ int32_t vision_fit(const vision::Frame* frame, const vision::Fitting* fitting, u
   if (fitting->paints_bars) rows.paint_bars();
   const bool swaps = source.is_bgr() != bool(fitting->bgr);
   const bool is_same_size = rows.down.before == rows.down.size && rows.across.before == rows.across.size;
+  const bool is_large = int64_t(rows.down.before) * rows.across.before >= kLargeFrame;
+  const auto smoothly = is_large ? resize_reduced : resize_like_pillow;
   const bool done = fitting->interpolation == kOpenCv || is_same_size
                         ? resize_like_opencv(source, rows, swaps)
-                        : resize_like_pillow(source, rows, swaps, fitting->interpolation == kBicubic);
+                        : smoothly(source, rows, swaps, fitting->interpolation == kBicubic);
   return done ? 0 : kOutOfMemory;
 }

@@ -9,6 +9,8 @@ namespace vision {
 
 enum Interpolation { kBilinear, kBicubic, kOpenCv };  // the first two are Pillow's
 
+constexpr int kLargeFrame = 640 * 480;  // from so many pixels on, those two are approximated, which is far quicker
+
 struct Frame {
   const uint8_t* pixels;
   const uint8_t* chroma;  // NV12's second plane, whose rows are as far apart

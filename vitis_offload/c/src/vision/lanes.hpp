@@ -18,6 +18,8 @@ namespace vision {
 
 using Bytes = uint8_t __attribute__((vector_size(16)));
 using Shorts = uint16_t __attribute__((vector_size(16)));
+using SignedShorts = int16_t __attribute__((vector_size(16)));
+using FourShorts = uint16_t __attribute__((vector_size(8)));
 using Longs = uint64_t __attribute__((vector_size(16)));
 using Floats = float __attribute__((vector_size(16)));
 
@@ -48,6 +50,14 @@ inline Bytes shuffled(Bytes values, Bytes places) {
 #endif
 }
 
+// Packs pixels that lie `apart` bytes from one another, with channels `step` apart.
+inline Bytes packing(int pixels, int apart, int step, bool swaps) {
+  Bytes places;
+  for (int at = 0; at < 16; at++)
+    places[at] = at < 3 * pixels ? at / 3 * apart + (swaps ? 2 - at % 3 : at % 3) * step : 255;
+  return places;
+}
+
 // (one * other) >> 16, of values under 32768.
 inline Shorts high_product(Shorts one, Shorts other) {
 #if defined(__aarch64__)
@@ -57,6 +67,36 @@ inline Shorts high_product(Shorts one, Shorts other) {
 #else
   for (int lane = 0; lane < 8; lane++) one[lane] = uint16_t(uint32_t(one[lane]) * other[lane] >> 16);
   return one;
+#endif
+}
+
+// (values * share) / 32768, rounded, of values under 32768.
+inline FourShorts rounded_product(FourShorts values, int16_t share) {
+#if defined(__aarch64__)
+  return FourShorts(vqrdmulh_n_s16(int16x4_t(values), share));
+#elif defined(__SSSE3__)
+  const __m128i low = _mm_cvtsi64_si128(loaded<int64_t>(&values));
+  return FourShorts(_mm_cvtsi128_si64(_mm_mulhrs_epi16(low, _mm_set1_epi16(share))));
+#else
+  for (int lane = 0; lane < 4; lane++) values[lane] = uint16_t((values[lane] * share + 16384) >> 15);
+  return values;
+#endif
+}
+
+// Signed values, shifted right and then held to a signed byte's range.
+template <int kShift>
+inline Bytes narrowed(SignedShorts low, SignedShorts high) {
+#if defined(__aarch64__)
+  return Bytes(vqshrn_high_n_s16(vqshrn_n_s16(int16x8_t(low), kShift), int16x8_t(high), kShift));
+#elif defined(__SSSE3__)
+  return Bytes(_mm_packs_epi16(__m128i(low >> kShift), __m128i(high >> kShift)));
+#else
+  Bytes result;
+  for (int lane = 0; lane < 16; lane++) {
+    const int value = (lane < 8 ? low : high)[lane % 8] >> kShift;
+    result[lane] = uint8_t(value < -128 ? -128 : value > 127 ? 127 : value);
+  }
+  return result;
 #endif
 }
 

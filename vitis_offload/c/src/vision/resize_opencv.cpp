@@ -49,14 +49,6 @@ inline Shorts mixed_across(Bytes pixels, const Shares& shares) {
   return low * shares.low_sixteenths + high * shares.high_sixteenths + (rests >> 4);
 }
 
-// Packs pixels that lie `apart` bytes from one another, with channels `step` apart.
-Bytes packing(int pixels, int apart, int step, bool swaps) {
-  Bytes places;
-  for (int at = 0; at < 16; at++)
-    places[at] = at < 3 * pixels ? at / 3 * apart + (swaps ? 2 - at % 3 : at % 3) * step : 255;
-  return places;
-}
-
 }  // namespace
 
 // Four pixels at a time, where each of the result is one of the frame: as from 1080p to 640.

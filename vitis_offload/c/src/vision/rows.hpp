@@ -15,6 +15,8 @@ struct Cut {
 
 class SourceRows {
  public:
+  static constexpr int kHeld = 8;
+
   SourceRows(const Frame& frame, int columns);
 
   bool failed() const { return !columns_ || !planes_ || !converted_; }
@@ -24,14 +26,14 @@ class SourceRows {
   int place_of(int column);
   // Of a row, that may be read.
   int bytes() const { return is_yuv() ? 3 * count_ + kOverrun / 2 : 3 * width_; }
-  // A row lasts until one that is not next to it is asked for.
+  // A row lasts until one that is kHeld or more from it is asked for.
   const uint8_t* row(int index);
 
  private:
   bool is_yuv() const { return frame_.order == OFFLOAD_NV12 || frame_.order == OFFLOAD_YUYV; }
 
   const Frame& frame_;
-  int width_, count_ = 0, held_[2] = {-1, -1};
+  int width_, count_ = 0, held_[kHeld] = {};  // each row's index, plus 1
   Buffer<int32_t> columns_;
   Buffer<uint8_t> planes_, converted_;
 };
@@ -61,5 +63,6 @@ class InputRows {
 // Each returns false if it had no memory. `swaps` exchanges the first and third channels.
 bool resize_like_opencv(SourceRows& source, const InputRows& input, bool swaps);
 bool resize_like_pillow(SourceRows& source, const InputRows& input, bool swaps, bool cubic);
+bool resize_reduced(SourceRows& source, const InputRows& input, bool swaps, bool cubic);
 
 }  // namespace vision
