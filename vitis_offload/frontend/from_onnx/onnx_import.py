@@ -18,6 +18,7 @@ from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.frontend.from_onnx import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors, ultralytics_models  # noqa: F401 (they register)
 from vitis_offload.frontend.from_onnx.onnx_node import CONVERTERS, Call, evaluate, session
 from vitis_offload.frontend.from_onnx.onnx_quantized import Grid, dequantized, input_grid, refuse_other_formats
+from vitis_offload.frontend.from_onnx.onnx_resizing import at_size
 from vitis_offload.frontend.from_onnx.onnx_saturation import saturating, within_range
 from vitis_offload.frontend.from_onnx.onnx_suppression import cut_suppression
 from vitis_offload.frontend.lowering.expressions import Refused, cast, constant, dtype, emit, items, main_module
@@ -196,6 +197,7 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
         suppression = cut_suppression(proto, path)
         refuse_other_formats(proto, path)
         widened = onnx_front.widen_half_precision(proto)
+        proto = at_size(proto, [x.shape for x in given], path)
         in_float = dequantized(proto)
         quantized, as_quantized = proto, in_float and session(proto)
         proto, grids = in_float or (proto, {})
