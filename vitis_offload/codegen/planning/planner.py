@@ -42,7 +42,7 @@ def _cheapest_path(groupings: _Groupings, cautious_share: float) -> list[Task]:
 
     for start in sorted(groupings, reverse=True):
         best[start] = min((cycles(tasks, stop), stop) for stop, tasks in groupings[start].items())
-    plan, position = [], 0
+    plan, position = list[Task](), 0
     while position in best:
         stop = best[position][1]
         plan, position = plan + groupings[position][stop], stop
