@@ -60,3 +60,10 @@ def test_any_fault_keeps_the_recording_and_the_older_file(tmp_path, suffix):
             add(content(path, number), number / 30)
         raise DeviceError("The DPU hung.")
     assert path.read_text() == "old" and frames_in(tmp_path / f"out2{suffix}") >= 8
+
+
+def test_the_hours_for_which_a_camera_was_away_are_left_out(tmp_path):
+    with recording(path := tmp_path / "out.avi", 10) as add:
+        for number, seconds in enumerate([0, 0.1, 9000, 9000.1]):
+            add(content(path, number), seconds)
+    assert frames_in(path) == 13

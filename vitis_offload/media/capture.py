@@ -15,7 +15,8 @@ from vitis_offload.errors import OffloadError
 from vitis_offload.media.frames import AnyFrame, JpegFrame, YuvFrame
 from vitis_offload.media.images import opencv
 
-_ADDRESS = re.compile(r"(rtsps?|rtmps?|rtp|udp|srt|https?)://", re.IGNORECASE)
+_FILE_ENDING = r"\.(mp4|m4v|mov|mkv|avi|webm|jpe?g|png)(\?|$)"  # a file on a web server is no camera
+_ADDRESS = re.compile(rf"(rtsps?|rtmps?|rtp|udp|srt)://|https?://(?!.*{_FILE_ENDING})", re.IGNORECASE)
 _PIPELINE = re.compile(r"!\s*appsink\b")
 _PASSWORD = re.compile(r"(?<=://)[^/\s]*@|(?<=user-pw=)\S+|(?<=password=)[^&\s]+|(?<=pwd=)[^&\s]+")
 _UNCONVERTED = {"NV12": "nv12", "YUYV": "yuyv", "YUY2": "yuyv", "MJPG": "jpeg", "JPEG": "jpeg"}

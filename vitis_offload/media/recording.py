@@ -21,6 +21,7 @@ from vitis_offload.media.room import reserve
 # The suffixes that can be written, with codecs that OpenCV's own builds have.
 CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG", ".webm": "VP80"}
 _COUNT_ERROR = 0.02  # some containers give only a duration, from which OpenCV works out a count of frames
+LONGEST_PAUSE = 60.0  # in seconds. A longer one is a break in the clock.
 _BUFFER_BYTES = 1 << 18  # that FFmpeg gathers before it writes
 _HEADER_BYTES, _INDEX_BYTES_A_FRAME = 8192, 32
 _FRAMES_HELD = {".mkv": 14, ".webm": 14}  # by the muxer, until the next key frame
@@ -86,17 +87,22 @@ class _Video(_Recorder):
 
     def __init__(self, path: Path, name: Path, fps: float) -> None:
         super().__init__(path)
+        if path.exists() and not path.is_file():
+            raise OSError(0, "a video needs an ordinary file, and not a folder, a pipe or a device")
         self._name, self._fps, self._step = name, fps, 1 / fps
         self._writer: Any = None
-        self._size = (0, 0)
+        self._size, self._left_out = (0, 0), 0.0
         self._last: tuple[np.ndarray, float] | None = None
         self._on_disk = self._count_on_disk = 0  # the file's size, and the count when it last grew
 
     def add(self, content: np.ndarray, seconds: float) -> None:
         """The rate is fixed, so a frame is shown until the next one's time comes."""
+        seconds -= self._left_out
         if self._last is None:
             self._open(content)
         else:
+            if (pause := seconds - self._last[1]) > LONGEST_PAUSE:  # a camera was away, perhaps for hours
+                self._left_out, seconds = self._left_out + pause - 1, self._last[1] + 1
             self._step = seconds - self._last[1]
             self._show(self._last[0], seconds)
         self._last = content, seconds
@@ -118,8 +124,6 @@ class _Video(_Recorder):
         self._writer = writer
 
     def _find_room(self, frame: np.ndarray) -> None:
-        if not self.path.is_file():
-            return
         if (size := self.path.stat().st_size) != self._on_disk:
             self._on_disk, self._count_on_disk = size, self.count - 1
         held = _FRAMES_HELD.get(self._name.suffix.lower(), 2)
@@ -146,12 +150,11 @@ class _Video(_Recorder):
         if self._writer is None:
             return
         self._writer.release()
-        if self.path.is_file():
-            os.truncate(self.path, self.path.stat().st_size)  # gives back the room that was not needed
-            written, self.count = self.count, _frames_in(self.path, self.count)
-            self.seconds = self.count / self._fps
-            if self.count < written * (1 - _COUNT_ERROR):
-                raise OSError(0, "some frames did not reach the disk")
+        os.truncate(self.path, self.path.stat().st_size)  # gives back the room that was not needed
+        written, self.count = self.count, _frames_in(self.path, self.count)
+        self.seconds = self.count / self._fps
+        if self.count < written * (1 - _COUNT_ERROR):
+            raise OSError(0, "some frames did not reach the disk")
 
 
 def _kept(recorder: _Recorder, path: Path) -> str:

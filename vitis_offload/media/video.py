@@ -17,14 +17,13 @@ from vitis_offload.media.capture import Capture, Mode
 from vitis_offload.media.frames import AnyFrame, Frame
 from vitis_offload.media.images import opencv
 from vitis_offload.media.live import RETRY_SECONDS, Live
-from vitis_offload.media.recording import CODECS
+from vitis_offload.media.recording import CODECS, LONGEST_PAUSE
 
 _READ_ONLY = (".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv", ".ogv", ".3gp", ".h264", ".264", ".h265", ".mjpeg")
 _USUAL_FPS = 30.0
 _COUNT_ERROR = 0.02  # some containers give only a duration, from which OpenCV works out a count of frames
 _SLACK_SECONDS = 0.3  # by which a whole file's last frame may fall short of its duration
 _MOST_FAILED_READS = 3000  # in a row. OpenCV answers alike for a damaged frame and for the end of the file.
-_LONGEST_PAUSE = 60.0  # in seconds. A longer one is a break in the file's clock.
 _FRAMES_TIMED, _FASTEST_FPS = 20_000, 120.0
 
 
@@ -102,7 +101,7 @@ class Source:
             while (pixels := self._next()) is not None:
                 before, stamp = stamp, self._capture.get(opencv().CAP_PROP_POS_MSEC) / 1000
                 if self._count:
-                    step = stamp - before if 0 < stamp - before <= _LONGEST_PAUSE else 1 / self.fps
+                    step = stamp - before if 0 < stamp - before <= LONGEST_PAUSE else 1 / self.fps
                     seconds += step
                 self._count, self._end = self._count + 1, seconds + step
                 yield Frame(pixels, seconds)
