@@ -193,6 +193,7 @@ def _inspect(command: Any) -> None:
     add("--html", metavar="FILE", help="write the report as one page")
     add("--trace", metavar="FILE", help="write the engines' timeline for ui.perfetto.dev")
     add("--subgraph", metavar="NAME", help="with --asm or --trace: only this one")
+    add("--fps", type=float, metavar="RATE", help="name the smallest DPU, and the largest input, that reach this rate")
     _model_flags(command)
     command.description += " With --target all, a model on each of the eight sizes of DPU."
 

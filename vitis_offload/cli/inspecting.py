@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+import math
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from vitis_offload.dpu.program import Program
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
 from vitis_offload.report import page, text
+from vitis_offload.report.reaching import described
 
 
 def chosen(programs: list[Program], name: str | None) -> list[Program]:
@@ -126,8 +128,12 @@ def _subject(arguments: Namespace, console: Console) -> _Subject:
     return _Model(arguments, console)
 
 
+def _wants_details(arguments: Namespace) -> bool:
+    return bool(arguments.ir or arguments.asm or arguments.html or arguments.trace or arguments.layers)
+
+
 def _each_size(arguments: Namespace, console: Console) -> None:
-    if arguments.ir or arguments.asm or arguments.html or arguments.trace or arguments.layers:
+    if _wants_details(arguments):
         raise OffloadError("--target all gives one table. For anything more, name one target.")
     arguments.target = "B4096"
     if not isinstance(subject := _subject(arguments, console), _Model):
@@ -138,7 +144,28 @@ def _each_size(arguments: Namespace, console: Console) -> None:
     console.result({"model": name, "sizes": sizes}, text.sizes(name, sizes))
 
 
+def _reaching(arguments: Namespace, console: Console) -> None:
+    if not 0 < arguments.fps < math.inf:
+        raise OffloadError(f"--fps takes a number of frames a second above 0, not {arguments.fps:g}.")
+    if arguments.target == "all" or _wants_details(arguments):
+        raise OffloadError("--fps gives one answer, for one target. Leave out --target all and the other outputs.")
+    if not isinstance(subject := _subject(arguments, console), _Model):
+        raise OffloadError("--fps takes a model. A bundle's or an xmodel's DPU and input are fixed.")
+    from vitis_offload.pipeline.analysis import Analysis
+    from vitis_offload.pipeline.sizing import reaching
+    from vitis_offload.progress import Progress
+
+    def at_shape(shape: tuple[int, ...]) -> Analysis:
+        with console.step(f"Trying {'x'.join(map(str, shape))}"):
+            return Analysis(arguments.subject, [shape], subject.analysis.options, Progress(), download=False)
+
+    found = reaching(subject.analysis, at_shape, arguments.fps)
+    console.result(found, described(found))
+
+
 def inspect(arguments: Namespace, console: Console) -> None:
+    if arguments.fps is not None:
+        return _reaching(arguments, console)
     if arguments.target == "all":
         return _each_size(arguments, console)
     check_output_file(arguments, "trace", [".json"])
