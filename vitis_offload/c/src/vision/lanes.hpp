@@ -91,11 +91,10 @@ inline Bytes narrowed(SignedShorts low, SignedShorts high) {
 #elif defined(__SSSE3__)
   return Bytes(_mm_packs_epi16(__m128i(low >> kShift), __m128i(high >> kShift)));
 #else
+  const auto held = [](int value) { return uint8_t(value < -128 ? -128 : value > 127 ? 127 : value); };
   Bytes result;
-  for (int lane = 0; lane < 16; lane++) {
-    const int value = (lane < 8 ? low : high)[lane % 8] >> kShift;
-    result[lane] = uint8_t(value < -128 ? -128 : value > 127 ? 127 : value);
-  }
+  for (int lane = 0; lane < 8; lane++)
+    result[lane] = held(low[lane] >> kShift), result[8 + lane] = held(high[lane] >> kShift);
   return result;
 #endif
 }
