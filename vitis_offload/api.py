@@ -53,6 +53,7 @@ def build(
     accept_loss: bool = False,
     trust_code: bool = False,
     transform_input: bool | None = None,
+    anchors: Any = None,
 ) -> BuildResult:
     """Build a bundle, as `offload build` does.
 
@@ -61,14 +62,17 @@ def build(
     name that --preprocess takes, or sets preprocess, mean, std, crop, letterbox, interpolation and bgr.
     `task` overrules what the model is taken to be for, `head` names
     a detector's family, and `labels` is a file of class names. `trust_code` lets a model's file run code as it loads.
-    `extra_time` is how many percent more DPU time may be spent on accuracy.
+    `extra_time` is how many percent more DPU time may be spent on accuracy. `anchors` are a cut YOLOv5's: numbers, or a
+    file.
     """
     from vitis_offload.dpu.boards import resolve_target
+    from vitis_offload.frontend.sources import other_frameworks
     from vitis_offload.media.declaring import as_steps
     from vitis_offload.pipeline.options import Options, calibration_file, default_output
     from vitis_offload.pipeline.writing.folder import check_output
 
     with checked(locals()), calibration_file(calib) as data:
+        other_frameworks.refuse(model)
         path = default_output(model) if output is None else Path(output)
         check_output(path)
         options = Options(
@@ -93,6 +97,7 @@ def build(
             trust_code=trust_code,
             transform_input=transform_input,
             extra_time=float(extra_time),
+            anchors=anchors,
         )
         from vitis_offload.pipeline.build import build_bundle
         from vitis_offload.progress import Progress

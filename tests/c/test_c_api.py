@@ -14,6 +14,7 @@ import cv2
 import interface
 import numpy as np
 import pytest
+import raw_detectors
 import yolo_family
 from c_programs import FRAME, SANITIZERS, Programs, check_boxes, check_classes, check_mask, random_frame, rows, variant
 from detectors import KINDS, built, wide_and_tall, yolov8n
@@ -90,6 +91,24 @@ def test_depth_points_and_text_are_pythons(programs, tmp_path):
         np.testing.assert_allclose(rows(said, "point", 3), expected.keypoints, atol=0.01)
     for said, line in (both(kind, answering.stripes("aa-a#é")) for kind in ("text", "blank last", "text in float")):
         assert f"text {line.score:.4f} aa#é\n" in said
+
+
+@pytest.mark.filterwarnings("ignore:This bundle was built with --accept-loss")
+@pytest.mark.parametrize("kind", [*raw_detectors.KINDS, "recipe"])
+def test_faces_cut_yolos_and_own_decodings_are_pythons(programs, tmp_path, kind):
+    def in_float(manifest):
+        without_grids(manifest)
+        manifest["detection"]["programs"] = []
+
+    bundle, frame = raw_detectors.built(kind), random_frame(108, 192)
+    model = vitis_offload.load(bundle)
+    slowly = model.task.decode(model.run_flat([model.preprocess(frame, "bgr")]), frame)
+    for folder, expected in ((bundle, model.predict(frame)), (variant(bundle, tmp_path / "slow", in_float), slowly)):
+        said = programs.example(folder, frame, tmp_path).stdout
+        check_boxes(rows(said, "box", 6), expected, 1e-4)
+        if expected.keypoints is not None:
+            points = rows(said.replace("  keypoint", "point"), "point", 3)
+            np.testing.assert_allclose(points, expected.keypoints.reshape(-1, 3), atol=0.01)
 
 
 def test_the_example_replaces_only_its_own_mask(programs, segmenter, tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from vitis_offload.bundle.cell_programs import CellProgram, read_program
 from vitis_offload.bundle.checked import number, pair, shape_of, typed
 from vitis_offload.choices import HEADS
 from vitis_offload.dpu.program import Port
@@ -17,12 +18,17 @@ MOST_BOXES = 30_000
 
 @dataclass(frozen=True)
 class Field:
-    """Cell i's values are `count` channels from `channel` on, at pixel `pixel + i` of the last subgraph's `output`."""
+    """Cell i has `count` channels from `channel` on, at pixel `pixel + i * cell_step` of the last subgraph's `output`.
+
+    In a map it is the model's own output, taken flat, and channel c is at `(pixel + i) * cell_step + c * value_step`.
+    """
 
     output: int
     pixel: int
     channel: int
     count: int
+    cell_step: int = 1
+    value_step: int = 1
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Grid:
     scores: Field
     extra: Field | None = None
     variant: int = 0  # of the family's formulas
+    squashed: bool = False  # its values have had their sigmoids, or their softmax
+    reach: float = 2.0  # over how many cells a YOLOv5's centre may move
 
     @property
     def cells(self) -> int:
@@ -60,7 +68,7 @@ class Defaults:
 
 @dataclass
 class Detection:
-    """The grids are there only if the build saw them give what the model's own CPU part gives."""
+    """The grids or the programs are there only if the build saw them give what the model's own CPU part gives."""
 
     head: str
     classes: int
@@ -75,19 +83,29 @@ class Detection:
     boxes_in_fractions: bool = False
     points_in_fractions: bool = False
     defaults: Defaults = Defaults()
+    maps: list[Grid] = field(default_factory=list)  # the grids in the model's own outputs, if it does not decode them
+    programs: list[CellProgram] = field(default_factory=list)  # in place of grids, for a decoding of the model's own
+
+    @property
+    def reads_int8(self) -> bool:
+        return bool(self.grids or self.programs)
 
     @property
     def extra_count(self) -> int:
         return math.prod(self.extra_shape) if self.extra else 0
 
 
-def _field(data: Any, ports: Sequence[Port], cells: int, least: int, most: int) -> Field:
+def _field(data: Any, ports: Sequence[Port] | None, cells: int, least: int, most: int) -> Field:
+    """Without ports it is a map's, which the vision core checks against the output that it lies in."""
+    if ports is None:
+        return Field(**{name: number(value, 0, 1 << 30) for name, value in data.items()})
     *pixels, channels = ports[number(data["output"])].shape
-    count, pixel = number(data["count"], least, most), number(data["pixel"], 0, math.prod(pixels) - cells)
-    return Field(data["output"], pixel, number(data["channel"], 0, channels - count), count)
+    count, step = number(data["count"], least, most), number(data.get("cell_step", 1), 1, 1 << 16)
+    pixel = number(data["pixel"], 0, math.prod(pixels) - 1 - (cells - 1) * step)
+    return Field(data["output"], pixel, number(data["channel"], 0, channels - count), count, step)
 
 
-def _grid(data: Any, ports: Sequence[Port], detection: Detection) -> Grid:
+def _grid(data: Any, ports: Sequence[Port] | None, detection: Detection) -> Grid:
     rows, columns, extras = number(data["rows"], 1), number(data["columns"], 1), detection.extra_count
 
     def field_at(key: str, least: int, most: int) -> Field:
@@ -105,6 +123,8 @@ def _grid(data: Any, ports: Sequence[Port], detection: Detection) -> Grid:
         field_at("scores", detection.classes, detection.classes),
         field_at("extra", extras, extras) if extras else None,
         number(data.get("variant", 0), 0, 255),
+        typed(data.get("squashed", False), bool),
+        float(data.get("reach", 2)),
     )
 
 
@@ -126,6 +146,10 @@ def read_detection(data: Any, ports: Sequence[Port], names: int) -> Detection:
         raise ValueError("its list of classes, or the shape of its extra values, has the wrong size")
     number(found.extra_count, 0, 1 << 16)
     found.grids = [_grid(grid, ports, found) for grid in data["grids"]]
+    found.maps = [_grid(grid, None, found) for grid in data.get("maps", [])]
+    found.programs = [read_program(program) for program in data.get("programs", [])]
+    if found.programs and not ports:
+        raise ValueError("it has programs to decode with, and no subgraph")
     if found.grids and found.extra == "masks":
         found.prototypes = _field(data["prototypes"], ports, 1, found.extra_count, found.extra_count)
         found.prototype_table = [list(map(float, row)) for row in data["prototype_table"]]

@@ -113,6 +113,8 @@ def _model_flags(command: Any) -> None:
     where = "where attention and norms run: auto is the DPU, unless that is slower or too inexact"
     add("--attention", choices=ATTENTIONS, default=ATTENTIONS[0], help=where)
     add("--head", choices=HEADS, help="a detector's family: how to read its outputs, and prepare its input")
+    anchors = "of a YOLOv5 that was cut at its last convolutions: widths and heights, a model's YAML or a Darknet .cfg"
+    add("--anchors", metavar="NUMBERS|FILE", help=anchors)
     _schedule(command)
     add("--compiler", choices=COMPILERS, default=COMPILERS[0], help="who generates the DPU's code")
 

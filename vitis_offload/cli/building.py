@@ -17,6 +17,7 @@ from vitis_offload.dpu import xir
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import write_file
+from vitis_offload.frontend.sources import other_frameworks
 from vitis_offload.pipeline.options import Options, default_output
 from vitis_offload.pipeline.writing.folder import check_output
 from vitis_offload.report import text
@@ -30,6 +31,7 @@ _MODEL_OPTIONS = (
     "compiler_command",
     "task",
     "head",
+    "anchors",
     "labels",
     "scaled_ports",
     "requantize",
@@ -60,6 +62,7 @@ def _command(arguments: Namespace) -> list[str]:
 
 
 def model_options(arguments: Namespace) -> Options:
+    other_frameworks.refuse(getattr(arguments, "model", None) or getattr(arguments, "subject", None))
     target = resolve_target(arguments.target or DEFAULT_TARGET)
     given = {
         name: getattr(arguments, name) for name in (*_DEFAULTS, *_MODEL_OPTIONS, "cache") if hasattr(arguments, name)

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +19,14 @@ from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend.examples import check_shape, example_inputs
 from vitis_offload.frontend.from_torch import torch_import
 from vitis_offload.frontend.model import WITH_INPUT_TRANSFORM, Model
-from vitis_offload.frontend.sources import hugging_face, ultralytics_checkpoints, weights
+from vitis_offload.frontend.sources import hugging_face, other_frameworks, recipes, ultralytics_checkpoints, weights
 from vitis_offload.frontend.sources.exported_programs import load_program
 from vitis_offload.heads import Stated
 from vitis_offload.media.declaring import as_steps
 
 RANDOM = "random"
 _ULTRALYTICS = " For a YOLO checkpoint, put ultralytics: before its name."
+_MODEL, _WITH_WEIGHTS = "MODEL", (".pt2", ".onnx")
 _DEFAULT_SHAPE = (1, 3, 224, 224)
 Weights = str | os.PathLike[str] | None
 
@@ -60,8 +62,11 @@ def _seeded(create: Callable[[], Any]) -> Any:
         return create()
 
 
-def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any, dict[str, Any]]:
-    """The callable returns a module, or a module and its example inputs. The file may declare its preprocessing."""
+def _from_file(path: Path, attribute: str) -> tuple[Any, Any, Any]:
+    """The model, its example inputs, and the file after it was run.
+
+    The callable returns a module, or a module and its example inputs. The file's MODEL may also name another model.
+    """
     if not path.is_file():
         raise OffloadError(f"There is no file {path}.")
     spec = importlib.util.spec_from_file_location(f"_offload_model_{path.stem}", path)
@@ -70,12 +75,16 @@ def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any, dict[str, An
     sys.path.insert(0, str(path.resolve().parent))  # as when it is run, so that it finds its neighbours
     try:
         spec.loader.exec_module(code)
+        attribute = _MODEL if _is_recipe(code, attribute) else attribute
         if not hasattr(code, attribute):
             own = [key for key, value in vars(code).items() if getattr(value, "__module__", "") == spec.name]
             raise OffloadError(
-                f"Name what makes the model, as {path}:CALLABLE. {attribute!r} is not one of: {', '.join(own)}."
+                f"Name what makes the model, as {path}:CALLABLE. {attribute!r} is not one of: {', '.join(own)}. "
+                f'Or say it in the file, as in {_MODEL} = "net.onnx".'
             )
         maker = getattr(code, attribute)
+        if attribute == _MODEL and isinstance(maker, (str, os.PathLike)):
+            return maker, None, code
         made = maker if isinstance(maker, nn.Module) else _seeded(maker)
     except OffloadError:
         raise
@@ -86,7 +95,35 @@ def _from_file(path: Path, attribute: str) -> tuple[nn.Module, Any, dict[str, An
     module, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(module, nn.Module):
         raise OffloadError(f"{path}:{attribute} returned a {type(module).__name__}, not a torch.nn.Module.")
-    return module, examples, as_steps(getattr(code, "PREPROCESSING", None))
+    return module, examples, code
+
+
+def _is_recipe(code: Any, attribute: str) -> bool:
+    """Only then are its `decode` and CLASSES ours: in a network's own file, they may be anything."""
+    return attribute in ("", "decode") and hasattr(code, _MODEL)
+
+
+def _from_python(
+    path: Path, attribute: str, examples: list[np.ndarray] | None, source: Weights, find: Callable[..., Model]
+) -> Model:
+    made, own, code = _from_file(path, attribute)
+    if isinstance(made, nn.Module):
+        model = _from_module(attribute, made, examples or _as_arrays(_DEFAULT_SHAPE if own is None else own), source)
+    elif Path(made).suffix.lower() == ".py":
+        raise OffloadError(f"{_MODEL} in {path} must name a model, as FILE.onnx or FILE.py:CALLABLE does, not {made}.")
+    elif Path(made).suffix.lower() in _WITH_WEIGHTS and source not in (None, RANDOM):
+        model = find(source, examples, None)
+    else:
+        made = os.path.expanduser(made)
+        is_beside = (path.parent / made.partition(":")[0]).exists()
+        if not is_beside and Path(made).suffix.lower() in _WITH_WEIGHTS and not Path(made).is_file():
+            raise OffloadError(f"{path} names {made}, which is not beside it. Put it there, or pass --weights FILE.")
+        model = find(path.parent / made if is_beside else made, examples, source)
+    model.declared = {**model.declared, **as_steps(getattr(code, "PREPROCESSING", None))}
+    if not _is_recipe(code, attribute):
+        return model
+    _tried(lambda: model.example_outputs, model.examples)
+    return recipes.applied(model, code, path)
 
 
 def _from_pt2(path: Path, examples: list[np.ndarray] | None, trust_code: bool) -> Model:
@@ -212,16 +249,16 @@ def _find(
         return _from_hub(name, examples, source, download, declared.trust_code)
     file, colon, attribute = text.rpartition(":")
     if text.endswith(".py") or (colon and file.endswith(".py")):
-        module, own, steps = _from_file(*((Path(text), "") if text.endswith(".py") else (Path(file), attribute)))
-        model = _from_module(attribute, module, examples or _as_arrays(_DEFAULT_SHAPE if own is None else own), source)
-        model.declared = steps
-        return model
+        find = partial(_find, need_real_weights=need_real_weights, download=download, declared=declared)
+        file, attribute = (text, "") if text.endswith(".py") else (file, attribute)
+        return _from_python(Path(file), attribute, examples, source, find)
+    other_frameworks.refuse(text)
     path = Path(text)
     if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
         raise OffloadError(
             f"{path} holds weights, not a model. Name the model, and pass --weights {path}.{_ULTRALYTICS}"
         )
-    if path.suffix.lower() not in (".pt2", ".onnx"):
+    if path.suffix.lower() not in _WITH_WEIGHTS:
         return _from_name(text, examples, source or (None if download else RANDOM), need_real_weights, declared)
     if not path.is_file():
         raise OffloadError(f"There is no file {path}.")

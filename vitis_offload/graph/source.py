@@ -11,6 +11,8 @@ import numpy as np
 
 from vitis_offload.graph.layer import ancestors
 
+DECODING = "decode()"  # the origin of what a FILE.py's own decoding adds to its model
+
 
 @dataclass(eq=False, repr=False)
 class Node:
@@ -66,6 +68,8 @@ class SourceGraph:
     inputs: list[Node]
     outputs: list[Node]
     rewrites: Counter[str] = field(default_factory=Counter)  # what was applied, and how often
+    # By output: a mask of the values that a head puts through a sigmoid.
+    logits: dict[int, np.ndarray] = field(default_factory=dict)
 
     def nodes(self) -> list[Node]:
         """Only what the outputs need, so unused heads vanish."""
@@ -84,4 +88,4 @@ class SourceGraph:
                 replacement.given_fix = node.given_fix
             if replacement and description:
                 rewrites[description] += 1
-        return SourceGraph(self.inputs, [changed[node] for node in self.outputs], rewrites)
+        return SourceGraph(self.inputs, [changed[node] for node in self.outputs], rewrites, self.logits)

@@ -76,6 +76,10 @@ class Detr(Head):
             return "its sixth column is a class's number, so it needs --labels with every class"
         return "" if are_probabilities else "its scores are not all between 0 and 1"
 
+    def is_likely(self, outputs: Sequence[np.ndarray]) -> bool:
+        """Any sigmoid gives fractions, so those count only beside logits."""
+        return len(outputs) == 2
+
     def described(self, outputs: Sequence[np.ndarray]) -> Detection:
         scores, is_joined = self.columns(outputs).scores, len(outputs) == 1
         count = self.stated.classes if self._has_labels(outputs) else scores.shape[1]

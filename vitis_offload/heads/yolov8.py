@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from vitis_offload.bundle.detection import Defaults, Detection
 from vitis_offload.heads import Columns, Head, Shapes
+from vitis_offload.heads._maps import MapsHead, Scales, Sheet
 from vitis_offload.media.preprocess import Preprocessing
 
 _LARGEST_FRACTION = 1.5  # of the input, for the middle one of some places: in pixels they are far larger
+_BINNED_BOX = 64
 
 
 class Yolov8(Head):
@@ -70,3 +73,32 @@ class Yolov8(Head):
             boxes_in_fractions=bool(np.median(np.abs(box)) < _LARGEST_FRACTION),
             points_in_fractions=points is not None and bool(np.median(np.abs(points)) < _LARGEST_FRACTION),
         )
+
+
+class Cut(MapsHead):
+    """For each scale, one map of a box and the classes, or one for each. Rockchip adds the classes' sum, for speed."""
+
+    preprocessing, defaults = Yolov8.preprocessing, Yolov8.defaults
+
+    def expected(self) -> str:
+        return f"a map for each scale, as in (1, 64 + classes, {', '.join(map(str, self.sides(8)))})"
+
+    def fields(self, sheets: list[Sheet], scales: Scales) -> list[dict[str, Any]]:
+        """YOLO26 has four distances in place of the bins, which in one map only the number of classes can tell."""
+        first, classes = sheets[0], self.stated.classes
+        if self.stated.extra or first.anchor_pixels:
+            return []
+        if len(sheets) == 1:
+            width = 4 if first.width - classes == 4 or first.width <= _BINNED_BOX else _BINNED_BOX
+            return [{"box": first.field(0, width), "scores": first.field(width, first.width - width)}] * (
+                first.width > 4
+            )
+        box = next((x for width in (_BINNED_BOX, 4) for x in sheets if x.width == width), None)
+        scores, *sums = sorted((x for x in sheets if x is not box), key=lambda x: -x.width)
+        return [{"box": box.whole, "scores": scores.whole}] if box and [x.width for x in sums] in ([], [1]) else []
+
+    def objection(self, outputs: Sequence[np.ndarray]) -> str:
+        box = self.columns(outputs).box
+        if box.shape[1] == 4 and np.median(box) <= 0:
+            return "its boxes are not distances to the four sides"
+        return super().objection(outputs)

@@ -1,4 +1,4 @@
-"""Finds the channels of a subgraph's outputs that the CPU only ever puts through a sigmoid."""
+"""Finds the channels of a subgraph's outputs that the CPU, or a head, only ever puts through a sigmoid."""
 
 from __future__ import annotations
 
@@ -37,8 +37,10 @@ def _logit_channels(partition: Partition, output: Layer) -> np.ndarray:
             read = step.args
         for node in (node for node in read if node in numbers):
             (squashed if isinstance(step, Node) and step.op == "sigmoid" else otherwise)[numbers[node]] = True
-    for node in (node for node in partition.source.outputs if node in numbers):
-        otherwise[numbers[node]] = True
+    for at, node in enumerate(partition.source.outputs):
+        if node in numbers:
+            is_logit = partition.source.logits.get(at, np.zeros(node.shape, bool))
+            squashed[numbers[node][is_logit]] = otherwise[numbers[node][~is_logit]] = True
     return (squashed & ~otherwise)[:_ELSEWHERE]
 
 

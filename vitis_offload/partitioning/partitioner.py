@@ -13,7 +13,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.names import name_layers
-from vitis_offload.graph.source import Node, SourceGraph, is_heavy, upstream_of
+from vitis_offload.graph.source import DECODING, Node, SourceGraph, is_heavy, upstream_of
 from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Attention, Input, Norm
 from vitis_offload.ops.base.patterns import Layout, Unsupported
@@ -65,10 +65,13 @@ class Partition:
 
 
 def _decoding(nodes: list[Node]) -> list[Node]:
-    """Arithmetic with constants, after the last convolution, whose results would not share an int8 scale well."""
+    """Arithmetic with constants, after the last convolution, whose results would not share an int8 scale well.
+
+    A FILE.py's own decoding counts whole.
+    """
     before_heavy = upstream_of(filter(is_heavy, nodes))
     before_concat = upstream_of(node for node in nodes if node.op == "concat")
-    found = []
+    found = [node for node in nodes if node.origin == DECODING and node.args]
     for node in nodes:
         constants = [arg.value for arg in node.args if arg.value is not None]
         if node.op not in _ARITHMETIC or node in before_heavy:

@@ -62,7 +62,7 @@ class Analysis:
             self.model = self.model.quantization.on_data(inputs)
         with progress.step("Importing it into TVM"):
             self.imported = self.model.import_graph()
-            self.source = canonicalize(self.imported.graph)
+            self.source = replace(canonicalize(self.imported.graph), logits=self.purpose.logits())
         with progress.step("Partitioning"):
             self.partition = self.partitioned(self.allowed)
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from vitis_offload.choices import BY_OPTION, EXTRA_TIME, HEADS, TASKS
+from vitis_offload.data.anchors import read_anchors
 from vitis_offload.data.samples import check_source
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
@@ -77,6 +78,7 @@ class Options:
     trust_code: bool = False
     transform_input: bool | None = None
     extra_time: float = EXTRA_TIME
+    anchors: Any = None  # numbers, or a file of them
 
     def __post_init__(self) -> None:
         for name, choices in {**BY_OPTION, **_OPTIONAL}.items():
@@ -87,6 +89,10 @@ class Options:
             raise OffloadError(f"--extra-time is a percentage from 0 to {_MOST_EXTRA_TIME}, not {self.extra_time:g}.")
         if self.head and self.task not in (None, "detect"):
             raise OffloadError(f"--head makes a detector, so it does not go with --task {self.task}.")
+        if self.anchors is not None:
+            if self.head != "yolov5":
+                raise OffloadError("--anchors goes with --head yolov5.")
+            read_anchors(self.anchors)
         if self.labels is not None and not Path(self.labels).is_file():
             raise OffloadError(f"There is no file of class names at {self.labels}.")
         self.allow, self.keep_on_cpu = (

@@ -38,6 +38,10 @@ class Purpose:
     def own_preprocessing(self) -> Preprocessing | None:
         return self.model.preprocessing
 
+    def logits(self) -> dict[int, np.ndarray]:
+        """By output: a mask of the values that only matter through their sigmoid, which the model leaves out."""
+        return {}
+
     def class_names(self) -> list[str]:
         first = self.model.example_outputs[0]
         count = task_choice.channel_count(self.model.examples[0], first.shape)

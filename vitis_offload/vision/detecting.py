@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from ctypes import Structure, byref, c_char_p, c_float, c_int32, c_void_p, cast
 from dataclasses import astuple
@@ -35,18 +36,28 @@ def _structure(*members: Any) -> Any:
     return type("Structure", (Structure,), {"_fields_": [(f"m{at}", kind) for at, kind in enumerate(members)]})
 
 
-_Field = c_int32 * 4
+_Field = c_int32 * 6
 _Tensor = _structure(c_void_p, c_void_p, c_void_p, c_int32, c_int32 * 4)
-_Grid = _structure(c_int32, c_int32, c_float * 2, c_float * 2, c_int32, c_int32, *[_Field] * 4, c_int32)
+_Grid = _structure(
+    c_int32, c_int32, c_float * 2, c_float * 2, c_int32, c_int32, *[_Field] * 4, c_int32, c_int32, c_float
+)
+_Program = _structure(*[c_int32] * 7, *[c_void_p] * 4)
+_ARRAY = c_void_p, c_int32  # and its length
 _Detector = _structure(
-    c_char_p, *[c_int32] * 3, c_void_p, *[c_int32] * 4, _Field, c_void_p, *[c_void_p, c_int32] * 2, *[c_int32] * 3
+    c_char_p, *[c_int32] * 3, c_void_p, *[c_int32] * 4, _Field, c_void_p, *_ARRAY * 2, *[c_int32] * 3, *_ARRAY * 2
 )
 _Outputs = _structure(c_void_p, c_int32)
 _Selection = _structure(c_float, c_float, c_int32, c_int32, c_int32, c_void_p)
 
 
-def _grid(grid: Grid) -> Any:
-    return _Grid(*(() if value is None else value for value in astuple(grid)))
+def _grids(grids: Sequence[Grid]) -> tuple[Any, int]:
+    made = (_Grid(*(() if value is None else value for value in astuple(grid))) for grid in grids)
+    return cast((_Grid * len(grids))(*made), c_void_p), len(grids)
+
+
+def _shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """In at most four axes, with as many elements."""
+    return shape if len(shape) < 5 else (*shape[:3], math.prod(shape[3:]))
 
 
 class Decoder:
@@ -56,13 +67,19 @@ class Decoder:
         self._detection, self._maps = detection, list(map(port_map, ports))
         lists = detection.prototype_table, detection.bins, detection.shifts
         self._table, self._bins, self._shifts = (np.array(values, np.float32) for values in lists)
-        grids = (_Grid * len(detection.grids))(*map(_grid, detection.grids))
+        self._code = [
+            [np.array(part, kind) for part, kind in zip((x.steps, x.numbers, x.results, x.gates), "ifii")]
+            for x in detection.programs
+        ]
+        programs = [
+            _Program(x.cells, x.first_row, x.row_step, *(part.size for part in code), *(p.ctypes.data for p in code))
+            for x, code in zip(detection.programs, self._code)
+        ]
         self._detector = _Detector(
             detection.head.encode(),
             detection.classes,
             *size,
-            cast(grids, c_void_p),
-            len(grids),
+            *_grids(detection.grids),
             EXTRAS.index(detection.extra),
             detection.extra_count,
             detection.extra_shape[-1] if detection.extra else 0,
@@ -75,6 +92,9 @@ class Decoder:
             detection.corners,
             detection.boxes_in_fractions,
             detection.points_in_fractions,
+            *_grids(detection.maps),
+            cast((_Program * len(programs))(*programs), c_void_p),
+            len(programs),
         )
 
     def _call(self, function: Any, outputs: Sequence[np.ndarray], *arguments: Any) -> int:
@@ -83,7 +103,7 @@ class Decoder:
         tensors = (_Tensor * len(arrays))()
         for at, y in enumerate(arrays):
             step, offset = (x.ctypes.data for x in self._maps[at]) if integers else (None, None)
-            tensors[at] = _Tensor(y.ctypes.data, step, offset, y.ndim, y.shape[:4])
+            tensors[at] = _Tensor(y.ctypes.data, step, offset, y.ndim, _shape(y.shape))
         count = function(byref(self._detector), byref(_Outputs(cast(tensors, c_void_p), len(arrays))), *arguments)
         if count == _OUT_OF_MEMORY:
             raise MemoryError

@@ -44,6 +44,14 @@ offload_prediction Detector::detect(std::vector<vision::Tensor> outputs, const F
   detector_ = detection.core;
   detector_.family = detection.head.c_str(), detector_.rows = frame.rows, detector_.columns = frame.columns;
   detector_.grids = detection.grids.data(), detector_.grid_count = int32_t(detection.grids.size());
+  detector_.maps = detection.maps.data(), detector_.map_count = int32_t(detection.maps.size());
+  programs_.clear();
+  for (const CellProgram& own : detection.programs) {
+    programs_.push_back({own.cells, own.first_row, own.row_step, int32_t(own.steps.size()), int32_t(own.numbers.size()),
+                         int32_t(own.results.size()), int32_t(own.gates.size()), own.steps.data(), own.numbers.data(),
+                         own.results.data(), own.gates.data()});
+  }
+  detector_.programs = programs_.data(), detector_.program_count = int32_t(programs_.size());
   detector_.prototype_table = detection.prototype_table.empty() ? nullptr : detection.prototype_table.data();
   detector_.bins = detection.bins.data(), detector_.bin_count = int32_t(detection.bins.size());
   detector_.shifts = detection.shifts.data(), detector_.shift_count = int32_t(detection.shifts.size());

@@ -27,6 +27,7 @@ class Detector {
 
   const Manifest& manifest_;
   vision::Detector detector_{};
+  std::vector<vision::Program> programs_;
   std::vector<vision::Tensor> outputs_;
   vision::Placement placements_[2]{};
   std::vector<offload_box> boxes_;

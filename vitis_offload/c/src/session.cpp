@@ -14,6 +14,7 @@ vision::Tensor tensor_of(const Shape& shape, const void* data, const Port* port 
   vision::Tensor tensor{
       data, port ? port->step.data() : nullptr, port ? port->offset.data() : nullptr, int32_t(shape.size()), {}};
   std::copy_n(shape.begin(), std::min<size_t>(shape.size(), 4), tensor.shape);
+  for (size_t axis = 4; axis < shape.size(); axis++) tensor.shape[3] *= int32_t(shape[axis]);
   return tensor;
 }
 

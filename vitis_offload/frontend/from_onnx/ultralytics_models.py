@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from vitis_offload.frontend.model import Model
-from vitis_offload.heads import Stated, family
+from vitis_offload.heads import Stated, forms
+from vitis_offload.heads.yolov8 import Yolov8
 from vitis_offload.media.preprocess import PRESETS, Preprocessing, image_size, takes_images
 
 
@@ -51,13 +52,13 @@ def described(model: Model, proto: Any) -> Model:
         model.preprocessing = Preprocessing(*PRESETS["0to1"], crop=1.0 if size[0] == size[1] else None)
         model.task = task
         return model
-    model.preprocessing, model.stated = family("yolov8").preprocessing, _stated(metadata, model)
+    model.preprocessing, model.stated = Yolov8.preprocessing, _stated(metadata, model)
     families = _families(metadata, model)
     if re.search("rt-?detr", metadata.get("head", "") + metadata.get("description", ""), re.IGNORECASE):
-        model.preprocessing, families = replace(model.preprocessing, letterbox=None), ("detr",)
+        model.preprocessing, families = replace(Yolov8.preprocessing, letterbox=None), ("detr",)
     with contextlib.suppress(Exception):  # a model that cannot run is reported by the caller
         outputs = model.example_outputs
-        heads = [family(name)(size, model.stated) for name in families]
+        heads = [form(size, model.stated) for name in families for form in forms(name)]
         fitting = (head for head in heads if head.class_count([y.shape for y in outputs]) == len(names))
         model.head = next((head.name for head in fitting if not head.objection(outputs)), "")
     if not model.head:

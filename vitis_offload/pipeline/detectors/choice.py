@@ -5,12 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 
 from vitis_offload.choices import HEADS
+from vitis_offload.data.anchors import read_anchors
 from vitis_offload.data.class_names import read_class_names
 from vitis_offload.errors import OffloadError
 from vitis_offload.frontend.model import Model
-from vitis_offload.heads import Head, family
+from vitis_offload.heads import Head, forms
 from vitis_offload.media.preprocess import image_size, takes_images
 from vitis_offload.pipeline.options import Options
+
+_COCO_CLASSES = 80
 
 
 def _takes_one_image(model: Model) -> bool:
@@ -18,11 +21,14 @@ def _takes_one_image(model: Model) -> bool:
     return len(model.examples) == 1 and takes_images(x.shape) and x.shape[0] == 1 and x.dtype.kind == "f"
 
 
-def _head(name: str, model: Model, options: Options | None = None) -> Head:
+def _heads(name: str, model: Model, options: Options | None = None) -> list[Head]:
+    """One for each form of the family's outputs."""
     stated = model.stated
     if options and options.labels and not stated.classes and name in ("end2end", "detr"):  # whose outputs may not tell
         stated = stated._replace(classes=len(read_class_names(Path(options.labels), 0)))
-    return family(name)(image_size(model.examples[0].shape), stated)
+    if options and options.anchors is not None:
+        stated = stated._replace(anchors=read_anchors(options.anchors))
+    return [form(image_size(model.examples[0].shape), stated) for form in forms(name)]
 
 
 def _class_count(model: Model, head: Head) -> int:
@@ -30,18 +36,16 @@ def _class_count(model: Model, head: Head) -> int:
 
 
 def _fitting(model: Model) -> list[str]:
-    """A detector that gives each scale as an output of its own is none of ours, whatever the first looks like."""
-    shapes = [y.shape for y in model.example_outputs]
-    if not _takes_one_image(model) or sum(len(shape) == 3 for shape in shapes) > 2:
+    """A head that reads only the first output is wrong for a model with one such for each scale."""
+    if not _takes_one_image(model):
         return []
-    outputs, heads = model.example_outputs, [_head(name, model) for name in HEADS]
+    outputs, heads = model.example_outputs, [head for name in HEADS for head in _heads(name, model)]
+    by_scale = sum(y.ndim == 3 for y in outputs) > 2
     fitting = [head for head in heads if _class_count(model, head) and not head.objection(outputs)]
-    # Any sigmoid gives fractions, so those count only beside a DETR's logits.
-    return [
-        head.name
-        for head in fitting
-        if (head.name, len(outputs)) == ("detr", 2) or not head.described(outputs).boxes_in_fractions
-    ]
+    likely = [head for head in fitting if head.is_likely(outputs) and (not by_scale or head.described(outputs).maps)]
+    # Cut YOLOs have maps of like shapes, and the families differ in how many classes they make of them.
+    usual = [head for head in likely if _class_count(model, head) == (len(model.classes) or _COCO_CLASSES)]
+    return [head.name for head in usual or likely]
 
 
 def suggestions(model: Model) -> list[str]:
@@ -62,10 +66,16 @@ def chosen(model: Model, options: Options) -> Head | None:
     if not _takes_one_image(model):
         shapes = " and ".join(f"{x.dtype} {x.shape}" for x in model.examples)
         raise OffloadError(f"A detector takes one float image, as in (1, 3, 640, 640), and this model takes {shapes}.")
-    head, shapes = _head(name, model, options), " and ".join(str(y.shape) for y in model.example_outputs)
-    mismatch = f"The head {name} reads {head.expected()}, and the model returns {shapes}"
-    if not _class_count(model, head):
+    heads, shapes = _heads(name, model, options), " and ".join(str(y.shape) for y in model.example_outputs)
+    head = next((head for head in heads if _class_count(model, head)), None)
+    expected = head.expected() if head else ", or ".join(head.expected() for head in heads[::-1])
+    mismatch = f"The head {name} reads {expected}, and the model returns {shapes}"
+    if not head:
         raise OffloadError(f"{mismatch}.{advice}")
     if objection := head.objection(model.example_outputs):
+        if head.is_traced and name == model.head:
+            raise OffloadError(f"What `decode` returns cannot be used: {objection}.")
         raise OffloadError(f"{mismatch}: {objection}.{advice}")
+    if options.anchors is not None and not head.described(model.example_outputs).maps:
+        raise OffloadError("This model decodes its boxes with anchors of its own, so --anchors does not apply.")
     return head

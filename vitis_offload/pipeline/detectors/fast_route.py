@@ -18,7 +18,8 @@ from vitis_offload.dpu.program import Port
 from vitis_offload.graph.source import Node
 from vitis_offload.heads import Head
 from vitis_offload.pipeline import int8_route
-from vitis_offload.pipeline.detectors.grid_search import find_grids, find_prototypes
+from vitis_offload.pipeline.detectors.grid_search import find_grids, find_programs, find_prototypes
+from vitis_offload.pipeline.detectors.tracing import Untraceable
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.int8_route import Tail
 from vitis_offload.vision.detecting import Decoder, Selection
@@ -61,8 +62,10 @@ def _picks_the_same(detection: Detection, size: tuple[int, ...], ports: list[Por
 def _find(
     detection: Detection, manifest: Manifest, head: Head, model: HostModel, inputs: list[np.ndarray]
 ) -> Detection:
-    """With grids, if they give all that the model's own outputs do."""
+    """With grids or programs, if they give all that the model's own outputs do."""
     ports, tail = manifest.subgraphs[-1].outputs, int8_route.tail(manifest, model, inputs)
+    if head.is_traced:
+        return find_programs(head, detection, ports, tail, model.partition)
     if detection.extra == "masks":
         if not (with_prototypes := find_prototypes(detection, ports, tail)):
             return detection
@@ -87,8 +90,11 @@ def add(manifest: Manifest, head: Head, model: HostModel, inputs: list[np.ndarra
     assert manifest.detection is not None
     if not manifest.subgraphs:
         return "it has no DPU code of ours to read them from"
-    found = _find(manifest.detection, manifest, head, model, inputs)
-    if not found.grids:
+    try:
+        found = _find(manifest.detection, manifest, head, model, inputs)
+    except Untraceable as why:
+        return f"its decoding cannot be done for single cells, since {why}"
+    if not found.reads_int8:
         return f"what the CPU does after {manifest.subgraphs[-1].name} is not just the decoding of the head {head.name}"
     manifest.detection = found
     int8_route.add_way_there(manifest, model, folder)

@@ -13,7 +13,10 @@ from vitis_offload.bundle.detection import Detection, Field, Grid
 from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.heads import Head
+from vitis_offload.partitioning.partitioner import Partition
+from vitis_offload.pipeline.detectors.gates import gated
 from vitis_offload.pipeline.detectors.rounded_constants import fitted
+from vitis_offload.pipeline.detectors.tracing import Untraceable, traced
 from vitis_offload.pipeline.int8_route import Tail
 from vitis_offload.vision.detecting import Decoder
 
@@ -34,7 +37,9 @@ class _Probe:
         ones = [np.clip(np.rint((1 - offset) / step), -100, 100) for step, offset in map(port_map, ports)]
         self.calm = [np.full(port.shape, one, np.int8) for port, one in zip(ports, ones)]
         generator = np.random.default_rng(0)
-        self._nudges = [generator.integers(1, _LARGEST_NUDGE, port.shape, np.int8) for port in ports]
+        self._nudges = [2 * generator.integers(1, _LARGEST_NUDGE // 2 + 1, port.shape, np.int8) for port in ports]
+        for nudges in self._nudges:  # a softmax of two would not notice if both moved alike
+            nudges[..., ::2] -= 1
         self.stirred = [x + nudges[:, :1, :1] for x, nudges in zip(self.calm, self._nudges)]  # alike at every pixel
         self.at_rest = self._fields(self.calm)
 
@@ -47,10 +52,10 @@ class _Probe:
             if x is not None
         }
 
-    def rows(self, outputs: list[np.ndarray], grids: Sequence[Grid] = ()) -> np.ndarray:
-        """What the vision core makes of these int8 values: through the grids, or else through the CPU part."""
-        decoder = Decoder(replace(self.detection, grids=list(grids)), self.head.size, self.ports)
-        return decoder.rows(outputs if grids else self.tail(outputs), len(self.at_rest["box"]))
+    def rows(self, outputs: list[np.ndarray], grids: Sequence[Grid] | None = None) -> np.ndarray:
+        """What the vision core makes of these int8 values: through the CPU part, or else the grids or the programs."""
+        decoder = Decoder(replace(self.detection, grids=list(grids or ())), self.head.size, self.ports)
+        return decoder.rows(self.tail(outputs) if grids is None else outputs, len(self.at_rest["box"]))
 
     def _changed(self, masks: list[np.ndarray]) -> np.ndarray:
         """For each field: which rows change when the masked values do."""
@@ -91,12 +96,13 @@ class _Search:
         self.boxes = probe.rows(probe.calm)[:, :4].astype(np.float64)
         self.growth = probe.rows(probe.stirred)[:, 2] - self.boxes[:, 2]
 
-    def _fields(self, row: int) -> dict[str, Any]:
+    def _fields(self, row: int, next_row: int | None = None) -> dict[str, Any]:
         fields: dict[str, Any] = {"objectness": None}
         for kind, name in enumerate(self.probe.at_rest):
             output = int(self.outputs[kind, row])
             pixel = int(self.pixels[kind, row] - self.probe.starts[output])
-            fields[name] = Field(output, pixel, int(self.channels[kind, row]), self.counts[kind])
+            step = 1 if next_row is None else max(1, int(self.pixels[kind, next_row] - self.pixels[kind, row]))
+            fields[name] = Field(output, pixel, int(self.channels[kind, row]), self.counts[kind], step)
         return fields
 
     def _grid(self, rows: np.ndarray) -> Grid:
@@ -130,6 +136,8 @@ class _Search:
         ends = self.channels + np.array(self.counts)[:, None]
         if (self.channels < 0).any() or (self.outputs >= len(widths)).any() or (ends > widths[self.outputs]).any():
             return []
+        if maps := self.probe.detection.maps:  # which tell all but where their values come from
+            return [replace(x, squashed=False, **self._fields(x.first_row, x.first_row + (x.cells > 1))) for x in maps]
         groups = np.unique(np.vstack([self.outputs, self.channels]), axis=1, return_inverse=True)[1].ravel()
         runs = []
         for rows in (np.flatnonzero(groups == group) for group in range(groups.max() + 1)):
@@ -159,7 +167,7 @@ def find_grids(head: Head, detection: Detection, ports: Sequence[Port], tail: Ta
     with np.errstate(all="ignore"):  # a wrong guess may divide by zero, and then fails the check
         probe = _Probe(head, detection, ports, tail)
         pixels = probe.pixels()
-        for box_count, variant in head.grid_forms:
+        for box_count, variant in [(x.box.count, x.variant) for x in detection.maps[:1]] or head.grid_forms:
             probe.detection = detection
             grids = _Search(probe, pixels, box_count, variant).grids()
             if grids and _verified(probe, grids):
@@ -169,6 +177,18 @@ def find_grids(head: Head, detection: Detection, ports: Sequence[Port], tail: Ta
                 if _verified(probe, probe.detection.grids):
                     return probe.detection
     return detection
+
+
+def find_programs(
+    head: Head, detection: Detection, ports: Sequence[Port], tail: Tail, partition: Partition
+) -> Detection:
+    """With the model's own decoding of a cell, if that gives all that `tail` gives."""
+    programs = [gated(program, ports, detection.classes) for program in traced(partition)]
+    with np.errstate(all="ignore"):
+        probe = _Probe(head, replace(detection, programs=programs), ports, tail)
+        if not _verified(probe, []):
+            raise Untraceable("cell by cell it gives other values")
+    return probe.detection
 
 
 def find_prototypes(detection: Detection, ports: Sequence[Port], tail: Tail) -> Detection | None:

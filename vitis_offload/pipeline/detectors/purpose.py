@@ -33,16 +33,23 @@ class Detecting(Purpose):
 
     def own_preprocessing(self) -> Preprocessing | None:
         """A model that names its own head knows its own preprocessing too."""
-        return self.model.preprocessing if self.head.name == self.model.head else self.head.preprocessing
+        return (self.head.name != self.model.head and self.head.preprocessing) or self.model.preprocessing
+
+    def logits(self) -> dict[int, np.ndarray]:
+        return self.head.logits(self.model.example_outputs)
 
     def class_names(self) -> list[str]:
         if self.options.labels is None:
-            return self.model.classes if len(self.model.classes) == self.count else []
+            return self.model.classes if len(self.model.classes) == self.count else list(self.head.names)
         names = self.named(self.count - self.head.background, or_else=self.count)
         return ["background"] * (self.count - len(names)) + names
 
     def describe(self, manifest: Manifest) -> None:
         manifest.task, manifest.detection = "detect", self.detection
+
+    def settle(self, manifest: Manifest, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+        super().settle(manifest, inputs, outputs)
+        self.evidence += f", {assumed}" if (assumed := self.head.assumptions(self.model.example_outputs)) else ""
 
     def frame_entry(self, manifest: Manifest, partition: Partition) -> None:
         """Its own route needs no CPU part at all."""
@@ -56,5 +63,5 @@ class Detecting(Purpose):
         """Until a build has found out, it is taken to be a usual one of its family."""
         fitting = fitting_cost.milliseconds(self.preprocessing, self.head.size)
         if manifest and manifest.detection:
-            return BoxRoute(fitting, bool(manifest.input_table), bool(manifest.detection.grids))
+            return BoxRoute(fitting, bool(manifest.input_table), manifest.detection.reads_int8)
         return BoxRoute(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs))

@@ -32,7 +32,7 @@ class Task(predict.Task):
 
     @property
     def reads_int8(self) -> bool:
-        return bool(self.detection.grids)
+        return self.detection.reads_int8
 
     @cached_property
     def _decoder(self) -> Decoder:

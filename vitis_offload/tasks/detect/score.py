@@ -33,7 +33,6 @@ _RESULTS_FROM_A_BOARD = Path("coco_results.json")
 
 
 class Score(score.Score):
-    judged_outputs = 2
     benefit_of_doubt = 3.0  # so that a few faint boxes, where the photos hold no others, fail no build
     faithful_decibels = math.inf  # an output's SQNR is that of its pixels, and says nothing of its scores
     scorer: ObjectScorer | None = None
@@ -41,6 +40,8 @@ class Score(score.Score):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         own, self.least_match = task.detection.defaults, heads.family(task.detection.head).least_match
+        reads_all = task.detection.maps or heads.family(task.detection.head).is_traced
+        self.judged_outputs = len(self.manifest.outputs) if reads_all else 2
         least = 0.01 if task.detection.extra == "angle" else 0.001  # as `yolo val` has them
         self.options = task.options(conf=least, iou=own.scoring_iou, max_det=own.scoring_max_det, every_class=True)
 

@@ -90,10 +90,17 @@ Preprocessing preprocessing_of(const Json& data) {
 
 int32_t count_of(const Json& data) { return int32_t(data.whole()); }
 
+int32_t count_or_zero(const Json& data) { return data ? count_of(data) : 0; }
+
+std::vector<float> floats(const Json& list) {
+  return list ? list.each([](const Json& value) { return float(value.number()); }) : std::vector<float>();
+}
+
 // The vision core checks a field against the tensor that it lies in.
 vision::Field field_of(const Json& data) {
   if (!data) return {};
-  return {count_of(data["output"]), count_of(data["pixel"]), count_of(data["channel"]), count_of(data["count"])};
+  return {count_of(data["output"]), count_of(data["pixel"]),          count_of(data["channel"]),
+          count_of(data["count"]),  count_or_zero(data["cell_step"]), count_or_zero(data["value_step"])};
 }
 
 vision::Grid grid_of(const Json& data) {
@@ -104,8 +111,16 @@ vision::Grid grid_of(const Json& data) {
   grid.first_row = count_of(data["first_row"]), grid.row_step = count_of(data["row_step"]);
   grid.box = field_of(data["box"]), grid.objectness = field_of(data["objectness"]);
   grid.scores = field_of(data["scores"]), grid.extra = field_of(data["extra"]);
-  grid.variant = data["variant"] ? count_of(data["variant"]) : 0;
+  grid.variant = count_or_zero(data["variant"]), grid.squashed = is_set(data["squashed"]);
+  grid.reach = data["reach"] ? float(data["reach"].number()) : 2;
   return grid;
+}
+
+// The vision core checks what its numbers index.
+CellProgram program_of(const Json& data) {
+  auto whole = [](const Json& value) { return int32_t(value.whole(-128)); };
+  return {count_of(data["cells"]),   count_of(data["first_row"]), count_of(data["row_step"]), data["steps"].each(whole),
+          data["results"].each(whole), data["gates"].each(whole), floats(data["numbers"])};
 }
 
 std::vector<int8_t> table_of(const Json& values) {
@@ -132,9 +147,8 @@ Detection detection_of(const Json& data, const std::vector<Subgraph>& subgraphs)
     data["prototype_table"].require(detection.prototype_table.size() == 256 * size_t(core.extra_count),
                                     "a row for each prototype");
   }
-  auto floats = [](const Json& list) {
-    return list ? list.each([](const Json& value) { return float(value.number()); }) : std::vector<float>();
-  };
+  if (data["maps"]) detection.maps = data["maps"].each(grid_of);
+  if (data["programs"]) detection.programs = data["programs"].each(program_of);
   detection.bins = floats(data["bins"]), detection.shifts = floats(data["shifts"]);
   core.corners = is_set(data["corners"]), core.boxes_in_fractions = is_set(data["boxes_in_fractions"]);
   core.points_in_fractions = is_set(data["points_in_fractions"]);
@@ -146,7 +160,7 @@ Detection detection_of(const Json& data, const std::vector<Subgraph>& subgraphs)
                           nullptr,
                           0};
   }
-  data["grids"].require(detection.grids.empty() || !subgraphs.empty(), "empty without a subgraph");
+  data["grids"].require(!detection.reads_int8() || !subgraphs.empty(), "empty without a subgraph");
   return detection;
 }
 

@@ -45,12 +45,22 @@ struct Preprocessing {
   int padding;
 };
 
+struct CellProgram {
+  int32_t cells, first_row, row_step;
+  std::vector<int32_t> steps, results, gates;
+  std::vector<float> numbers;
+};
+
 struct Detection {
   std::string head;
   vision::Detector core{};  // but for its pointers, and the input's size
   std::vector<float> prototype_table, bins, shifts;
   offload_options defaults{0.25f, 0.45f, 300, false, nullptr, 0};  // format 2 had these for every model
   std::vector<vision::Grid> grids;  // empty if only the model's own outputs can be decoded
+  std::vector<vision::Grid> maps;
+  std::vector<CellProgram> programs;  // in place of grids
+
+  bool reads_int8() const { return !grids.empty() || !programs.empty(); }
 };
 
 struct Points {
@@ -84,7 +94,7 @@ struct Manifest {
   std::map<std::string, std::string> files;  // path: SHA-256
 
   // Whether predicting ends at the last subgraph's outputs.
-  bool reads_int8() const { return text.port || (detection && !detection->grids.empty()); }
+  bool reads_int8() const { return text.port || (detection && detection->reads_int8()); }
 };
 
 class Json;

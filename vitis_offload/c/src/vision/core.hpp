@@ -17,12 +17,13 @@ enum Failure { kUnknownFamily = -1, kDoesNotFit = -2, kOutOfMemory = -3 };
 struct Tensor {
   const void* data;
   const float *step, *offset;  // null for floats
-  int32_t rank, shape[4];
+  int32_t rank, shape[4];  // the last stands for any later axes too
 };
 
 // This and Grid are as in the manifest. A field that is absent has a count of 0.
 struct Field {
   int32_t output, pixel, channel, count;
+  int32_t cell_step, value_step;
 };
 
 struct Grid {
@@ -30,14 +31,26 @@ struct Grid {
   float stride[2], anchor[2];
   int32_t first_row, row_step;
   Field box, objectness, scores, extra;
-  int32_t variant;  // of the family's formulas
+  int32_t variant;   // of the family's formulas
+  int32_t squashed;  // its values have had their sigmoids, or their softmax
+  float reach;       // over how many cells a YOLOv5's centre may move
+};
+
+// A model's own decoding of a run of cells, as bundle/cell_programs.py tells of it.
+struct Program {
+  int32_t cells, first_row, row_step;
+  int32_t step_values, number_count, result_count, gate_values;  // the lengths of these:
+  const int32_t* steps;
+  const float* numbers;
+  const int32_t *results, *gates;
 };
 
 // What a row has besides its box and its scores.
 enum Extra : int32_t { kNothing, kMask, kKeypoints, kAngle };
 constexpr int kRotatedValues = 9;  // of a box that was found: its angle, then x and y of each corner
 
-// The grids say how to read a subgraph's int8 outputs. The model's own, in float, need none.
+// The grids, or else the programs, say how to read a subgraph's int8 outputs. The model's own are in float, and need
+// maps only if they are not decoded.
 struct Detector {
   const char* family;
   int32_t classes, rows, columns;  // the last two are the input's
@@ -53,6 +66,10 @@ struct Detector {
   int32_t shift_count;
   // Of the model's own outputs: whether a box is two corners, and whether boxes and keypoints run from 0 to 1.
   int32_t corners, boxes_in_fractions, points_in_fractions;
+  const Grid* maps;
+  int32_t map_count;
+  const Program* programs;
+  int32_t program_count;
 };
 
 struct Outputs {

@@ -55,7 +55,7 @@ int32_t vision_detect(const vision::Detector* detector, const vision::Outputs* o
                       const vision::Selection* selection, const vision::Placement down_and_across[2],
                       offload_box* boxes, float* extras) {
   using namespace vision;
-  Proposals proposals(*detector, *outputs);
+  Proposals proposals(*detector, *outputs, selection->confidence);
   if (proposals.failure) return proposals.failure;
   List<Candidate> candidates;
   List<Object> kept;

@@ -47,6 +47,7 @@ struct Table {
   const float* shifts = nullptr;
   Squash squash = Squash::kNone;
   bool best_class_only = false;  // though nothing is suppressed
+  const int32_t* orders = nullptr;  // if it has only some of the model's rows: which
 };
 
 // In the input's pixels. Index 0 is x, and 1 is y.
@@ -62,6 +63,8 @@ struct Cell {
   Values angle = {};
   int variant = 0;
   const float* bins = nullptr;
+  bool squashed = false;
+  float reach = 2;
 };
 
 enum class Suppression { kNone, kOverlap };  // the first is for a model that was trained to give each object once
@@ -70,11 +73,12 @@ struct Family {
   int background;  // 1 if the first class stands for no object, and the classes share a softmax
   Suppression suppression;
   Shape (*of_cell)(const Cell& cell);
-  // These two are for the model's own outputs. The table has no rows if they do not fit.
+  // These two are for the model's own outputs, if it has no maps. The table has no rows if they do not fit.
   Table (*table)(const Detector& detector, const Outputs& outputs);
   Shape (*of_row)(const Detector& detector, const Table& table, int row);
   // Along one axis, a keypoint's place from the last convolution's value.
   float (*point)(const Cell& cell, int axis, float value) = nullptr;
+  bool takes_root = false;  // of the product of a score and its objectness
 };
 
 #define FAMILY(name) extern const Family name;
@@ -101,7 +105,7 @@ inline Shape as_given(const Detector& detector, const Table& table, int row) {
   return {{box[0] * x, box[1] * y}, {box[2] * x, box[3] * y}, detector.extra == kAngle ? table.extra.row(row)[0] : 0};
 }
 
-// Checks that the field lies in the int8 outputs. One that is absent does.
+// Checks that the field lies in the outputs. One that is absent does.
 bool read(const Field& field, int64_t cells, const Outputs& outputs, Values& values);
 
 }  // namespace vision

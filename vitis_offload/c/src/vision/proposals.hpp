@@ -3,6 +3,7 @@
 
 #include "vision/family.hpp"
 #include "vision/list.hpp"
+#include "vision/programs.hpp"
 
 namespace vision {
 
@@ -14,8 +15,8 @@ struct Candidate {
 
 class Proposals {
  public:
-  // Checks all that it will index by.
-  Proposals(const Detector& detector, const Outputs& outputs);
+  // Checks all that it will index by. It may leave out the rows that cannot score over `confidence`.
+  Proposals(const Detector& detector, const Outputs& outputs, float confidence);
 
   // Adds those that score enough. In a grid, scores are compared as integers first.
   void passing(const Selection& selection, List<Candidate>& found) const;
@@ -29,8 +30,10 @@ class Proposals {
 
  private:
   Cell cell(const Table& table, int row) const;
+  void add_tables(const Outputs& outputs, float confidence);
 
   const Detector& detector_;
+  Decoded decoded_;
 };
 
 }  // namespace vision

@@ -1,15 +1,19 @@
-// YOLOv5: several anchors for each cell, and an objectness.
+// YOLOv5: several anchors for each cell, and an objectness. Variant 1 is Darknet's, whose sizes are logarithms.
 #include "vision/family.hpp"
 
 namespace vision {
 namespace {
 
+constexpr float kLargestLogSize = 20;
+
 Shape of_cell(const Cell& cell) {
+  auto squashed = [&](int index) { return cell.squashed ? cell.box[index] : sigmoid(cell.box[index]); };
   Shape shape;
   for (int axis : {0, 1}) {
-    float growth = 2 * sigmoid(cell.box[2 + axis]);
-    shape.centre[axis] = (cell.place[axis] + 2 * sigmoid(cell.box[axis]) - 0.5f) * cell.stride[axis];
-    shape.size[axis] = growth * growth * cell.anchor[axis];
+    float root = 2 * squashed(2 + axis);
+    float growth = cell.variant ? std::exp(std::min(cell.box[2 + axis], kLargestLogSize)) : root * root;
+    shape.centre[axis] = (cell.place[axis] + cell.reach * squashed(axis) - (cell.reach - 1) / 2) * cell.stride[axis];
+    shape.size[axis] = growth * cell.anchor[axis];
   }
   return shape;
 }
