@@ -69,7 +69,7 @@ def _decoding(nodes: list[Node]) -> list[Node]:
 
     A FILE.py's own decoding counts whole.
     """
-    before_heavy = upstream_of(filter(is_heavy, nodes))
+    before_heavy = upstream_of(node for node in nodes if is_heavy(node) or node.op == "nn.layer_norm")
     before_concat = upstream_of(node for node in nodes if node.op == "concat")
     found = [node for node in nodes if node.origin == DECODING and node.args]
     for node in nodes:
