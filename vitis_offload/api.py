@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vitis_offload.api_checks import checked
-from vitis_offload.choices import EXTRA_TIME
 
 if TYPE_CHECKING:
     from vitis_offload.bundle.reports import Report
@@ -39,7 +38,7 @@ def build(
     keep_on_cpu: Sequence[str] = (),
     attention: str = "auto",
     effort: str = "full",
-    extra_time: float = EXTRA_TIME,
+    extra_time: float | None = None,
     schedule: str = "fast",
     compiler: str = "native",
     compiler_command: str | None = None,
@@ -62,7 +61,7 @@ def build(
     name that --preprocess takes, or sets preprocess, mean, std, crop, letterbox, interpolation and bgr.
     `task` overrules what the model is taken to be for, `head` names
     a detector's family, and `labels` is a file of class names. `trust_code` lets a model's file run code as it loads.
-    `extra_time` is how many percent more DPU time may be spent on accuracy. `anchors` are a cut YOLOv5's: numbers, or a
+    `extra_time` limits the DPU time that is spent on accuracy, in percent. `anchors` are a cut YOLOv5's: numbers, or a
     file.
     """
     from vitis_offload.dpu.boards import resolve_target
@@ -96,7 +95,7 @@ def build(
             accept_loss=accept_loss,
             trust_code=trust_code,
             transform_input=transform_input,
-            extra_time=float(extra_time),
+            extra_time=None if extra_time is None else float(extra_time),
             anchors=anchors,
         )
         from vitis_offload.pipeline.build import build_bundle

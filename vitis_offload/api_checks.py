@@ -41,7 +41,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "trust_code": ("True or False", lambda value: isinstance(value, bool)),
     "transform_input": ("True or False", lambda value: value is None or isinstance(value, bool)),
     "accept_loss": ("True or False", lambda value: isinstance(value, bool)),
-    "extra_time": ("a number", lambda value: isinstance(value, numbers.Real) and not isinstance(value, bool)),
+    "extra_time": ("a number", lambda x: x is None or (isinstance(x, numbers.Real) and not isinstance(x, bool))),
     "compiler_command": ("a string", lambda value: value is None or isinstance(value, str)),
     "preprocessing": ("a name or a dictionary", lambda value: value is None or isinstance(value, (str, Mapping))),
 }

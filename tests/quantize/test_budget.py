@@ -12,7 +12,7 @@ import vitis_offload
 from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import sqnr
 from vitis_offload.pipeline.calibrate.views import views
-from vitis_offload.quantize import budget
+from vitis_offload.quantize import buying
 from vitis_offload.quantize.fitting import ramp_fitting
 from vitis_offload.quantize.measuring.activations import float_outputs
 from vitis_offload.quantize.measuring.histograms import Histogram
@@ -53,7 +53,7 @@ def test_nothing_is_spent_that_the_held_out_samples_do_not_gain_by(tmp_path, mon
 
 
 def test_more_ramps_are_bought_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "_NEGLIGIBLE_NOISE", 0)
+    monkeypatch.setattr(buying, "_NEGLIGIBLE_NOISE", 0)
     monkeypatch.setattr(twins, "_MOST_TWINS", 1)
     monkeypatch.setattr(ramp_fitting, "TOLERANCE", 1000)  # so that the fastest build has too few
     model = nn.Sequential(nn.Conv2d(8, 32, 3), nn.SiLU(), nn.Conv2d(32, 128, 5), nn.ReLU(), nn.Conv2d(128, 8, 1))

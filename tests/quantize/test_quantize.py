@@ -13,7 +13,7 @@ from vitis_offload.fixedpoint import sqnr
 from vitis_offload.graph.store import load_graph
 from vitis_offload.ops import Add, Conv
 from vitis_offload.pipeline.calibrate import calibration
-from vitis_offload.quantize import quantizer
+from vitis_offload.quantize import passes
 from vitis_offload.quantize.fitting.ranges import Scores
 from vitis_offload.quantize.measuring.activations import float_outputs
 from vitis_offload.quantize.scaling.scales import ScaleClasses, with_whole_biases
@@ -122,7 +122,7 @@ def test_a_small_part_of_a_concat_keeps_its_step_without_a_copy(tmp_path, monkey
     model.layers[2].weight.data[:, 16:] /= 40
     built = build_on_noise(model, [SHAPE], tmp_path / "loose")
     (relabel,) = (x for x in built.report["subgraphs"][0]["layers"] if x["kind"] == "relabel")
-    monkeypatch.setattr(quantizer, "loose_concats", lambda _: frozenset())
+    monkeypatch.setattr(passes, "loose_concats", lambda _: frozenset())
     assert (
         decibels(model, built)
         > decibels(model, build_on_noise(model, [SHAPE], tmp_path / "tied", accept_loss=True)) + 6
@@ -148,11 +148,11 @@ def test_scores_clip_the_winner_but_never_the_runner_up(runner_up, fix):
 
 def test_a_step_that_hurts_is_undone(tmp_path, monkeypatch):
     def harmful(graph, *_):
-        result = quantizer.round_graph(graph)
+        result = passes.round_graph(graph)
         result.outputs[0].weights //= 2
         return result
 
-    monkeypatch.setattr(quantizer, "refit", harmful)
+    monkeypatch.setattr(passes, "refit", harmful)
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3))
     built = build_on_noise(model, [SHAPE], tmp_path / "out")
     assert not any(step["kept"] for step in built.report["subgraphs"][0]["steps"] if "refit" in step["step"])
@@ -196,7 +196,18 @@ def test_a_bad_result_is_loud_and_names_its_layer(tmp_path):
 
 def test_only_a_bounded_number_of_samples_is_kept(tmp_path):
     facts = build_on_noise(nn.Conv2d(3, 4, 1), [(1, 3, 4, 4)], tmp_path / "out", 300).report["calibration"]
-    assert (facts["samples"], facts["fitted"] + facts["held_out"]) == (300, calibration.MOST_KEPT)
+    assert facts["samples"] == 300 and 0.9 < (facts["fitted"] + facts["held_out"]) / calibration.MOST_KEPT <= 1
+
+
+def test_the_samples_that_judge_choose_nothing(tmp_path):
+    """So changing them changes the verdict, and not one integer."""
+    model, calib = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 1)), noise((32, *SHAPE[1:]))
+    first = vitis_offload.build(model, SHAPE, calib=calib, output=tmp_path / "first", task="raw")
+    calib[np.random.default_rng(0).permutation(32)[-8:]] *= 1.7
+    second = vitis_offload.build(model, SHAPE, calib=calib, output=tmp_path / "second", task="raw")
+    assert first.report["accuracy"] != second.report["accuracy"] and not first.report["calibration"]["judges_chose"]
+    for one, other in zip(int8_layers(first)[1:], int8_layers(second)[1:], strict=True):
+        assert one.fix == other.fix and np.array_equal(one.weights, other.weights)
 
 
 def test_raw_pixels_are_refused_by_a_bundle_that_saw_none(classifier):

@@ -42,11 +42,13 @@ class Step(TypedDict):
     kept: bool
 
 
-class Spent(TypedDict):
+class Spent(TypedDict, total=False):
     extra_time: float  # in percent, as planned for a B4096
     twins: dict[str, int]  # the channels added, by layer
     ramps: dict[str, int]  # the ramps added
-    before: OutputError  # on held-out samples, with exact weights
+    pairs: dict[str, int]  # 1 for each layer that is held as two
+    remainders: dict[str, int]  # 1 for each sum whose rounding is kept
+    before: OutputError  # without the twins and ramps, and with exact weights
     after: OutputError
 
 

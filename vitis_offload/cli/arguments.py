@@ -157,8 +157,11 @@ def _build(command: Any) -> None:
     add("--task", choices=TASKS, help="what `run` shows and `eval` scores (default: told from the model's output)")
     add("--labels", metavar="FILE", help="the names of the classes: one on each line, a data.yaml, or a COCO JSON file")
     add("--effort", choices=EFFORTS, default=EFFORTS[0], help="fast skips equalizing and refitting")
-    spent = f"how much more DPU time may be spent on accuracy; 0 gives the fastest build (default: {EXTRA_TIME:g})"
-    add("--extra-time", type=_percent, default=EXTRA_TIME, metavar="PERCENT", help=spent)
+    spent = (
+        "the most DPU time to spend on accuracy; 0 gives the fastest build "
+        f"(default: what a usable answer needs, and up to {EXTRA_TIME:g} more)"
+    )
+    add("--extra-time", type=_percent, metavar="PERCENT", help=spent)
     scaled = (
         "give each channel of the xmodels' inputs and outputs a scale and an offset; more accurate, but a plain VART "
         "program must apply them from the manifest (always on for a detector)"

@@ -24,8 +24,9 @@ from vitis_offload.graph.store import save_graph
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate import verdict
 from vitis_offload.pipeline.calibrate.blocks import TooInexact, first_norms, inexact_blocks
-from vitis_offload.pipeline.calibrate.calibration import Calibration, first_look
+from vitis_offload.pipeline.calibrate.calibration import Calibration
 from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
+from vitis_offload.pipeline.calibrate.samples import first_look
 from vitis_offload.pipeline.calibrate.views import with_views
 from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.checks.import_check import check_import
@@ -178,12 +179,15 @@ class _Build:
         may_differ = verdict.columns_may_differ_in_kind(self.analysis)
         would_lose = may_differ and accuracy.would_lose_columns(manifest, outputs)
         would_lose |= any(accuracy.would_lose_an_output(last.graph, outputs) for last in subgraphs[-1:])
+        maps_ports = self.options.scaled_ports or purpose.maps_ports
         aim = Aim(
             maps_inputs=is_native and not manifest.timing_only,
-            free_ports=self.options.scaled_ports or purpose.maps_ports,
+            fills_inputs=maps_ports,
+            maps_outputs=maps_ports,
             level_outputs=is_native and would_lose,
             finds_objects=manifest.task == "detect",
             one_sided=verdict.is_one_sided(self.analysis, manifest, exact.bound(), outputs),
+            for_amd_compiler=not is_native,
         )
         return self.stages.calibrate(manifest, allowed, manifest.inputs, aim, exact)
 

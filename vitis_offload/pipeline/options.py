@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from vitis_offload.choices import BY_OPTION, EXTRA_TIME, HEADS, TASKS
+from vitis_offload.choices import BY_OPTION, HEADS, TASKS
 from vitis_offload.data.anchors import read_anchors
 from vitis_offload.data.samples import check_source
 from vitis_offload.dpu.target import Target
@@ -77,7 +77,7 @@ class Options:
     accept_loss: bool = False
     trust_code: bool = False
     transform_input: bool | None = None
-    extra_time: float = EXTRA_TIME
+    extra_time: float | None = None
     anchors: Any = None  # numbers, or a file of them
 
     def __post_init__(self) -> None:
@@ -85,7 +85,7 @@ class Options:
             value = getattr(self, name)
             if not (isinstance(value, str) and value in choices) and not (value is None and name in _OPTIONAL):
                 raise OffloadError(f"Unknown {name} {value!r}. Use one of: {', '.join(choices)}.")
-        if not 0 <= self.extra_time <= _MOST_EXTRA_TIME:
+        if self.extra_time is not None and not 0 <= self.extra_time <= _MOST_EXTRA_TIME:
             raise OffloadError(f"--extra-time is a percentage from 0 to {_MOST_EXTRA_TIME}, not {self.extra_time:g}.")
         if self.head and self.task not in (None, "detect"):
             raise OffloadError(f"--head makes a detector, so it does not go with --task {self.task}.")

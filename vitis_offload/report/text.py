@@ -194,13 +194,13 @@ def _blocks(report: Report) -> list[str]:
 def _spent(report: Report) -> list[str]:
     lines = []
     for spent in filter(None, (subgraph.get("spent") for subgraph in report["subgraphs"])):
-        added = {"twin channel": sum(spent["twins"].values()), "more ramp": sum(spent["ramps"].values())}
+        nouns = {"twins": "twin channel", "ramps": "more ramp", "pairs": "paired layer", "remainders": "remainder"}
+        added = {noun: sum(dict[str, Any](spent).get(remedy, {}).values()) for remedy, noun in nouns.items()}
         bought = " and ".join(counted(count, noun) for noun, count in added.items() if count)
-        before, after = (fidelity({**x, "agreement": None}) for x in (spent["before"], spent["after"]))
-        lines += [
-            f"        an estimated {spent['extra_time']:.1f}% more DPU time buys {bought} (see --extra-time):",
-            f"        before the refit, {after}; without them, {before}",
-        ]
+        lines.append(f"        an estimated {spent['extra_time']:.1f}% more DPU time buys {bought} (see --extra-time)")
+        if "before" in spent:
+            before, after = (fidelity({**x, "agreement": None}) for x in (spent["before"], spent["after"]))
+            lines.append(f"        before the refit, {after}; without twins and more ramps, {before}")
     return lines
 
 

@@ -16,8 +16,8 @@ from vitis_offload.pipeline.calibrate.calibration import Calibration, calibrate
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.quantize import given
 from vitis_offload.quantize.aim import Aim
+from vitis_offload.quantize.job import Quantized
 from vitis_offload.quantize.measuring.attribution import layer_errors
-from vitis_offload.quantize.quantizer import Quantized
 
 _MOST_NAMED = 3
 

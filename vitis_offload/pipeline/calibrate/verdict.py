@@ -8,7 +8,8 @@ from typing import NamedTuple
 from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
 from vitis_offload.pipeline.analysis import Analysis
-from vitis_offload.pipeline.calibrate.calibration import Calibration, as_photos, every_sample, first_look
+from vitis_offload.pipeline.calibrate.calibration import Calibration
+from vitis_offload.pipeline.calibrate.samples import as_photos, every_sample, first_look
 from vitis_offload.pipeline.calibrate.unusual import KINDS
 from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.checks.accuracy import Runs

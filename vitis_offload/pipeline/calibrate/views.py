@@ -11,6 +11,7 @@ from vitis_offload.media.preprocess import takes_images
 
 Inputs = list[np.ndarray]
 _ZOOMS = (1.5, 0.75)  # the first round of views is also mirrored
+_OTHER_ZOOM = 1.15
 VIEWS_OF_A_PHOTO = len(_ZOOMS)
 
 
@@ -34,6 +35,12 @@ def views(samples: list[Inputs], count: int) -> Iterator[Inputs]:
     for index in range(min(count, VIEWS_OF_A_PHOTO * len(samples)) if is_picture(samples[0]) else 0):
         turn, at = divmod(index, len(samples))
         yield [_view(samples[at][0], _ZOOMS[turn], not turn, generator.random(2))]
+
+
+def other_views(samples: list[Inputs]) -> list[Inputs]:
+    """One of each picture, and unlike those of `views`."""
+    generator = np.random.default_rng(1)
+    return [[_view(x, _OTHER_ZOOM, True, generator.random(2))] for (x,) in samples]
 
 
 def with_views(samples: list[Inputs]) -> list[Inputs]:

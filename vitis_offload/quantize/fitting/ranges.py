@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from vitis_offload.quantize.measuring.histograms import Histogram, Scores
 from vitis_offload.quantize.measuring.sensitivity import Channels, Gains, relative_stakes
 from vitis_offload.quantize.measuring.witnesses import witnesses
 from vitis_offload.quantize.remedies.pairs import Tail, with_pairs
-from vitis_offload.quantize.remedies.streams import with_remainders
+from vitis_offload.quantize.remedies.remainders import with_remainders
 from vitis_offload.quantize.remedies.twins import Counts
 from vitis_offload.quantize.scaling.concats import with_relabelled_parts
 
@@ -127,19 +127,19 @@ class Ranges:
             settle(graph, self.loose)
         return graph
 
-    def completed(self, graph: LayerGraph, gains: Gains) -> LayerGraph:
+    def completed(self, graph: LayerGraph, remainders: Collection[str]) -> LayerGraph:
         """The settled graph, whose curves have their ramps, with its pairs and the steps of its norms and attention."""
-        graph = with_remainders(self.paired(graph), gains)
+        graph = with_remainders(self.paired(graph), remainders)
         for witnessed in (layer for layer in graph.layers if layer.name in self._witnesses):
             self._witnesses[witnessed.name].fit(witnessed)
         return with_relabelled_parts(graph, self.loose)
 
-    def fixed(self, gains: Gains | None = None) -> LayerGraph:
-        """Ready to be rounded, with nothing spent on accuracy."""
+    def fixed(self, gains: Gains | None = None, remainders: Collection[str] = ()) -> LayerGraph:
+        """Ready to be rounded, with no twins and the fewest ramps."""
         graph = self.settled()
         for curve, fits in self.fits(graph, gains or {}).items():
             curve.ramps = next(fits).ramps
-        return self.completed(graph, gains or {})
+        return self.completed(graph, remainders)
 
 
 def _share(layers: list[Layer]) -> None:

@@ -192,7 +192,12 @@ def _through(last: Layer, values: dict[Layer, np.ndarray]) -> np.ndarray:
 
 
 def refit(
-    fixed: LayerGraph, batch: Batch, held_out: int, progress: Callable[[float], None], original: Original | None = None
+    fixed: LayerGraph,
+    batch: Batch,
+    held_out: int,
+    progress: Callable[[float], None],
+    original: Original | None = None,
+    finds_objects: bool = False,
 ) -> LayerGraph:
     """The last `held_out` samples are not fitted to.
 
@@ -200,7 +205,7 @@ def refit(
     """
     generator, position = np.random.default_rng(0), {layer: index for index, layer in enumerate(fixed.layers)}
     count, aim = len(batch[0]), original.aims(fixed) if original else lambda _: None
-    damping = _FOR_OBJECTS if any(logits_of(y).any() for y in fixed.outputs) else _USUAL
+    damping = _FOR_OBJECTS if finds_objects else _USUAL
 
     def compute(old: Layer, *sources: _State) -> _State:
         progress(position[old] / len(position))

@@ -12,12 +12,14 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv
 from vitis_offload.quantize.measuring.activations import Batch, to_torch
 
+_HALVES = ("__above", "__excess")  # in the names of convolutions that make part of a pair, which no original has
 
-def _convolutions(graph: LayerGraph) -> dict[Layer, tuple]:
+
+def _convolutions(graph: LayerGraph, barred: set[str]) -> dict[Layer, tuple]:
     """Each with what identifies it in both networks. Layer names do not, since a rewrite shifts their numbers."""
     seen, keys = Counter[tuple](), {}
     for layer in graph.of(Conv):
-        if layer.is_convolution:
+        if layer.is_convolution and layer.origin not in barred:
             key = layer.origin, layer.shape, layer.groups
             seen[key] += 1
             keys[layer] = (*key, seen[key])
@@ -44,7 +46,8 @@ class Original(NamedTuple):
 
     def aims(self, graph: LayerGraph) -> Callable[[Layer], Any]:
         """For each of the graph's convolutions, asked once: what it should give before its activation, or None."""
-        ours, theirs = _convolutions(self.graph), _convolutions(graph)
+        halved = {x.origin for x in graph.of(Conv) if x.name.endswith(_HALVES)}
+        ours, theirs = (_convolutions(each, halved) for each in (self.graph, graph))
         wanted, sums, ready = set(ours.values()) & set(theirs.values()), self._sums(), dict[tuple, Any]()
 
         def aim(conv: Layer) -> Any:

@@ -7,7 +7,6 @@ each half on its own, and a norm ends it. Both halves are ordinary layers, so co
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,12 +19,12 @@ from vitis_offload.ops import Add, Conv, Norm
 from vitis_offload.ops.moving.movement import Saturation
 from vitis_offload.quantize.measuring.activations import Batch, float_values, one_by_one
 from vitis_offload.quantize.measuring.sensitivity import Gains
+from vitis_offload.quantize.remedies.offers import Offer, work_of
 
 _SAMPLES = 16
 _OUTLYING, _FAR = 4.0, 10.0  # times the median pixel's largest value: a pixel that is set aside; a tensor with a tail
 _CLEARLY_MORE, _MARGIN = 1.5, 1.2
 _LEAST_SHARE = 0.03  # of the predicted noise, which a pair must save
-PASS_MULTIPLICATIONS, _PASSES_IN_A_NORM = 64, 5  # what the conv engine does while one element is added
 
 
 class Tail(NamedTuple):
@@ -56,9 +55,9 @@ def _tails(graph: LayerGraph, batch: Batch) -> dict[Layer, Tail]:
     return {layer: Tail(ordinary, -under, most, long[layer]) for layer, (ordinary, under, most) in seen.items()}
 
 
-class _Search:
+class Search:
     def __init__(self, graph: LayerGraph, batch: Batch, gains: Gains) -> None:
-        self.graph, self.users, self.tails, self.gains = graph, graph.users(), _tails(graph, batch), gains
+        self.graph, self.tails, self.gains = graph, _tails(graph, batch), gains
         self._norms = {norm for norm in graph.of(Norm) if not norm.groups}
         self.convs = {conv for conv in graph.of(Conv) if conv.activation in (Activation.NONE, Activation.RELU)}
         self._linear = {add for add in graph.of(Add) if add.is_pixelwise and not add.relu}
@@ -84,28 +83,27 @@ class _Search:
         sizes = ((x, self.tails[x].ordinary if paired else self.tails[x].peak) for x in layers if not x.shares_fix)
         return sum(float(self.gains[x.name] @ size**2) for x, size in sizes)
 
-    def work(self, layers: list[Layer]) -> float:
-        passes = (math.prod(x.shape) * (_PASSES_IN_A_NORM if x in self._norms else 1) for x in layers)
-        return sum(x.multiplications for x in layers) + PASS_MULTIPLICATIONS * sum(passes)
+    @property
+    def predicted(self) -> float:
+        """The noise at the outputs, over their signal, with no pairs."""
+        return self.noise(self.graph.layers) / 127**2 / 12
 
-
-def choose_pairs(graph: LayerGraph, batch: Batch, gains: Gains) -> dict[str, Tail]:
-    """By layer name. A pair must save a larger share of the noise at the outputs than it adds of the work."""
-    if not graph.of(Norm):
-        return {}
-    search, chosen = _Search(graph, batch, gains), dict[Layer, Tail]()
-    noise, work = search.noise(graph.layers), search.work(graph.layers)
-    for conv in graph.layers:
-        starts = conv in search.convs and conv not in chosen and search.tails[conv].is_long
-        if starts and not any(source in chosen for source in conv.inputs) and (found := search.region(conv)):
-            pairs, ends = found
-            new = [layer for layer in pairs if layer not in chosen]
-            saved = search.noise(new) - search.noise(new, paired=True)
-            ends = [layer for layer in ends if not any(source in chosen for source in layer.inputs)]
-            if saved > noise * max(_LEAST_SHARE, search.work(new + ends) / work):
-                chosen |= {layer: search.tails[layer] for layer in new}
-                noise -= saved
-    return {layer.name: tail for layer, tail in chosen.items()}
+    def offers(self) -> list[Offer]:
+        """A pair must save a larger share of the noise that is left than it adds of the work. Each may need those
+        before it.
+        """
+        chosen, found = set[Layer](), list[Offer]()
+        whole = left = self.noise(self.graph.layers)
+        for conv in self.graph.layers:
+            starts = conv in self.convs and conv not in chosen and self.tails[conv].is_long
+            if starts and chosen.isdisjoint(conv.inputs) and (region := self.region(conv)):
+                new = [layer for layer in region[0] if layer not in chosen]
+                ends = [layer for layer in region[1] if chosen.isdisjoint(layer.inputs)]
+                saved, work = self.noise(new) - self.noise(new, True), work_of(new + ends) / work_of(self.graph.layers)
+                if saved > left * max(_LEAST_SHARE, work):
+                    found.append(Offer("pairs", saved / whole, work, {x.name: self.tails[x] for x in new}, True))
+                    chosen, left = chosen | set(new), left - saved
+        return found
 
 
 def with_bulk_ranges(graph: LayerGraph, pairs: dict[str, Tail]) -> LayerGraph:
@@ -125,19 +123,19 @@ class _Expansion:
     convs: set[Layer]
     excess: dict[Layer, Layer]  # by the layer that holds the bulk
 
-    def _twin(self, layer: Layer, suffix: str = "excess", **changes: object) -> Layer:
-        twin = replace(layer, name=f"{layer.name}__{suffix}", reach=None, **changes)  # type: ignore[arg-type]
+    def _other_half(self, layer: Layer, suffix: str = "excess", **changes: object) -> Layer:
+        half = replace(layer, name=f"{layer.name}__{suffix}", reach=None, **changes)  # type: ignore[arg-type]
         if layer.name in self.pairs and not layer.shares_fix:
-            twin.fix = min(layer.fix, widest_fix(float((self.pairs[layer.name].peak * layer.scales).max())))
-        twin.fix = min(x.fix for x in twin.inputs) if layer.shares_fix else twin.fix
-        return twin
+            half.fix = min(layer.fix, widest_fix(float((self.pairs[layer.name].peak * layer.scales).max())))
+        half.fix = min(x.fix for x in half.inputs) if layer.shares_fix else half.fix
+        return half
 
     def _started(self, conv: Conv) -> Layer:
         limit, tail = 127 * 2.0**-conv.fix, self.pairs[conv.name]
 
         def beyond(sign: int, suffix: str) -> Layer:
             weights, bias = sign * conv.weights, (sign * conv.bias - limit).astype(np.float32)
-            return self._twin(conv, suffix, weights=weights, bias=bias, activation=Activation.RELU)
+            return self._other_half(conv, suffix, weights=weights, bias=bias, activation=Activation.RELU)
 
         excess = beyond(1, "above")
         if (tail.least * conv.scales).min() < -2 * limit:
@@ -150,13 +148,13 @@ class _Expansion:
         return bulk
 
     def _through_conv(self, conv: Conv, excess: Layer) -> Layer:
-        twin = self._twin(conv, inputs=[excess], bias=0 * conv.bias, activation=Activation.NONE, offset=None)
+        half = self._other_half(conv, inputs=[excess], bias=0 * conv.bias, activation=Activation.NONE, offset=None)
         if conv.name in self.pairs:
-            self.excess[conv] = twin
+            self.excess[conv] = half
             return conv
         bulk = replace(conv, name=f"{conv.name}__bulk", activation=Activation.NONE)
         same = {key: getattr(conv, key) for key in ("shape", "name", "origin", "fix", "scale", "offset", "reach")}
-        return Add(inputs=[bulk, twin], relu=bool(conv.activation), **same)
+        return Add(inputs=[bulk, half], relu=bool(conv.activation), **same)
 
     def __call__(self, old: Layer, new: Layer) -> Layer:
         halves = [self.excess[source] for source in new.inputs if source in self.excess]
@@ -168,14 +166,22 @@ class _Expansion:
             return replace(new, inputs=[*new.inputs, *halves])
         if new.ends_like_relu:
             opened = Conv.affine(halves[0], new.scales / new.inputs[0].scales, activation=Activation.RELU)
-            self.excess[new] = self._twin(
+            self.excess[new] = self._other_half(
                 replace(opened, name=new.name, origin=new.origin, fix=new.fix, scale=new.scale)
             )
         else:
-            self.excess[new] = halves[0] if len(halves) < len(new.inputs) else self._twin(new, inputs=halves)
+            self.excess[new] = halves[0] if len(halves) < len(new.inputs) else self._other_half(new, inputs=halves)
         return new
 
 
 def with_pairs(fixed: LayerGraph, pairs: dict[str, Tail]) -> LayerGraph:
     """The same function, with an excess beside each of these layers. Their own fix points must be final."""
     return fixed.rebuilt(_Expansion(pairs, set(fixed.of(Conv)), {})) if pairs else fixed
+
+
+def for_pricing(graph: LayerGraph, pairs: dict[str, Tail]) -> LayerGraph:
+    """With the layers that these pairs would add, before any range is known."""
+    graph = graph.rebuilt()
+    for layer in (layer for layer in graph.layers if layer.name in pairs):
+        layer.fix = widest_fix(float((pairs[layer.name].ordinary * layer.scales).max()))
+    return with_pairs(graph, pairs)

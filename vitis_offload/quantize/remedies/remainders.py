@@ -1,4 +1,4 @@
-"""Holds a residual stream as a pair, its int8 and what rounding took off that, so that roundings do not pile up.
+"""Keeps what rounding took off each sum of a residual stream, so that roundings do not pile up.
 
 Each remainder goes into the next sum. Everything else reads the stream's int8 alone, which is then one rounding off.
 """
@@ -6,13 +6,14 @@ Each remainder goes into the next sum. Everything else reads the stream's int8 a
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Add, Norm
+from vitis_offload.ops import Add
 from vitis_offload.ops.blocks.remainder import Remainder
 from vitis_offload.quantize.measuring.sensitivity import Gains
-from vitis_offload.quantize.remedies.pairs import PASS_MULTIPLICATIONS
+from vitis_offload.quantize.remedies.offers import PASS_MULTIPLICATIONS, Offer, predicted_noise, work_of
 
 _PASSES = 4  # that a remainder costs
 
@@ -24,33 +25,32 @@ def _next_sums(graph: LayerGraph) -> dict[Layer, Layer]:
         later = [user for user in users[add] if user and user in sums]
         if len(later) == 1 and later[0] not in found.values():
             found[add] = later[0]
-    return found
+    return {add: later for add, later in found.items() if max(source.fix for source in add.inputs) > add.fix}
 
 
-def _worth_keeping(graph: LayerGraph, gains: Gains) -> dict[Layer, Layer]:
-    """Sums whose rounding is a larger share of the outputs' noise than a remainder is of the work, and the next."""
-
-    def noise(rounded: Layer, felt_at: Layer) -> float:
-        return float(gains[felt_at.name] @ (2.0**-rounded.fix / rounded.scales) ** 2)
-
-    known = [layer for layer in graph.layers if layer.name in gains]
-    total = sum(noise(layer, layer) for layer in known if not layer.shares_fix)
-    work = graph.multiplications + PASS_MULTIPLICATIONS * sum(math.prod(layer.shape) for layer in graph.layers)
-    return {
-        add: later
+def offers(graph: LayerGraph, gains: Gains) -> list[Offer]:
+    """For the sums whose rounding is a larger share of the outputs' noise than a remainder is of the work."""
+    total, work = predicted_noise(graph, gains), work_of(graph.layers)
+    found = [
+        Offer(
+            "remainders",
+            float(gains[later.name] @ (2.0**-add.fix / add.scales) ** 2) / 12 / total,
+            _PASSES * PASS_MULTIPLICATIONS * math.prod(add.shape) / work,
+            {add.name: None},
+            is_essential=True,
+        )
         for add, later in _next_sums(graph).items()
-        if add.name in gains
-        and later.name in gains
-        and max(source.fix for source in add.inputs) > add.fix
-        and noise(add, later) > total * _PASSES * PASS_MULTIPLICATIONS * math.prod(add.shape) / work
-    }
+        if add.name in gains and later.name in gains and 0 < total < math.inf
+    ]
+    return sorted((x for x in found if x.saving > x.work), key=lambda x: -x.saving)
 
 
-def with_remainders(fixed: LayerGraph, gains: Gains) -> LayerGraph:
+def with_remainders(fixed: LayerGraph, names: Collection[str]) -> LayerGraph:
     """The same function: in float, every remainder is 0. The fix points must be final."""
-    if not gains or not fixed.of(Norm):
+    if not names:
         return fixed
-    next_sum, owed = _worth_keeping(fixed, gains), dict[Layer, tuple[int, Layer]]()
+    next_sum = {add: later for add, later in _next_sums(fixed).items() if add.name in names}
+    owed = dict[Layer, tuple[int, Layer]]()
 
     def carried(old: Add, new: Add) -> Layer:
         terms = list(new.inputs)

@@ -1,0 +1,100 @@
+"""The passes that take each remedy's offers to the spender, and put what it buys into the graph."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+from vitis_offload.bundle.reports import OutputError
+from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.ops import Curve, Norm
+from vitis_offload.ops.curves.ramps import Ramps
+from vitis_offload.quantize.fitting.ramp_fitting import Fit
+from vitis_offload.quantize.fitting.ranges import settle
+from vitis_offload.quantize.job import Job
+from vitis_offload.quantize.measuring import sensitivity
+from vitis_offload.quantize.measuring.activations import with_rounded_activations
+from vitis_offload.quantize.remedies import pairs, remainders, twins
+from vitis_offload.quantize.remedies.offers import Offer, all_or_the_better_half, best_first, merged, predicted_noise
+from vitis_offload.quantize.widening import Widenings
+
+_NEGLIGIBLE_NOISE = 5e-4  # 33 dB, past which no answer would gain
+
+
+def buy_pairs(job: Job) -> None:
+    if not (job.choosers and job.spender.has_time and job.graph.of(Norm)):
+        return
+    search = pairs.Search(job.graph, job.surveyed, job.gains)
+    offers = all_or_the_better_half(search.offers())
+    job.pairs = merged(job.spender.buy(offers, lambda x: pairs.for_pricing(job.graph, merged(x)), search.predicted))
+    if job.pairs:
+        job.graph = pairs.with_bulk_ranges(job.graph, job.pairs)
+        job.stats = sensitivity.measure(job.graph, job.surveyed)
+
+
+def buy_remainders(job: Job) -> None:
+    if not (job.choosers and job.spender.has_time and job.graph.of(Norm)):
+        return
+    ranges = job.equalized or job.plain
+    graph = ranges.paired(ranges.settled())
+    offers, noise = all_or_the_better_half(remainders.offers(graph, job.gains)), predicted_noise(graph, job.gains)
+    bought = job.spender.buy(offers, lambda x: remainders.with_remainders(graph, merged(x)), noise)
+    job.remainders = list(merged(bought))
+
+
+def _as_many(fits: Iterator[Fit], planned: Ramps) -> Ramps:
+    ramps = next(fits).ramps
+    while len(ramps.lines) < len(planned.lines) and (fit := next(fits, None)):
+        ramps = fit.ramps
+    return ramps
+
+
+def _is_closer(after: OutputError, before: OutputError) -> bool:
+    """By the task's own measure and the SQNR together. On a few samples the first is too much a matter of luck."""
+
+    def error(x: OutputError) -> float:
+        return (100.01 - (x["match"] or 0)) * 10 ** (-(x["sqnr_db"] or 0) / 20)
+
+    return error(after) < error(before)
+
+
+def _widened(plain: LayerGraph, bought: list[Offer], widen: Callable[..., LayerGraph] = twins.widened) -> LayerGraph:
+    graph, ramps = plain.rebuilt(), merged(bought, "ramps")
+    for curve in graph.of(Curve):
+        curve.ramps = ramps.get(curve.name, curve.ramps)
+    return widen(graph, merged(bought, "twins"))
+
+
+def buy_twins_and_ramps(job: Job) -> None:
+    """They are kept only if the choosers gain by them."""
+    if not (ranges := job.equalized):
+        return
+    plain = ranges.settled()
+    noise = predicted_noise(plain, job.gains)
+    if not (job.judge and job.spender.has_time and _NEGLIGIBLE_NOISE < noise < math.inf):
+        job.fixed = ranges.fixed(job.gains, job.remainders)
+        return
+    ladders = {curve: list(itertools.islice(fits, 2)) for curve, fits in ranges.fits(plain, job.gains).items()}
+    for curve, fits in ladders.items():
+        curve.ramps = fits[0].ramps
+    job.fixed, widenings = ranges.completed(plain, job.remainders), Widenings(plain, job.gains)
+    strands = [] if job.original else twins.strands(plain, ranges.pairs)  # an original has no twins to aim at
+    offers = best_first([widenings.of_ramps(ladders), *map(widenings.of_twins, strands)])
+    if not (bought := job.spender.buy(offers, lambda x: _widened(plain, x), noise)):
+        return
+    better, counts, ramps = _widened(plain, bought, twins.with_twins), merged(bought, "twins"), merged(bought, "ramps")
+    settle(better, ranges.loose)
+    for old, (curve, refits) in zip(ladders, ranges.fits(better, twins.repeated(job.gains, counts), counts).items()):
+        if any((a.shape, a.fix) != (b.shape, b.fix) for a, b in zip((old, *old.inputs), (curve, *curve.inputs))):
+            curve.ramps = _as_many(refits, ramps.get(old.name, ladders[old][0].ramps))
+    before, after = (job.judge(with_rounded_activations(ranges.paired(graph))) for graph in (plain, better))
+    if _is_closer(after, before):
+        fewest = {old.name: len(fits[0].ramps.lines) for old, fits in ladders.items()}
+        job.fixed = ranges.completed(better, job.remainders)
+        job.widening = {
+            "twins": {name: int(each.sum()) - len(each) for name, each in counts.items()},
+            "ramps": {name: len(more.lines) - fewest[name] for name, more in ramps.items()},
+            "before": before,
+            "after": after,
+        }
