@@ -6,5 +6,5 @@ The names in `__all__` are the public API, which later releases keep working. Ev
 from vitis_offload.api import BuildResult, build, load, partition
 from vitis_offload.errors import OffloadError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["BuildResult", "OffloadError", "__version__", "build", "load", "partition"]

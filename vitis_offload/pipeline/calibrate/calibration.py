@@ -113,7 +113,7 @@ def _quantizers(
 ) -> dict[str, Quantizer]:
     options, subgraphs, found = analysis.options, model.partition.subgraphs, {}
     limit = 0.0 if aim.for_amd_compiler else None if options.extra_time is None else options.extra_time / 100
-    with analysis.progress.step("Equalizing channels" if choosers else "Preparing the layers") as advance:
+    with analysis.progress.step("Balancing the channels" if choosers else "Preparing the layers") as advance:
         for index, subgraph in enumerate(subgraphs, 1):
             own, name = aim.within(index == 1, index == len(subgraphs)), subgraph.name
             own = own._replace(logits=logit_channels(model.partition, subgraph)) if own.maps_outputs else own
@@ -166,7 +166,7 @@ def calibrate(
         seen, extremes = _observe(source, shares, run, advance)
     if not seen:
         raise OffloadError(f"None of the images in {options.calib} could be read.")
-    with progress.step("Refitting and rounding" if choosers else "Rounding") as advance:
+    with progress.step("Tuning the int8 weights" if choosers else "Rounding") as advance:
         results: dict[str, Quantized] = {}
         tried = [*shares.choosers, *shares.views(shares.choosers, MOST_KEPT)]
         judge = _Judge(model, tried, compare) if choosers and compare else None
