@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Write docs/operators.md from the tables that the partitioner itself uses."""
+"""Write docs/reference/operators.md from the tables that the partitioner itself uses."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from vitis_offload.ops.base.patterns import LIMITS, PATTERNS
 from vitis_offload.partitioning.cost import CALL_MS
 from vitis_offload.rewrite.approximate import APPROXIMATIONS
 
-PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "operators.md"
 TEXT = """# Operators
 
 `scripts/operators_page.py` writes this page from the compiler's own tables. What the DPU cannot run falls back to the
@@ -39,7 +39,7 @@ gate.
 
 The ramps are fitted to the layer's calibration data, channel by channel. There are at most six, and as few as keep
 their error near that of the rounding, or below it in a layer to which the outputs are sensitive. A build may
-[spend time](accuracy.md#time-spent-on-accuracy) on one more.
+[spend time](../accuracy.md#time-spent-on-accuracy) on one more.
 `offload inspect BUNDLE` gives each layer's count and error. They need no `--allow`, since the float model keeps the
 true function. A function that they cannot follow stays on the CPU, with the reason.
 
@@ -97,7 +97,7 @@ convolution becomes one strided convolution, which is exact.
 ## Left on the CPU by choice
 
 The partition aims at the least time for a frame. A trip to the DPU costs an estimated {call_ms} ms, and the conversion
-of each tensor to and from int8; [performance.md](performance.md) has the Cortex-A53's figures. These stay on the CPU,
+of each tensor to and from int8; [Timing](../internals/timing.md) has the Cortex-A53's figures. These stay on the CPU,
 in float:
 
 - Work that the CPU would finish sooner than its trip takes, such as the steps of a small LSTM, or YOLOv8's last fixed

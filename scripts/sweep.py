@@ -33,8 +33,8 @@ from vitis_offload.report import facts
 
 TOLERANCE = 1e-4
 FAMILY = r"(efficientnet_v2|mobilenet_v\d|regnet_.|swin_v2|wide_resnet|[a-z]+)"
-ALSO_BUILT = {"resnet50", "deeplabv3_resnet101", "mobilenet_v2"}  # performance.md gives their cycles
-PAGE = Path(__file__).parents[1] / "docs" / "models.md"
+ALSO_BUILT = {"resnet50", "deeplabv3_resnet101", "mobilenet_v2"}  # timing.md gives their cycles
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "models.md"
 TEXT = """# torchvision's models
 
 `scripts/sweep.py` measures these, for a ZCU104, with no flags, and with seeded stand-in weights and batch-norm
@@ -42,7 +42,7 @@ statistics. It resumes where it stopped, and with `--page` it writes this page.{
 
 - **On the DPU** is the share of the multiplications.
 - **Frame ms** is an estimate, from the input tensor to the output: the DPU, the Cortex-A53's operators, the conversions
-  and the calls. [performance.md](performance.md) gives the method.
+  and the calls. [Timing](../internals/timing.md) gives the method.
 - **DPU ms** is the DPU's part: the cycle yardstick where the model was built, and otherwise the planner's approximation
   of it, with a typical number of [ramps](operators.md#smooth-activations).
 - **Float error** is relative, between the imported, rewritten model and PyTorch.
@@ -129,7 +129,7 @@ def main() -> int:
     parser.add_argument("models", nargs="*", help="default: all")
     parser.add_argument("--results", type=Path, default=Path("build/sweep"))
     parser.add_argument("--no-builds", action="store_true", help="only import, partition, plan and check")
-    parser.add_argument("--page", action="store_true", help="measure nothing, and write docs/models.md")
+    parser.add_argument("--page", action="store_true", help="measure nothing, and write docs/reference/models.md")
     arguments = parser.parse_args()
     arguments.results.mkdir(parents=True, exist_ok=True)
     every = zoo.classifiers() + zoo.segmenters()

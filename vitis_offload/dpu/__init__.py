@@ -1,1 +1,1 @@
-"""The DPU itself. Nothing here imports the compiler; the facts come from the open sources of AMD (docs/xmodels.md)."""
+"""The DPU itself, from AMD's open sources (docs/reference/xmodels.md). Nothing here imports the compiler."""

@@ -32,7 +32,7 @@ class BetterOnCpu(Unsupported):
 
 @dataclass(frozen=True)
 class Limit:
-    """One row of the limits table, which drives the check, its message and docs/operators.md."""
+    """One row of the limits table, which drives the check, its message and docs/reference/operators.md."""
 
     operator: str
     quantity: str
@@ -130,7 +130,7 @@ RECOGNISERS: list[Callable[[Node], Node | None]] = []
 
 
 def lowers(*ops: str) -> Callable[[Pattern], Pattern]:
-    """Register a pattern. Its docstring is its row in docs/operators.md."""
+    """Register a pattern. Its docstring is its row in docs/reference/operators.md."""
 
     def register(pattern: Pattern) -> Pattern:
         PATTERNS.update(dict.fromkeys(ops, pattern))
