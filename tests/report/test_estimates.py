@@ -1,14 +1,15 @@
 """The headline's time for a whole frame, and the warning when the DPU has under half of it."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from detectors import built
-from support import PROJECT, Net, analyse
+from support import PROJECT, ZCU104, Net, analyse
 from torch import nn
 
 from vitis_offload.pipeline.sizing import on_each_size
-from vitis_offload.report import page, text
+from vitis_offload.report import estimates, page, rates, text
 
 
 def test_the_headline_gives_the_frame_then_its_parts(three_subgraphs):
@@ -16,7 +17,9 @@ def test_the_headline_gives_the_frame_then_its_parts(three_subgraphs):
     estimate, line = report["estimate"], text.summary(report).splitlines()[1]
     assert estimate["calls_ms"] == pytest.approx(0.75)
     assert estimate["total_ms"] == pytest.approx(sum(estimate[key] for key in ("dpu_ms", "cpu_ms", "conversions_ms")))
-    assert text.milliseconds(estimate["total_ms"]).removesuffix(" ms") in line.partition("for a frame: DPU")[0]
+    slower = max(estimate["dpu_ms"], estimate["cautious_dpu_ms"])
+    assert estimate["frame_ms"] == pytest.approx(estimate["total_ms"] - estimate["dpu_ms"] + slower)
+    assert f"Time  {text.milliseconds(estimate['frame_ms'])} " in line and f"DPU {text.milliseconds(slower)}," in line
     assert line.endswith("calls 0.75 ms") and "not measured" in text.summary(report)
     assert any("under half" in warning for warning in report["warnings"])
 
@@ -35,6 +38,30 @@ def test_a_detectors_frame_runs_to_boxes_by_the_route_that_it_has():
     assert fast["estimate"]["cpu_ms"] == fast["estimate"]["preprocessing_ms"] + fast["estimate"]["decoding_ms"]
     assert slow["estimate"]["total_ms"] > fast["estimate"]["total_ms"]
     assert "from a 1080p frame to boxes" in text.summary(fast)
+
+
+def test_every_task_that_takes_photos_is_charged_from_1080p():
+    classifier = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(8, 1000))
+    steps = {"preprocess": "imagenet", "crop": 0.95, "interpolation": "bicubic"}
+    report = analyse(classifier, (1, 3, 224, 224), preprocessing=steps).report()
+    estimate = report["estimate"]
+    assert 3 * 1030**2 / 1e6 < estimate["preprocessing_ms"] < estimate["frame_ms"] - estimate["slower_dpu_ms"] < 6
+    assert "from a 1080p frame to classes" in text.summary(report) and "video are left out" in text.summary(report)
+    assert estimate["conversions_ms"] - estimate["calls_ms"] > 0.4e-6 * 3 * 224**2
+    mask = analyse(nn.Conv2d(3, 5, 3, 2), (1, 3, 64, 64), preprocessing={"preprocess": "0to1"}).report()["estimate"]
+    assert mask["answer"] == "mask" and mask["decoding_ms"] > 1080 * 1920 / 1e6
+
+
+def test_masks_are_charged_at_a_stated_number():
+    partition = analyse(nn.Conv2d(3, 32, 4, 4), (1, 3, 64, 64)).partition
+    boxes, masks = (estimates.frame(partition, 1, estimates.BoxRoute(1, True, True, x)) for x in ("boxes", "masks"))
+    assert masks["answer"] == "5 masks" and masks["total_ms"] > boxes["total_ms"] + 2
+
+
+@pytest.mark.parametrize(("cores", "worth"), [(1, 1), (2, 1.84), (3, 2.31), (4, 2.31)])
+def test_dpu_cores_slow_each_other(cores, worth):
+    report = {"estimate": {"dpu_ms": 8, "slower_dpu_ms": 10, "total_ms": 9}, "subgraphs": []}
+    assert rates.stream(report, replace(ZCU104, cores=cores))["estimated_fps"] == pytest.approx(100 * worth)
 
 
 def test_a_released_report_still_shows():

@@ -92,9 +92,12 @@ class Estimate(TypedDict, total=False):
     conversions_ms: float
     total_ms: float
     calls_ms: float  # a part of conversions_ms
-    preprocessing_ms: float  # this and the next are a detector's, and parts of cpu_ms
+    preprocessing_ms: float  # this and the next are for a 1080p frame, and parts of cpu_ms
     decoding_ms: float
     cautious_dpu_ms: float
+    slower_dpu_ms: float  # this and the next are what headlines give
+    frame_ms: float  # total_ms, with the DPU on the slower ruler
+    answer: str  # what a 1080p frame is taken to
     dpu_method: str
 
 

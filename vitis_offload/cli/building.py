@@ -150,7 +150,7 @@ def compile_xmodel(arguments: Namespace, console: Console) -> None:
     against = "the old program" if result.retargeted else "the integer reference"
     lines = [
         f"{s['name']}: {s['yardstick_cycles']:,} cycles on the yardstick, an estimated "
-        f"{text.dpu_time({'dpu_ms': s['estimated_ms'], 'cautious_dpu_ms': s['cautious_ms']})} on the two rulers"
+        f"{text.dpu_time({'dpu_ms': s['estimated_ms'], 'cautious_dpu_ms': s['cautious_ms']})} on the slower ruler"
         for s in result.subgraphs
     ]
     lines += [f"On the CPU: {op['name']} ({op['op']}): {op['reason']}" for op in result.cpu_ops]

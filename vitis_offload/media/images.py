@@ -107,7 +107,7 @@ def read_image(path: Path) -> np.ndarray:
 def stretched(classes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """A map of classes at another size."""
     rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(classes.shape, size))
-    return classes[rows][:, columns]
+    return classes.take(columns, 1).take(rows, 0)  # so that the larger step copies whole rows
 
 
 def coloured(classes: np.ndarray) -> np.ndarray:

@@ -59,3 +59,8 @@ def milliseconds_on_cpu(layer: Layer) -> float:
 def conversion_milliseconds(ports: Iterable[Layer]) -> float:
     """Quantizing or dequantizing these tensors, transposing them, and passing them to or from the DPU."""
     return sum(math.prod(layer.shape) for layer in ports) * (_NS_PER_FLOAT + _NS_PER_INT8) / 1e6
+
+
+def passing_milliseconds(ports: Iterable[Layer]) -> float:
+    """The last of those alone."""
+    return sum(math.prod(layer.shape) for layer in ports) * _NS_PER_INT8 / 1e6

@@ -145,7 +145,8 @@ class Analysis:
         return self._planned_ms(self.partition)
 
     def _total_ms(self, partition: Partition, planned: list[list[float]]) -> float:
-        return estimates.frame(partition, sum(ms for ms, _ in planned), self.purpose.route(partition, None))["total_ms"]
+        slower = max(map(sum, zip(*planned)), default=0)
+        return estimates.frame(partition, slower, self.purpose.route(partition, None))["total_ms"]
 
     def suggestions(self) -> list[Suggestion]:
         """The rewrites that are not allowed yet and would help, each alone and then all together."""

@@ -15,7 +15,7 @@ from vitis_offload.media.declaring import changed, says_range
 from vitis_offload.media.preprocess import Preprocessing
 from vitis_offload.partitioning.module import Entry
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.pipeline import frame_route, integer_inputs, task_choice
+from vitis_offload.pipeline import frame_route, integer_inputs, routes, task_choice
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options
 from vitis_offload.report.estimates import BoxRoute
@@ -82,4 +82,6 @@ class Purpose:
         return []
 
     def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute | None:
-        return None
+        """None for a model that is not known to take photos."""
+        stated = self.options.task or self.model.task
+        return routes.of_a_frame(self.preprocessing, partition, manifest, stated) if self.knows_preprocessing else None

@@ -10,56 +10,68 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.source import Node
 from vitis_offload.partitioning import cost
 from vitis_offload.partitioning.partitioner import Partition
-from vitis_offload.report import rates, text
+from vitis_offload.report import answer_cost, rates, text
 
 _MS_PER_BYTE = 1e-6  # the published 4 ns to stream a float
 _BYTES_PER_FLOAT_INPUT = 5  # a level is read, and a float written
-_SELECTING_MS = 1.0  # a guess, for decoding and suppressing what passes, and for Python's part
 _NEGLIGIBLE_MS = 2.0
 
 
 class BoxRoute(NamedTuple):
-    """How a detector gets from a frame to boxes, or a reader from a crop to its text."""
+    """How `predict` gets from a frame to its answer, or a reader from a crop to its text."""
 
     fitting_ms: float | None  # from the frame to the input's bytes; None for a crop, whose size is not known
     table: bool  # pixels go straight to int8
-    grids: bool  # boxes come straight from int8
+    grids: bool  # the answer comes straight from int8
+    answer: str = "boxes"
+    decoding_ms: float | None = None  # None where that is a search through all of the outputs
 
 
 def skipped_ops(partition: Partition, route: BoxRoute | None) -> list[Node]:
     """The CPU's operators that `predict` does not run."""
-    if not route or not route.grids or not partition.subgraphs:
+    if not route or not partition.subgraphs:
         return []
-    last = next(at for at, step in enumerate(partition.steps) if step is partition.subgraphs[-1])
-    steps = partition.steps if route.table else partition.steps[last:]
+    places = [at for at, step in enumerate(partition.steps) if not isinstance(step, Node)]
+    steps = partition.steps[: places[0]] * route.table + partition.steps[places[-1] :] * route.grids
     return [step for step in steps if isinstance(step, Node) and step in partition.cpu_ops]
 
 
-def _around_the_network(partition: Partition, route: BoxRoute) -> Estimate:
+def _decoding_ms(partition: Partition, route: BoxRoute) -> float:
+    if route.decoding_ms is not None:
+        return route.decoding_ms
+    outputs = [math.prod(node.shape) for node in partition.source.outputs]
+    ports = partition.subgraphs[-1].graph.outputs if route.grids else []
+    searched = sum(math.prod(layer.shape) for layer in ports) if route.grids else 4 * sum(outputs)
+    masks = answer_cost.of_masks(outputs[-1]) if route.answer == "masks" else 0
+    return answer_cost.of_search(searched, selects=route.fitting_ms is not None) + masks
+
+
+def _around_the_network(partition: Partition, route: BoxRoute | None) -> Estimate:
+    if not route or route.fitting_ms is None:
+        return {}
     floats = 0 if route.table else _BYTES_PER_FLOAT_INPUT * math.prod(partition.source.inputs[0].shape)
-    if route.grids:
-        searched = sum(math.prod(layer.shape) for layer in partition.subgraphs[-1].graph.outputs)
-    else:
-        searched = 4 * sum(math.prod(node.shape) for node in partition.source.outputs)
-    if route.fitting_ms is None:
-        return {"cpu_ms": searched * _MS_PER_BYTE}
-    decoding = searched * _MS_PER_BYTE + _SELECTING_MS
-    return {"preprocessing_ms": route.fitting_ms + floats * _MS_PER_BYTE, "decoding_ms": decoding}
+    return {
+        "preprocessing_ms": route.fitting_ms + floats * _MS_PER_BYTE,
+        "decoding_ms": _decoding_ms(partition, route),
+        "answer": f"{answer_cost.MASKS} masks" if route.answer == "masks" else route.answer,
+    }
 
 
 def frame(partition: Partition, dpu_ms: float, route: BoxRoute | None = None) -> Estimate:
-    """For a detector, from a 1080p frame to boxes; otherwise from the input tensors to the outputs.
+    """From a 1080p frame to the answer; or, for a model that takes no photos, from its inputs to its outputs.
 
     The total is `dpu_ms`, `cpu_ms` and `conversions_ms`. The last of them includes `calls_ms`.
     """
     graphs, skipped = [subgraph.graph for subgraph in partition.subgraphs], skipped_ops(partition, route)
-    ports = [layer for graph in graphs for layer in graph.inputs if not (route and route.table)]
-    ports += [layer for graph in (graphs[:-1] if route and route.grids else graphs) for layer in graph.outputs]
-    around = _around_the_network(partition, route) if route else {}
+    converted = [layer for graph in (graphs[1:] if route and route.table else graphs) for layer in graph.inputs]
+    converted += [layer for graph in (graphs[:-1] if route and route.grids else graphs) for layer in graph.outputs]
+    passed = [layer for graph in graphs for layer in (*graph.inputs, *graph.outputs)]
+    around = _around_the_network(partition, route)
     cpu = sum(partition.milliseconds[node] for node in partition.cpu_ops if node not in skipped)
-    cpu += around.get("preprocessing_ms", 0) + around.get("decoding_ms", 0) + around.pop("cpu_ms", 0)
+    cpu += around.get("preprocessing_ms", 0) + (_decoding_ms(partition, route) if route else 0)
     calls = cost.CALL_MS * len(graphs)
-    conversions = cost.conversion_milliseconds(ports) + calls
+    conversions = calls + cost.conversion_milliseconds(converted)
+    conversions += cost.passing_milliseconds(passed) - cost.passing_milliseconds(converted)
     parts: Estimate = {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "calls_ms": calls}
     return {**parts, **around, "total_ms": dpu_ms + cpu + conversions}
 
@@ -70,9 +82,7 @@ def _causes(report: Report) -> list[tuple[float, str]]:
     split = f" The model is split at {', '.join(dict.fromkeys(op['op'] for op, _ in groups))}." if count > 1 else ""
     causes = [
         (calls, f"{text.counted(count, 'call')} to the DPU.{split}"),
-        (estimate["conversions_ms"] - calls, f"converting tensors to and from int8.{split}"),
-        (estimate.get("preprocessing_ms", 0), "resizing a 1080p frame. On a stream, that overlaps with the DPU."),
-        (estimate.get("decoding_ms", 0), "finding the boxes. On a stream, that overlaps with the DPU."),
+        (estimate["conversions_ms"] - calls, f"converting tensors to and from int8, and passing them.{split}"),
     ]
     for first, ops in groups:
         spent = sum(op["estimated_ms"] for op in ops if not op.get("skipped_by_predict"))
@@ -81,12 +91,15 @@ def _causes(report: Report) -> list[tuple[float, str]]:
 
 
 def _share_warning(report: Report) -> str:
-    dpu, total = report["estimate"]["dpu_ms"], report["estimate"]["total_ms"]
+    """Resizing a frame and making its answer are left out, since no change to the model's split would save them."""
+    estimate = report["estimate"]
+    dpu = estimate["slower_dpu_ms"]
+    total = estimate["frame_ms"] - estimate.get("preprocessing_ms", 0) - estimate.get("decoding_ms", 0)
     nothing_to_gain = len(report["subgraphs"]) == 1 and not report["cpu_ops"] and total < _NEGLIGIBLE_MS
     if not dpu or 2 * dpu >= total or nothing_to_gain:
         return ""
     spent, cause = max(_causes(report))
-    share = f"{math.floor(100 * dpu / total)}% of a frame's estimated {text.milliseconds(total)}"
+    share = f"{math.floor(100 * dpu / total)}% of the model's own estimated {text.milliseconds(total)}"
     return f"The DPU has only {share}, under half. The largest other part, {text.milliseconds(spent)}, is {cause}"
 
 
@@ -96,7 +109,9 @@ def update(report: Report, target: Target) -> None:
     estimate["dpu_ms"] = sum(subgraph.get("estimated_ms", 0) for subgraph in subgraphs)
     estimate["cautious_dpu_ms"] = sum(x.get("cautious_ms", x.get("estimated_ms", 0)) for x in subgraphs)
     estimate["total_ms"] = estimate["dpu_ms"] + estimate["cpu_ms"] + estimate["conversions_ms"]
+    estimate["slower_dpu_ms"] = max(estimate["dpu_ms"], estimate["cautious_dpu_ms"])
+    estimate["frame_ms"] = estimate["slower_dpu_ms"] + estimate["cpu_ms"] + estimate["conversions_ms"]
     for op in report["cpu_ops"]:
-        op["estimated_share"] = 0 if op.get("skipped_by_predict") else op["estimated_ms"] / (estimate["total_ms"] or 1)
+        op["estimated_share"] = 0 if op.get("skipped_by_predict") else op["estimated_ms"] / (estimate["frame_ms"] or 1)
     report["stream"] = rates.stream(report, target)
     set_warning(report, "dpu_share", _share_warning(report))

@@ -118,22 +118,23 @@ def suggestion(entry: reports.Suggestion) -> str:
 
 
 def dpu_time(estimate: reports.Estimate, besides: float = 0) -> str:
-    """The range between the two rulers, either of which may be the lower."""
-    times = sorted(besides + x for x in (estimate["dpu_ms"], estimate.get("cautious_dpu_ms", estimate["dpu_ms"])))
-    low, high = map(milliseconds, times)
-    return low if low == high else f"{low.removesuffix(' ms')} to {high}"
+    """On the slower of the two rulers."""
+    return milliseconds(besides + max(estimate["dpu_ms"], estimate.get("cautious_dpu_ms", 0)))
 
 
 def frame_time(estimate: reports.Estimate) -> tuple[str, str, str]:
     """The time, what it covers, and its parts."""
     others, calls = estimate["total_ms"] - estimate["dpu_ms"], estimate.get("calls_ms")
     parts = f"DPU {dpu_time(estimate)}, CPU {milliseconds(others - (calls or 0))}"
-    covers = "from a 1080p frame to boxes" if "decoding_ms" in estimate else "for a frame"
+    if "preprocessing_ms" in estimate:
+        parts += f" (resizing {milliseconds(estimate['preprocessing_ms'])})"
+    covers = f"from a 1080p frame to {estimate.get('answer', 'boxes')}" if "decoding_ms" in estimate else "for a frame"
     return dpu_time(estimate, others), covers, parts + ("" if calls is None else f", calls {milliseconds(calls)}")
 
 
 def rulers(estimate: reports.Estimate) -> str:
-    return estimate["dpu_method"] + " and the cautious ruler" * ("cautious_dpu_ms" in estimate)
+    method = estimate["dpu_method"]
+    return f"the slower of {method} and the cautious ruler" if "cautious_dpu_ms" in estimate else method
 
 
 def _time(report: Report) -> list[str]:
@@ -145,6 +146,7 @@ def _time(report: Report) -> list[str]:
     time, covers, parts = frame_time(estimate)
     method = f"estimated, not measured: on {rulers(estimate)}, and for a Cortex-A53"
     lines = [f"  Time  {time} {covers}: {parts}", f"        {method}"]
+    lines += ["        decoding and encoding video are left out"] * ("decoding_ms" in estimate)
     if stream := report.get("stream"):
         rate, cores = f"{stream['estimated_fps']:.0f} frames a second", counted(stream["dpu_cores"], "DPU core")
         lines.append(f"        a stream: an estimated {rate} with {cores}, bound by the {stream['bound_by']}")

@@ -39,5 +39,10 @@ def show_for(task: Task) -> Show:
     return _part(task.name, "show").Show(task)
 
 
+def answer_of(name: str) -> str:
+    """What a frame is turned into, in a word."""
+    return _part(name, "show").Show.answer
+
+
 def score_for(task: Task) -> Score:
     return _part(task.name, "score").Score(task)
