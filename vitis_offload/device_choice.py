@@ -8,7 +8,7 @@ from __future__ import annotations
 from vitis_offload.bundle.contents import FLOAT_LIBRARY, Bundle
 from vitis_offload.errors import DeviceError, OffloadError
 from vitis_offload.runtime import machine
-from vitis_offload.runtime.board import vart_faults
+from vitis_offload.runtime.board import vart_modules
 from vitis_offload.runtime.board.vart_device import DpuDevice
 from vitis_offload.runtime.devices import Device, SimulatorDevice
 from vitis_offload.runtime.session import Session
@@ -30,10 +30,10 @@ def device_name(bundle: Bundle, name: str) -> str:
     if name != "auto":
         return name
     # AMD's Docker image has VART and no DPU.
-    if machine.has_module("vart") and not machine.has_module("nndct_shared"):
+    if vart_modules.is_installed() and not machine.has_module("nndct_shared"):
         return "dpu"
     if machine.is_zynq() or (machine.is_arm() and not _has_compiler()):
-        raise DeviceError(vart_faults.MISSING)
+        raise DeviceError(vart_modules.MISSING)
     return "reference" if _has_host_part(bundle) else "simulator"
 
 

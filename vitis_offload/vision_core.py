@@ -35,12 +35,17 @@ def compiling(machine: str) -> list[str]:
     return [*_ZIG, "c++", *_FLAGS.split(), *target, f"-I{_SOURCES}", f"-I{_SOURCES / 'src'}"]
 
 
+def linking(machine: str) -> list[str]:
+    """The command for a shared library, less its files. A board's Cortex-A53 can miscompute one ADRP sequence."""
+    return [*_ZIG, "ld.lld", "-shared", *["--fix-cortex-a53-843419"] * (machine == "aarch64")]
+
+
 def _compiled(machine: str) -> bytes:
     """Linked with no sysroot, it records no glibc version, and so loads on old boards."""
     sources = sorted(_SOURCES.glob("src/vision/**/*.cpp"))
     with tempfile.TemporaryDirectory() as work:
         steps = [[*compiling(machine), "-c", str(x), "-o", f"{x.stem}.o"] for x in sources]
-        for command in (*steps, [*_ZIG, "ld.lld", "-shared", "-o", "core.so", *(f"{x.stem}.o" for x in sources)]):
+        for command in (*steps, [*linking(machine), "-o", "core.so", *(f"{x.stem}.o" for x in sources)]):
             environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": work, "ZIG_LOCAL_CACHE_DIR": work}
             result = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, check=False)
             if result.returncode:

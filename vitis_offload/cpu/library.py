@@ -17,6 +17,7 @@ from tvm.relax.backend.cpu_generic import pipeline
 from vitis_offload.cpu.schedules import LEGALIZERS, SCHEDULED
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.runtime.machine import has_avx2
+from vitis_offload.vision_core import linking
 
 BOARD = {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a53", "mattr": ["+neon"]}
 
@@ -93,9 +94,9 @@ def lower(module: tvm.IRModule) -> tvm.IRModule:
         raise OffloadError(f"TVM cannot compile the model's CPU part ({first_line(error)}).") from error
 
 
-def _link(output: str, objects: list[str], **_: Any) -> None:
+def _link(output: str, objects: list[str], machine: str, **_: Any) -> None:
     # With no sysroot the library records no glibc version, so it loads on old boards. The process supplies libm.
-    command = [sys.executable, "-m", "ziglang", "ld.lld", "-shared", "-o", output, *objects]
+    command = [*linking(machine), "-o", output, *objects]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         raise OffloadError(f"Linking {output} failed: {result.stderr.strip()[-400:]}")
@@ -107,4 +108,4 @@ def write_library(lowered: tvm.IRModule, cpu: dict[str, Any], path: Path) -> Non
     except Exception as error:
         raise OffloadError(f"TVM cannot compile the model's CPU part ({first_line(error)}).") from error
     path.parent.mkdir(parents=True, exist_ok=True)
-    executable.export_library(str(path), fcompile=_link)
+    executable.export_library(str(path), fcompile=_link, machine=cpu["mtriple"].partition("-")[0])

@@ -13,6 +13,7 @@ from vitis_offload.runtime import machine
 _TOOL_SECONDS = 60
 # xdputil is first, because only it tells the clock. It is a Python script, and broken or missing on some images.
 _QUERIES = (["xdputil", "query"], ["show_dpu"])
+_DRIVER_LISTS = ("ip_layout", "kds_custat_raw")  # in each, XRT's driver names the cores of the loaded design
 LOCK_FILE = "tmp/DPU_0"
 DRIVER_TIMEOUT_FILE = "sys/module/xlnx_dpu/parameters/timeout"
 
@@ -63,6 +64,35 @@ def holder() -> int | None:
 def is_vivado_flow() -> bool:
     """There a kernel driver runs the DPU, and not XRT."""
     return machine.system_path("dev/dpu").exists()
+
+
+def is_pynq() -> bool:
+    return machine.system_path("etc/profile.d/pynq_venv.sh").exists()
+
+
+def firmware() -> str:
+    """The xclbin that VART loads."""
+    named = re.search(r"firmware:\s*(\S+)", machine.text_of(machine.system_path("etc/vart.conf")))
+    return os.environ.get("XLNX_VART_FIRMWARE") or (named[1] if named else "/usr/lib/dpu.xclbin")
+
+
+def lacks_its_overlay() -> bool:
+    """PYNQ boots with a driver for the FPGA and no DPU in it. There VART, and its tools, could freeze the board.
+
+    PYNQ tells the driver what an overlay holds. `xmutil loadapp` does not, but names its app in the device tree.
+    """
+    if not is_pynq() or is_vivado_flow() or os.environ.get("OFFLOAD_DPU_IS_LOADED") == "1":
+        return False
+    devices = machine.system_path("sys/bus/platform/devices")
+    listed = (machine.text_of(path) for name in _DRIVER_LISTS for path in devices.glob(f"*/{name}"))
+    app = machine.text_of(machine.system_path("proc/device-tree/fpga-full/firmware-name")).rstrip("\0")
+    stems = [os.path.basename(path).partition(".")[0] for path in (app, firmware())]
+    return stems[0] != stems[1] and not any("dpu" in text.lower() for text in listed)
+
+
+def boot_id() -> str:
+    """It is new after each start of the board. Empty if the kernel does not tell."""
+    return machine.text_of(machine.system_path("proc/sys/kernel/random/boot_id")).strip()
 
 
 def timeout_seconds() -> float:

@@ -16,39 +16,28 @@ from vitis_offload.bundle.proof_plan import Plan, Trial
 from vitis_offload.runtime.board import vart_faults
 from vitis_offload.runtime.board.records import Record
 from vitis_offload.runtime.board.runners import Runners
-from vitis_offload.runtime.board.vart_faults import DpuTimeout
+from vitis_offload.runtime.board.vart_faults import BadStatus, DpuTimeout
+from vitis_offload.runtime.board.verdicts import (
+    FULL,
+    LIGHT,
+    OPEN,
+    REFUSED,
+    SERIAL,
+    TUNED,
+    Marker,
+    Verdict,
+    stopping_tidily,
+)
 from vitis_offload.runtime.devices import call
 from vitis_offload.runtime.vm import Handler
 
-TUNED, SERIAL, REFUSED, OPEN = "tuned", "serial", "refused", "open"
 RETRY = "To try again, run `./offload check --retry`, or set OFFLOAD_RETRY=1 for one run."
 _RUNS, _TRIAL_RUNS = 64, 4  # a fault in one run of ten passes about one proof in a thousand
-_UNFINISHED = "its last try never finished, so it may have hung the board"
 _NOWHERE = "a hang could not be remembered, as no writable folder outlasts a reboot (OFFLOAD_STATE names one)"
 _UNSTEADY = (
     "It is right in some runs and wrong in others, which points to the hardware. Lower the DPU's clock, or check the "
     "board's power supply and cooling."
 )
-
-
-class Verdict(NamedTuple):
-    program: str = OPEN  # until the proof is done
-    cores: int = 0
-    clock_mhz: int = 0  # if the board tells
-    reason: str = ""  # of a refusal; otherwise what speaks against the tuned program
-
-    def __str__(self) -> str:
-        return f"{self.program} {self.cores} {self.clock_mhz}\n{self.reason}"
-
-    @staticmethod
-    def parse(text: str) -> Verdict:
-        """A damaged one is as none."""
-        head, _, reason = text.partition("\n")
-        with contextlib.suppress(ValueError):
-            program, cores, clock = head.split()
-            if program in (TUNED, SERIAL, REFUSED, OPEN) and 0 < int(cores) <= 64 and int(clock) >= 0:
-                return Verdict(program, int(cores), int(clock), reason)
-        return Verdict()
 
 
 class _Difference(NamedTuple):
@@ -80,8 +69,18 @@ def _difference(runners: Runners, subgraph: SubgraphSpec, cores: int, runs: int)
     return _Difference(tensor, all(all(found[::2]) for found in by_core)) if tensor else None
 
 
-def _first_difference(bundle: Bundle, cores: int, code: Sequence[str] = ()) -> _Difference | None:
+def _run_each_once(runners: Runners) -> None:
+    for subgraph in runners.bundle.manifest.subgraphs:
+        call(runners.open(subgraph), subgraph, runners.bundle.golden_ports(subgraph)[0])
+
+
+def _first_difference(bundle: Bundle, marker: Marker, code: Sequence[str] = ()) -> _Difference | None:
+    """A program that takes the board down should do so in one run, and too little power only under the full load."""
+    cores = marker.known.cores
+    marker.put(LIGHT)
+    _run_each_once(Runners(bundle, cores, code))
     runners = Runners(bundle, cores, code)
+    marker.put(FULL)
     return next(filter(None, (_difference(runners, s, cores, _RUNS) for s in bundle.manifest.subgraphs)), None)
 
 
@@ -110,7 +109,7 @@ class _Trials:
         return "\n".join(lines) if failed else ""
 
 
-def _objection_to_an_only_program(bundle: Bundle, cores: int) -> str:
+def _objection_to_an_only_program(bundle: Bundle, marker: Marker) -> str:
     manifest = bundle.manifest
     command = proof_plan.build_command(manifest, hex(manifest.target.fingerprint))
     way_out = (
@@ -119,22 +118,24 @@ def _objection_to_an_only_program(bundle: Bundle, cores: int) -> str:
         else f"A new build has a serial program to fall back on, and names the cause:\n  {command}"
     )
     try:
-        found = _first_difference(bundle, cores)
+        found = _first_difference(bundle, marker)
     except DpuTimeout as error:
         return f"{error}\n{way_out}"
     return f"The tensor {found.tensor} differs from its golden bytes. {way_out}" if found else ""
 
 
-def _objection_to_the_serial_program(bundle: Bundle, plan: Plan, cores: int) -> str:
-    trials = _Trials(bundle, plan, cores)
+def _objection_to_the_serial_program(bundle: Bundle, plan: Plan, marker: Marker) -> str:
+    trials = _Trials(bundle, plan, marker.known.cores)
+    marker.put(LIGHT)
     try:
         trials.fails(0)  # if even that hangs, the bundle is not to blame
     except DpuTimeout as error:
         raise vart_faults.hung("\n".join(["Even the plainest program timed out.", *error.stops])) from None
     try:
-        found = _first_difference(bundle, cores, plan["serial"])
+        found = _first_difference(bundle, marker, plan["serial"])
     except DpuTimeout as error:
         return f"The serial program hung. {error}\n{plan['otherwise']}"
+    marker.put(LIGHT)
     if not found:
         return trials.findings(everything=False)
     layer = plan["makers"].get(found.tensor)
@@ -143,13 +144,15 @@ def _objection_to_the_serial_program(bundle: Bundle, plan: Plan, cores: int) -> 
 
 
 def _tuned_or_serial(bundle: Bundle, record: Record, known: Verdict) -> Verdict:
-    """Whatever cuts the try short leaves the marker: who presses Ctrl-C here may be looking at a hang."""
-    if known.reason or not record.write(str(known._replace(reason=_UNFINISHED))):
+    marker = Marker(record, known, TUNED)
+    if known.reason or not marker.put(LIGHT):
         return known._replace(program=SERIAL, reason=known.reason or _NOWHERE)
     try:
-        found = _first_difference(bundle, known.cores)
+        found = _first_difference(bundle, marker)
     except DpuTimeout as error:
         raise after_a_hang(record, known, error) from None
+    except BadStatus as error:
+        return known._replace(program=SERIAL, reason=str(error))
     reason = f"it gave wrong bytes in {found.tensor}" if found else ""
     return known._replace(program=SERIAL if found else TUNED, reason=reason)
 
@@ -162,16 +165,17 @@ def after_a_hang(record: Record, known: Verdict, error: DpuTimeout) -> DpuTimeou
 
 def prove(bundle: Bundle, record: Record, known: Verdict) -> Verdict:
     """Raises what says nothing of the bundle, such as a DPU that is absent, or hung already."""
-    plan = proof_plan.read_plan(bundle)
-    if plan:
-        objection = _objection_to_the_serial_program(bundle, plan, known.cores)
-    else:
-        objection = _objection_to_an_only_program(bundle, known.cores)
-    if objection:
-        verdict = known._replace(program=REFUSED, reason=objection)
-    elif plan and plan["serial"]:
-        verdict = _tuned_or_serial(bundle, record, known)
-    else:
-        verdict = known._replace(program=SERIAL if plan else TUNED, reason="")
+    plan, marker = proof_plan.read_plan(bundle), Marker(record, known, SERIAL)
+    with stopping_tidily(record):
+        if plan:
+            objection = _objection_to_the_serial_program(bundle, plan, marker)
+        else:
+            objection = _objection_to_an_only_program(bundle, marker)
+        if objection:
+            verdict = known._replace(program=REFUSED, reason=objection)
+        elif plan and plan["serial"]:
+            verdict = _tuned_or_serial(bundle, record, known)
+        else:
+            verdict = known._replace(program=SERIAL if plan else TUNED, reason="")
     record.write(str(verdict))
     return verdict

@@ -13,6 +13,7 @@ from pathlib import Path
 from vitis_offload.bundle import proof_plan
 from vitis_offload.bundle.contents import GOLDEN, Bundle
 from vitis_offload.runtime import machine
+from vitis_offload.runtime.board import dpu_facts
 
 # Their beginnings tell one board, kernel, Vivado design or VART from another, with no tool started.
 _TELLING_FILES = (
@@ -25,18 +26,12 @@ _TELLING_FILES = (
 _TELLING_BYTES = 4096
 
 
-def _firmware() -> str:
-    """The xclbin that VART loads."""
-    named = re.search(r"firmware:\s*(\S+)", machine.text_of(machine.system_path("etc/vart.conf")))
-    return os.environ.get("XLNX_VART_FIRMWARE") or (named[1] if named else "/usr/lib/dpu.xclbin")
-
-
 def _key(bundle: Bundle) -> str:
     digest = hashlib.sha256()
     for name, checksum in sorted(bundle.manifest.files.items()):
         if name == GOLDEN or name.endswith(".xmodel") or name.startswith(f"{proof_plan.FOLDER}/"):
             digest.update(checksum.encode())
-    for name in (*_TELLING_FILES, _firmware().lstrip("/")):
+    for name in (*_TELLING_FILES, dpu_facts.firmware().lstrip("/")):
         with contextlib.suppress(OSError), machine.system_path(name).open("rb") as file:
             digest.update(file.read(_TELLING_BYTES))
     return digest.hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -11,8 +12,8 @@ import numpy as np
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import SubgraphSpec
 from vitis_offload.dpu.program import Port
-from vitis_offload.errors import DeviceError, first_line
-from vitis_offload.runtime.board import dpu_facts, vart_calls, vart_faults
+from vitis_offload.errors import DeviceError
+from vitis_offload.runtime.board import dpu_facts, vart_calls, vart_faults, vart_modules
 from vitis_offload.runtime.vm import Handler
 
 Result = TypeVar("Result")
@@ -25,13 +26,17 @@ class _Process:
     runners_made = 0
 
 
-def modules() -> tuple[Any, Any]:
-    try:
-        import vart
-        import xir
-    except ImportError as error:
-        raise DeviceError(f"{vart_faults.MISSING} ({first_line(error)})") from None
-    return vart, xir
+def _swap_in(subgraph: Any, code: bytes) -> None:
+    """With NumPy 2, a pybind11 before 2.12 takes an array for empty. One before 2.6 takes bytes for a string."""
+    for value in (np.frombuffer(code, np.int8), code):
+        with contextlib.suppress(RuntimeError, TypeError, ValueError):
+            subgraph.set_attr("mc_code", value)
+            if subgraph.get_attr("mc_code") == code:
+                return
+    raise vart_faults.Unusable(
+        f"This board's `xir` module does not keep the machine code that it is given, with NumPy {np.__version__}. "
+        "Install a NumPy before 2.0, or build with --schedule serial, which needs no code to be swapped in."
+    )
 
 
 def _buffers(tensors: Sequence[Any], ports: list[Port]) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -53,13 +58,13 @@ class Runners:
 
     def __init__(self, bundle: Bundle, cores: int, code: Sequence[str] = ()) -> None:
         self.bundle, self.cores = bundle, cores
-        self._vart, xir = modules()
+        self._vart, xir = vart_modules.modules()
         subgraphs = bundle.manifest.subgraphs
         # Read now, as the bundle may be rebuilt; and kept, as a runner points into its graph without owning it.
         self._graphs = {s.name: xir.Graph.deserialize(str(bundle.file(s.file))) for s in subgraphs}
         self._code = {s.name: bundle.file(file).read_bytes() for s, file in zip(subgraphs, code)}
-        for name, data in self._code.items():  # as an array: an old pybind11 takes bytes for a string
-            self._on_the_dpu(name).set_attr("mc_code", np.frombuffer(data, np.int8))
+        for name, data in self._code.items():
+            _swap_in(self._on_the_dpu(name), data)
         self._next_core: dict[str, int] = {}
         self._opened = dict.fromkeys(self._graphs, 0)
 
@@ -106,13 +111,14 @@ class Runners:
         def execute() -> int:
             # execute_async does the work, with the GIL released. wait frees VART's wrappers of the buffers.
             job = runner.execute_async(vart_inputs, vart_outputs)
-            return runner.wait(job) or job[1]
+            waited = runner.wait(job)
+            return job[1] or waited
 
         def run(arrays: list[np.ndarray]) -> None:
             for buffer, array in zip(inputs, arrays):
                 buffer[:] = array.reshape(-1)
             if status := self._protected(execute, subgraph):
-                raise vart_faults.DpuTimeout(stops=[f"VART returned status {status} for {subgraph.name}."])
+                raise vart_faults.BadStatus(f"VART returned status {status} for {subgraph.name}")
             for buffer, array in zip(outputs, arrays[len(inputs) :]):
                 array[...] = buffer.reshape(array.shape)
 

@@ -18,9 +18,9 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import SubgraphSpec
 from vitis_offload.errors import DeviceError, OffloadError
 from vitis_offload.runtime import machine
-from vitis_offload.runtime.board import dpu_facts, proof, runners, vart_faults
-from vitis_offload.runtime.board.proof import Verdict
+from vitis_offload.runtime.board import dpu_facts, proof, runners, vart_faults, vart_modules, verdicts
 from vitis_offload.runtime.board.records import Record
+from vitis_offload.runtime.board.verdicts import OPEN, REFUSED, SERIAL, TUNED, Verdict
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.vm import Handler
 
@@ -39,14 +39,15 @@ def _is_held_by_us() -> bool:
     return holder is not None
 
 
-def _proved_in_a_child(bundle: Bundle, known: Verdict) -> Verdict:
+def _proved_in_a_child(bundle: Bundle, record: Record, known: Verdict) -> Verdict:
     """Whatever happens there, this process's VART is untouched."""
     paths = os.pathsep.join([str(Path(__file__).parents[3]), *sys.path])
     script = f"import sys; del sys.path[0]; import {__name__} as device; device._prove_for_the_parent(*sys.argv[1:])"
     with tempfile.TemporaryFile() as log:
         command = [sys.executable, "-c", script, str(bundle.folder), str(known)]
         env = {**os.environ, "PYTHONPATH": paths}
-        printed = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=log, check=False).stdout
+        with verdicts.stopping_tidily(record):
+            printed = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=log, check=False).stdout
         try:
             verdict, error = json.loads(printed.splitlines()[-1])
         except (IndexError, ValueError):
@@ -74,7 +75,9 @@ class DpuDevice(Device):
 
     def __init__(self, bundle: Bundle, retry: bool = False) -> None:
         super().__init__(bundle)
-        vart, manifest = runners.modules()[0], bundle.manifest
+        vart, manifest = vart_modules.modules()[0], bundle.manifest
+        if manifest.subgraphs and dpu_facts.holder() is None and dpu_facts.lacks_its_overlay():
+            raise vart_faults.no_overlay()
         self._plan = proof_plan.read_plan(bundle)
         self._record: Record | None = None
         with _Process.lock:
@@ -83,7 +86,7 @@ class DpuDevice(Device):
                 self.program = self._verdict.program
             else:
                 self._verdict = self._examined() if manifest.subgraphs else Verdict(cores=manifest.target.cores)
-        serial = self._plan["serial"] if self._plan and self.program == proof.SERIAL else []
+        serial = self._plan["serial"] if self._plan and self.program == SERIAL else []
         self.cores, self._runners = self._verdict.cores, runners.Runners(bundle, self._verdict.cores, serial)
         self.cycles = self._plan["cycles"] if self._plan and serial else None
         manifest.target = replace(manifest.target, clock_mhz=self._verdict.clock_mhz or manifest.target.clock_mhz)
@@ -110,17 +113,18 @@ class DpuDevice(Device):
     def _settled(self, retry: bool) -> Verdict:
         self._record = record = Record(self.bundle, _VERDICT)
         with record.locked():
-            verdict, held = Verdict() if retry else Verdict.parse(record.read()), _is_held_by_us()
-            if verdict.program == proof.OPEN:
+            verdict, held = Verdict() if retry else verdicts.recalled(record), _is_held_by_us()
+            if is_new := verdict.program == OPEN:
                 known = self._examined()._replace(reason=verdict.reason)
-                # A child would wait for our own lock.
-                verdict = proof.prove(self.bundle, record, known) if held else _proved_in_a_child(self.bundle, known)
-                if self._plan and verdict.program == proof.SERIAL and verdict.reason:
-                    self.notice = (
-                        f"On this board the bundle uses its serial program and not the tuned one: {verdict.reason}. "
-                        f"The answers are the same. {self._plan['cost']} {proof.RETRY}"
-                    )
-        if verdict.program == proof.REFUSED:
+                prove = proof.prove if held else _proved_in_a_child  # a child would wait for our own lock
+                verdict = prove(self.bundle, record, known)
+        is_worth_saying = verdict.reason and (is_new or verdict.reason == verdicts.TRIPPED)  # which the user can mend
+        if self._plan and verdict.program == SERIAL and is_worth_saying:
+            self.notice = (
+                f"On this board the bundle uses its serial program and not the tuned one: {verdict.reason}. "
+                f"The answers are the same. {self._plan['cost']} {proof.RETRY}"
+            )
+        if verdict.program == REFUSED:
             raise DeviceError(f"This bundle gives no answers on this board.\n{verdict.reason}\n{proof.RETRY}")
         _Process.cores = dpu_facts.Cores([self.bundle.manifest.target.fingerprint] * verdict.cores, verdict.clock_mhz)
         return verdict
@@ -130,10 +134,10 @@ class DpuDevice(Device):
         if not self._record or isinstance(error, vart_faults.TooLittleMemory):
             return error
         with self._record.locked():
-            if isinstance(error, vart_faults.DpuTimeout) and self._plan and self.program == proof.TUNED:
+            if isinstance(error, vart_faults.DpuTimeout) and self._plan and self.program == TUNED:
                 return proof.after_a_hang(self._record, self._verdict, error)
-            if Verdict.parse(self._record.read()).program != proof.OPEN:
-                self._record.write(str(self._verdict._replace(program=proof.OPEN)))
+            if Verdict.parse(self._record.read()).program != OPEN:
+                self._record.write(str(self._verdict._replace(program=OPEN)))
         return error
 
     def open(self, subgraph: SubgraphSpec) -> Handler:

@@ -14,17 +14,12 @@ from vitis_offload.runtime import machine
 from vitis_offload.runtime.board import dpu_facts, stalls
 
 LOAD_THE_DPU = (
-    "On DPU-PYNQ, load the overlay first, as root: python3 -c 'from pynq_dpu import DpuOverlay; "
-    'DpuOverlay("dpu.bit")\'. '
-    "On a Kria, load a DPU app with `xmutil loadapp`."
+    "On PYNQ, load the overlay after each boot, in bash, as root:\n"
+    "  source /etc/profile.d/pynq_venv.sh\n"
+    "  python3 -c 'from pynq_dpu import DpuOverlay; DpuOverlay(\"dpu.bit\")'\n"
+    "  echo 'firmware: /usr/lib/dpu.xclbin' > /etc/vart.conf\n"
+    "On a Kria, `xmutil loadapp` can load a DPU app instead."
 )
-MISSING = (
-    "VART is missing: this Python cannot import `vart` and `xir`. Use a board image with Vitis AI 2.5 or later. "
-    "On PYNQ, run `source /etc/profile.d/pynq_venv.sh` first, in bash, as root. "
-    "To run without a DPU, pass --device simulator."
-)
-
-
 _REBOOT = (
     "Reboot the board: a hang locks every core, for every process, and loading the overlay again does not clear it."
 )
@@ -39,7 +34,9 @@ _HUNG = r"cannot execute buffer|resource deadlock|KDS is in bad state"
 
 def recovery() -> str:
     way = next((way for sign, way in _WITHOUT_A_REBOOT.items() if machine.system_path(sign).exists()), None)
-    return _REBOOT + f" On this image it may be enough to {way}." * bool(way)
+    is_loaded_by_hand = dpu_facts.is_pynq() or machine.system_path("usr/bin/xmutil").exists()
+    reload = " After the reboot, load the DPU's overlay or app before anything else." * is_loaded_by_hand
+    return _REBOOT + reload + f" Without a reboot, it may be enough to {way}." * bool(way)
 
 
 class DpuTimeout(DeviceError):
@@ -65,12 +62,23 @@ class Hung(Unusable):
     """By an earlier program."""
 
 
+class BadStatus(DeviceError):
+    """VART answered a job with a status other than 0. That is no hang, and VART can go on."""
+
+
 class TooLittleMemory(DeviceError):
     """Found before VART was asked, which can therefore go on."""
 
 
 def hung(sign: str) -> Hung:
     return Hung(f"The DPU is still hung from an earlier run. {sign}\n{recovery()}")
+
+
+def no_overlay() -> Unusable:
+    return Unusable(
+        f"No DPU is loaded in the FPGA, and starting VART now could freeze the board. {LOAD_THE_DPU}\n"
+        "If you loaded one in another way, set OFFLOAD_DPU_IS_LOADED=1."
+    )
 
 
 def held(process: int) -> Unusable:
@@ -132,12 +140,13 @@ def explain(
 ) -> DeviceError:
     """From what VART printed or raised as it failed, if that is known. `code` ran in place of the subgraph's own."""
     lines = [line.strip() for line in log.splitlines() if line.strip() and not line.lstrip().startswith(("@", "***"))]
+    log = "\n".join(lines)  # less the stack trace, whose names would pass for words
     said = lines[-1][:300] if lines else ""
     if "waiting for process to release" in said and (process := dpu_facts.holder()):
         return held(process)
     if board := re.search(r"dpu_fingerprint (0x[0-9a-fA-F]+)", log):
         return mismatch(bundle.manifest, int(board[1], 16))
-    if timed_out or re.search(r"time.?out|timed out|run dpu failed", log, re.I):
+    if re.search(r"time.?out|timed out|run dpu failed", log, re.I) or (timed_out and not re.search(_HUNG, log, re.I)):
         return _timed_out(log, bundle, running, code)
     if re.search(_HUNG, log or dpu_facts.tool_output(["dmesg"])[-1000:], re.I):
         return hung("Its driver refuses all work.")

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <regex>
@@ -38,10 +39,9 @@ constexpr unsigned kToolSeconds = 60;
 
 }  // namespace
 
-std::string system_path(const std::string& name) {
-  const char* root = std::getenv("OFFLOAD_SYSTEM_ROOT");
-  return (root ? root : "") + name;
-}
+std::string setting(const char* name) { return std::getenv(name) ? std::getenv(name) : ""; }
+
+std::string system_path(const std::string& name) { return setting("OFFLOAD_SYSTEM_ROOT") + name; }
 
 bool has(const std::string& name) { return access(system_path(name).c_str(), F_OK) == 0; }
 
@@ -94,7 +94,37 @@ Cores query_cores() {
 
 bool is_zynq() { return text_of(system_path("/proc/device-tree/compatible")).find("xlnx") != std::string::npos; }
 
+bool is_pynq() { return has("/etc/profile.d/pynq_venv.sh"); }
+
 bool is_vivado_flow() { return has("/dev/dpu"); }
+
+std::string firmware() {
+  if (std::string chosen = setting("XLNX_VART_FIRMWARE"); !chosen.empty()) return chosen;
+  auto named = matches(R"(firmware:\s*(\S+))", text_of(system_path("/etc/vart.conf")));
+  return named.empty() ? "/usr/lib/dpu.xclbin" : named[0];
+}
+
+// PYNQ tells the driver what an overlay holds. `xmutil loadapp` does not, but names its app in the device tree.
+bool lacks_its_overlay() {
+  if (!is_pynq() || is_vivado_flow() || setting("OFFLOAD_DPU_IS_LOADED") == "1") return false;
+  std::error_code ignored;
+  for (auto& device : std::filesystem::directory_iterator(system_path("/sys/bus/platform/devices"), ignored)) {
+    for (const char* list : {"ip_layout", "kds_custat_raw"}) {
+      if (!matches("dpu", text_of(device.path() / list)).empty()) return false;
+    }
+  }
+  auto stem = [](const std::string& path) {
+    std::string name = std::filesystem::path(path.c_str()).filename();
+    return name.substr(0, name.find('.'));
+  };
+  return stem(text_of(system_path("/proc/device-tree/fpga-full/firmware-name"))) != stem(firmware());
+}
+
+std::string boot_id() {
+  std::string id;
+  std::ifstream(system_path("/proc/sys/kernel/random/boot_id")) >> id;
+  return id;
+}
 
 double timeout_seconds() {
   if (is_vivado_flow()) {

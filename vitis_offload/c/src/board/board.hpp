@@ -15,6 +15,9 @@ namespace offload::board {
 std::string system_path(const std::string& name);
 bool has(const std::string& name);
 
+// From the environment; empty if it is not there.
+std::string setting(const char* name);
+
 // Empty if it cannot be read.
 std::string text_of(const std::string& path);
 
@@ -34,7 +37,17 @@ struct Cores {
 Cores query_cores();
 
 bool is_zynq();
+bool is_pynq();
 bool is_vivado_flow();
+
+// The xclbin that VART loads.
+std::string firmware();
+
+// PYNQ boots with a driver for the FPGA and no DPU in it. There VART, and its tools, could freeze the board.
+bool lacks_its_overlay();
+
+// It is new after each start of the board. Empty if the kernel does not tell.
+std::string boot_id();
 
 // How long VART, or the Vivado flow's driver, waits for the DPU.
 double timeout_seconds();

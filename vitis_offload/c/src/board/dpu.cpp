@@ -55,26 +55,28 @@ Verdict settled(const Bundle& bundle, const std::optional<Plan>& plan) {
   const Manifest& manifest = bundle.manifest();
   std::lock_guard<std::mutex> guard(opening);
   if (manifest.subgraphs.empty()) return {"", manifest.cores, 0, ""};
+  if (!holder() && lacks_its_overlay()) no_overlay();
   if (!bundle.has("golden.npz")) {  // as a product of an earlier release is shipped
     std::fprintf(stderr, "offload: %s has no golden.npz, so its answers on this DPU are unchecked.\n",
                  bundle.folder().c_str());
     return examined(manifest).with("tuned", "");
   }
   Record record(bundle);
-  const char* retry = std::getenv("OFFLOAD_RETRY");
-  Verdict verdict = retry && retry == std::string("1") ? Verdict{} : record.read();
+  Verdict verdict = setting("OFFLOAD_RETRY") == "1" ? Verdict{} : recalled(record);
   bool here = is_held_by_us() || Runners::has_started_vart();  // a child would wait for our lock, or lack our threads
-  if (verdict.program == "open") {
+  bool is_new = verdict.program == "open";
+  if (is_new) {
     auto work = [&, known = examined(manifest).with("open", verdict.reason)] {
-      return prove(bundle, plan, record, known);
+      return stopping_tidily(record, [&] { return prove(bundle, plan, record, known); });
     };
     verdict = here ? work() : in_a_child(work, manifest);
-    if (plan && verdict.program == "serial" && !verdict.reason.empty()) {
-      std::fprintf(stderr,
-                   "offload: On this board the bundle uses its serial program and not the tuned one: %s. The answers "
-                   "are the same. %s %s\n",
-                   verdict.reason.c_str(), plan->cost.c_str(), kRetry);
-    }
+  }
+  bool is_worth_saying = !verdict.reason.empty() && (is_new || verdict.reason == kTripped);  // which the user can mend
+  if (plan && verdict.program == "serial" && is_worth_saying) {
+    std::fprintf(stderr,
+                 "offload: On this board the bundle uses its serial program and not the tuned one: %s. The answers "
+                 "are the same. %s %s\n",
+                 verdict.reason.c_str(), plan->cost.c_str(), kRetry);
   }
   if (verdict.program == "refused") {
     fail(OFFLOAD_DPU_FAILED, "This bundle gives no answers on this board.\n", verdict.reason, "\n", kRetry);
@@ -102,7 +104,7 @@ struct Dpu::State {
     Record record(bundle);
     auto hang = dynamic_cast<const Timeout*>(&error);
     if (hang && plan && verdict.program == "tuned") after_a_hang(record, verdict, *hang);
-    if (record.read().program != "open") record.write(verdict.with("open", verdict.reason));
+    if (Verdict::parse(record.read()).program != "open") record.write(verdict.with("open", verdict.reason).text());
     throw;
   }
 };

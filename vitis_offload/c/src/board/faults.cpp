@@ -9,6 +9,14 @@
 namespace offload::board {
 namespace {
 
+constexpr char kLoadTheDpu[] =
+    "On PYNQ, load the overlay after each boot, in bash, as root:\n"
+    "  source /etc/profile.d/pynq_venv.sh\n"
+    "  python3 -c 'from pynq_dpu import DpuOverlay; DpuOverlay(\"dpu.bit\")'\n"
+    "  echo 'firmware: /usr/lib/dpu.xclbin' > /etc/vart.conf\n"
+    "On a Kria, `xmutil loadapp` can load a DPU app instead.";
+constexpr char kHung[] = "cannot execute buffer|resource deadlock|KDS is in bad state";
+
 std::string memory_advice(const Manifest& manifest) {
   uint64_t bytes = 0;
   for (const Subgraph& subgraph : manifest.subgraphs) {
@@ -37,12 +45,14 @@ TooLittleMemory::TooLittleMemory(const Manifest& manifest) : Error(OFFLOAD_OUT_O
 std::string recovery() {
   const char* way = is_vivado_flow()
                         ? "write the DPU's name to `unbind` and then to `bind`, in /sys/bus/platform/drivers/xlnx-dpu"
-                    : has("/etc/profile.d/pynq_venv.sh") ? "run `rmmod zocl; modprobe zocl`, and then load the overlay"
-                    : has("/usr/bin/xmutil")             ? "run `xmutil unloadapp`, and then `xmutil loadapp`"
-                                                         : nullptr;
+                    : is_pynq()              ? "run `rmmod zocl; modprobe zocl`, and then load the overlay"
+                    : has("/usr/bin/xmutil") ? "run `xmutil unloadapp`, and then `xmutil loadapp`"
+                                             : nullptr;
+  std::string reload =
+      is_pynq() || has("/usr/bin/xmutil") ? " After the reboot, load the DPU's overlay or app before anything else." : "";
   return "Reboot the board: a hang locks every core, for every process, and loading the overlay again does not clear "
          "it." +
-         (way ? " On this image it may be enough to " + std::string(way) + "." : "");
+         reload + (way ? " Without a reboot, it may be enough to " + std::string(way) + "." : "");
 }
 
 std::string build_command(const Manifest& manifest, uint64_t fingerprint) {
@@ -68,6 +78,11 @@ void wrong_fingerprint(const Manifest& manifest, uint64_t board) {
        build_command(manifest, board));
 }
 
+void no_overlay() {
+  fail(OFFLOAD_DPU_FAILED, "No DPU is loaded in the FPGA, and starting VART now could freeze the board. ", kLoadTheDpu,
+       "\nIf you loaded one in another way, set OFFLOAD_DPU_IS_LOADED=1.");
+}
+
 void hung(const std::string& sign) {
   fail(OFFLOAD_DPU_HUNG, "The DPU is still hung from an earlier run. ", sign, "\n", recovery());
 }
@@ -78,14 +93,12 @@ void explain(const std::string& log, const Manifest& manifest, bool timed_out) {
   for (auto& code : matches(R"(dpu_fingerprint 0x([0-9a-f]{1,16})\b)", said)) {
     wrong_fingerprint(manifest, std::stoull(code, nullptr, 16));
   }
-  if (timed_out || says("time.?out|timed out|run dpu failed")) {
+  if (says("time.?out|timed out|run dpu failed") || (timed_out && !says(kHung))) {
     auto counters = matches("LSTART .*", said);
     throw Timeout("The DPU timed out: it did not finish the program.\n" +
                   (counters.empty() ? "" : "Its counters: " + counters.back() + "\n") + recovery());
   }
-  if (!matches("cannot execute buffer|resource deadlock|KDS is in bad state",
-               said.empty() ? ending(tool_output("dmesg"), 1000) : said)
-           .empty()) {
+  if (!matches(kHung, said.empty() ? ending(tool_output("dmesg"), 1000) : said).empty()) {
     hung("Its driver refuses all work.");
   }
   if (says("permission denied|cannot open (/dev/|file: /tmp/DPU)")) {
@@ -96,7 +109,7 @@ void explain(const std::string& log, const Manifest& manifest, bool timed_out) {
     fail(OFFLOAD_DPU_FAILED,
          "VART failed, and said why on stderr. Start the program again: it will examine the board.");
   }
-  fail(OFFLOAD_DPU_FAILED, "VART failed. Is the DPU loaded, and are you root? It said:\n", said);
+  fail(OFFLOAD_DPU_FAILED, "VART failed, and said: ", said, "\nIs the DPU loaded, and are you root? ", kLoadTheDpu);
 }
 
 }  // namespace offload::board

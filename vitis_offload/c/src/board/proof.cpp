@@ -57,10 +57,20 @@ Difference on_one_core(DpuRunner runner, const Subgraph& subgraph, const std::st
   return found;
 }
 
-Difference first_difference(const Bundle& bundle, int cores, const std::vector<std::string>& code = {}) {
+// A program that takes the board down should do so in one run, and too little power only under the full load.
+Difference first_difference(const Bundle& bundle, const Marker& marker, const std::vector<std::string>& code = {}) {
   const std::vector<Subgraph>& subgraphs = bundle.manifest().subgraphs;
   const std::string archive = text_of(bundle.file("golden.npz"));
+  const int cores = marker.known.cores;
+  marker.put(kLight);
+  {
+    Runners runners(bundle, subgraphs, cores, code);
+    for (size_t index = 0; index < subgraphs.size(); index++) {
+      on_one_core(runners.open(index), subgraphs[index], archive, 1);
+    }
+  }
   Runners runners(bundle, subgraphs, cores, code);
+  marker.put(kFull);
   for (size_t index = 0; index < subgraphs.size(); index++) {
     std::vector<DpuRunner> opened{runners.open(index)};
     try {
@@ -130,33 +140,35 @@ class Trials {
   Runners runners_;
 };
 
-std::string objection_to_an_only_program(const Bundle& bundle, int cores) {
+std::string objection_to_an_only_program(const Bundle& bundle, const Marker& marker) {
   const Manifest& manifest = bundle.manifest();
   std::string way_out = std::count(manifest.command.begin(), manifest.command.end(), "vai_c_xir")
                             ? "AMD's compiler made this program, so suspect the board: run `offload selftest` on it."
                             : "A new build has a serial program to fall back on, and names the cause:\n  " +
                                   build_command(manifest, manifest.fingerprint);
   try {
-    std::string tensor = first_difference(bundle, cores).tensor;
+    std::string tensor = first_difference(bundle, marker).tensor;
     return tensor.empty() ? "" : "The tensor " + tensor + " differs from its golden bytes. " + way_out;
   } catch (const Timeout& error) {
     return error.what() + ("\n" + way_out);
   }
 }
 
-std::string objection_to_the_serial_program(const Bundle& bundle, const Plan& plan, int cores) {
-  Trials trials(bundle, plan, cores);
+std::string objection_to_the_serial_program(const Bundle& bundle, const Plan& plan, const Marker& marker) {
+  Trials trials(bundle, plan, marker.known.cores);
   Difference found;
+  marker.put(kLight);
   try {
     trials.fails(0);  // if even that hangs, the bundle is not to blame
   } catch (const Timeout&) {
     hung("Even the plainest program timed out. If a reboot does not help, suspect the DPU's clocks, power or loading.");
   }
   try {
-    found = first_difference(bundle, cores, plan.serial);
+    found = first_difference(bundle, marker, plan.serial);
   } catch (const Timeout& error) {
     return "The serial program hung. " + (error.what() + ("\n" + plan.otherwise));
   }
+  marker.put(kLight);
   if (found.tensor.empty()) return trials.findings(false);
   auto maker = plan.makers.find(found.tensor);
   std::string layer = maker == plan.makers.end() || maker->second.empty() ? "" : " (layer " + maker->second + ")";
@@ -169,15 +181,18 @@ std::string objection_to_the_serial_program(const Bundle& bundle, const Plan& pl
 
 Verdict tuned_or_serial(const Bundle& bundle, const Record& record, const Verdict& known) {
   if (!known.reason.empty()) return known.with("serial", known.reason);
-  if (!record.write(known.with("open", "its last try never finished, so it may have hung the board"))) {
+  const Marker marker{record, known, "tuned"};
+  if (!marker.put(kLight)) {
     return known.with(
         "serial", "a hang could not be remembered, as no writable folder outlasts a reboot (OFFLOAD_STATE names one)");
   }
   try {
-    std::string tensor = first_difference(bundle, known.cores).tensor;
+    std::string tensor = first_difference(bundle, marker).tensor;
     return tensor.empty() ? known.with("tuned", "") : known.with("serial", "it gave wrong bytes in " + tensor);
   } catch (const Timeout& error) {
     after_a_hang(record, known, error);
+  } catch (const BadStatus& error) {
+    return known.with("serial", error.what());
   }
 }
 
@@ -200,17 +215,18 @@ std::optional<Plan> read_plan(const Bundle& bundle) {
 }
 
 void after_a_hang(const Record& record, const Verdict& known, const Timeout& error) {
-  record.write(known.with("open", "it hung the DPU"));
+  record.write(known.with("open", "it hung the DPU").text());
   throw Timeout(error.what() + std::string(" Then start again: the bundle will use its serial program."));
 }
 
 Verdict prove(const Bundle& bundle, const std::optional<Plan>& plan, const Record& record, const Verdict& known) {
-  std::string objection = plan ? objection_to_the_serial_program(bundle, *plan, known.cores)
-                               : objection_to_an_only_program(bundle, known.cores);
+  const Marker marker{record, known, "serial"};
+  std::string objection =
+      plan ? objection_to_the_serial_program(bundle, *plan, marker) : objection_to_an_only_program(bundle, marker);
   Verdict verdict = !objection.empty()              ? known.with("refused", objection)
                     : plan && !plan->serial.empty() ? tuned_or_serial(bundle, record, known)
                                                     : known.with(plan ? "serial" : "tuned", "");
-  record.write(verdict);
+  record.write(verdict.text());
   return verdict;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "board/faults.hpp"
-#include "board/records.hpp"
+#include "board/verdicts.hpp"
 
 namespace offload::board {
 

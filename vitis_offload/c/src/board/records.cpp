@@ -20,15 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 constexpr size_t kTellingBytes = 4096;
 
-std::string setting(const char* name) { return std::getenv(name) ? std::getenv(name) : ""; }
-
-// The xclbin that VART loads.
-std::string firmware() {
-  if (std::string chosen = setting("XLNX_VART_FIRMWARE"); !chosen.empty()) return chosen;
-  auto named = matches(R"(firmware:\s*(\S+))", text_of(system_path("/etc/vart.conf")));
-  return named.empty() ? "/usr/lib/dpu.xclbin" : named[0];
-}
-
 std::string key(const Manifest& manifest) {
   std::stringstream all;
   for (const auto& [name, checksum] : manifest.files) {
@@ -66,21 +57,6 @@ bool synced(const fs::path& path) {
 
 }  // namespace
 
-// A damaged one is as none.
-Verdict Verdict::parse(const std::string& text) {
-  Verdict found;
-  std::istringstream stream(text);
-  stream >> found.program >> found.cores >> found.clock_mhz;
-  bool known = std::set<std::string>{"open", "tuned", "serial", "refused"}.count(found.program);
-  if (stream.get() != '\n' || !known || found.cores < 1 || found.cores > 64) return {};
-  found.reason = text.substr(text.find('\n') + 1);
-  return found;
-}
-
-std::string Verdict::text() const {
-  return program + " " + std::to_string(cores) + " " + std::to_string(clock_mhz) + "\n" + reason;
-}
-
 Record::Record(const Bundle& bundle) : name_(key(bundle.manifest()) + ".verdict"), folders_(folders(bundle)) {
   std::set<fs::path> seen;
   for (const std::string& folder : folders_) {
@@ -101,17 +77,21 @@ Record::~Record() {
   for (int lock : locks_) flock(lock, LOCK_UN), close(lock);
 }
 
-Verdict Record::read() const {
+std::string Record::read() const {
   for (const std::string& folder : folders_) {
-    if (std::string text = text_of(folder + "/" + name_); !text.empty()) return Verdict::parse(text);
+    if (std::string text = text_of(folder + "/" + name_); !text.empty()) return text;
   }
   return {};
 }
 
-bool Record::write(const Verdict& verdict) const {
+bool Record::write(const std::string& text) const {
   fs::path path = fs::path(own_) / name_, part = fs::path(path).replace_extension(".part");
-  return !own_.empty() && (std::ofstream(part) << verdict.text() << std::flush) && synced(part) &&
+  return !own_.empty() && (std::ofstream(part) << text << std::flush) && synced(part) &&
          rename(part.c_str(), path.c_str()) == 0 && synced(own_) && synced(own_ + "/..") && lasts_;
+}
+
+void Record::forget() const {
+  for (const std::string& folder : folders_) unlink((folder + "/" + name_).c_str());
 }
 
 }  // namespace offload::board

@@ -187,7 +187,7 @@ DpuRunner Runners::new_runner(size_t index) {
                 [&] {
                   for (auto& buffer : own->buffers) buffer->look_away();
                 });
-            if (own->status) fail(OFFLOAD_DPU_FAILED, "VART returned status ", own->status, " for ", spec.name, ".");
+            if (own->status) throw BadStatus("VART returned status " + std::to_string(own->status) + " for " + spec.name);
             own->take(tensors);
           },
           own->first_input()};
