@@ -1,10 +1,10 @@
-"""Stand-in boards: their files and tools, and the emulated processor."""
+"""Boards for tests: the played one, with AMD's real VART, and the emulated processor."""
 
-import os
-import shutil
 import sys
+from pathlib import Path
 
-from support import PROJECT, STAND_IN, command, offload, program
+from played.board import PlayedBoard
+from support import PROJECT, STAND_IN, command, need, offload, program
 
 from vitis_offload.pipeline.writing import board_runtime
 
@@ -12,36 +12,21 @@ SHOW_DPU = "device_core_id={0} device= 0 core = {0} fingerprint = {1} batch = 1 
 OURS, ANOTHER = "0x101000056010407", "0x101000016010406"
 
 
-class Board:
-    """The stand-in's own files and commands."""
+def need_vart():
+    headers = ("vart/runner.hpp", "xrt/xrt.h", "UniLog")
+    need(all(Path("/usr/include", name).exists() for name in headers), "Debian's VART: run board/install as root")
 
-    def __init__(self, root):
-        self.root = root
-        (root / "tmp").mkdir(parents=True)
-        self.env = {
-            "OFFLOAD_SYSTEM_ROOT": str(root),
-            "OFFLOAD_STATE": str(root / "state"),
-            "PYTHONPATH": os.pathsep.join([str(STAND_IN), str(PROJECT)]),
-            "XLNX_DPU_TIMEOUT": "100",
-            "PATH": f"{root}/bin:{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
-        }
 
-    def file(self, name, text):
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.root / name).write_text(text)
+class Board(PlayedBoard):
+    def __init__(self, root, image=None, cores=2):
+        need_vart()
+        super().__init__(root, image, cores)
 
-    def tool(self, name, script):
-        self.file(f"bin/{name}", f"#!/bin/sh\n{script}\n")
-        (self.root / "bin" / name).chmod(0o755)
-
-    def memory(self, total, free, cached):
-        self.file("proc/meminfo", f"Cached: {cached} kB\nCmaTotal: {total} kB\nCmaFree: {free} kB\n")
-
-    def reboot(self):
-        shutil.rmtree(self.root / "run", ignore_errors=True)
+    def offload(self, *words, status=0, **env):
+        return offload(*words, env={**self.env, **env}, status=status)
 
     def refusal(self, *words, **env):
-        return offload(*words, env={**self.env, **env}, status=2).stderr
+        return self.offload(*words, status=2, **env).stderr
 
     def python(self, *lines, **env):
         """Warnings and an OffloadError are printed."""
@@ -51,8 +36,9 @@ class Board:
 
 
 def emulated():
-    """The environment in which `python3` is the emulated board's."""
+    """The environment in which `python3` is the emulated board's, with the stand-in for its VART."""
     program("qemu-aarch64", "qemu-user")
     folder = board_runtime.cache_folder() / "emulated-board"
     command([PROJECT / "board" / "emulate", folder], env={"PYTHON": sys.executable})
-    return {"PATH": f"{folder / 'bin'}:/usr/bin:/bin", "STAND_IN_PYTHON": sys.executable, "PYTHONPATH": str(STAND_IN)}
+    paths = {"PATH": f"{folder / 'bin'}:/usr/bin:/bin", "PYTHONPATH": str(STAND_IN)}
+    return {**paths, "STAND_IN_PYTHON": sys.executable, "LD_PRELOAD": ""}

@@ -10,18 +10,18 @@ import subprocess
 import sys
 import threading
 
-import faults
 import numpy as np
 
 from vitis_offload.dpu.program import Program
+from vitis_offload.dpu.simulator import Simulator
 
 _lock = threading.Lock()
 
 
 @functools.cache
 def _server(python: str, _process: int) -> subprocess.Popen[bytes]:
-    paths = os.pathsep.join([os.path.dirname(__file__), os.path.dirname(sys.modules["vitis_offload"].__path__[0])])
-    env = {**os.environ, "PYTHONHOME": "", "PYTHONPATH": paths}  # the home is the board's
+    package = os.path.dirname(sys.modules["vitis_offload"].__path__[0])
+    env = {**os.environ, "PYTHONHOME": "", "PYTHONPATH": package}  # the home is the board's
     return subprocess.Popen([python, "-B", __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
 
 
@@ -43,5 +43,5 @@ def run(python: str, program: Program, inputs: dict[str, np.ndarray]) -> dict[st
 if __name__ == "__main__":
     while sys.stdin.buffer.peek():
         given, tensors = pickle.load(sys.stdin.buffer)
-        pickle.dump(_packed(faults.FaultyDpu(given).run(np.load(io.BytesIO(tensors)))), sys.stdout.buffer, 4)
+        pickle.dump(_packed(Simulator(given).run(np.load(io.BytesIO(tensors)))), sys.stdout.buffer, 4)
         sys.stdout.flush()

@@ -34,12 +34,12 @@ class Subgraph:
     def has_attr(self, name: str) -> bool:
         return name == "device" and bool(self.device)
 
-    def get_attr(self, name: str) -> str:
-        return {"device": self.device}[name]
+    def get_attr(self, name: str) -> str | bytes:
+        return self.program.code if name == "mc_code" else self.device
 
     def set_attr(self, name: str, value: np.ndarray) -> None:
         assert name == "mc_code"
-        self.program = replace(self.program, code=value.tobytes())
+        self.program = replace(self.program, code=bytes(value))
 
     def toposort_child_subgraph(self) -> list[Subgraph]:
         return list(self.children)

@@ -1,26 +1,31 @@
-"""Builds a bundle's c folder as a user's project would, and runs the programs on Debian's VART."""
+"""Builds a bundle's c folder as a user's project would, and runs the programs on a played board."""
 
+import contextlib
 import json
 import os
-import shlex
 import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
-from support import PROJECT, command, need, program
+from boards import Board, need_vart
+from played.board import installed
+from support import PROJECT, command, program
 
 import vitis_offload
 from vitis_offload.pipeline.writing import board_runtime
 
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+_ASAN_OPTIONS = "allocator_may_return_null=1:verify_asan_link_order=0"  # the driver is loaded first
+_sanitized = []
 _ROW_GAP = 5  # as in exercise.c
 
 
 class Programs:
     def __init__(self, bundle, folder, flags, *settings, emulator=()):
-        need(Path("/usr/include/vart/runner.hpp").exists(), "Debian's libvart-dev")
+        need_vart()
         self.folder, self.emulator = folder, list(emulator)
+        self._board, self._boards = None, contextlib.ExitStack()
         options = [f"-DCMAKE_{language}_FLAGS={flags} -Werror" for language in ("C", "CXX")]
         cmake, path = program("cmake", "cmake"), {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
         source = ["-S", PROJECT / "tests/c", f"-DBUNDLE={os.fspath(bundle)}", "-DCMAKE_BUILD_TYPE=None"]
@@ -28,20 +33,18 @@ class Programs:
         command([cmake, *source, "-B", folder, *options, *settings], env=path)
         command([cmake, "--build", folder])
 
-    def run(self, name, *words, work, status=0, fingerprint="0x101000056010407", **env):
-        """With a `show_dpu` that tells the fingerprint, unless that is None. A sanitizer's report fails the test."""
-        (work / "show_dpu").write_text(f"#!/bin/sh\necho 'core = 0 fingerprint = {fingerprint} batch = 1'\n")
-        (work / "show_dpu").chmod(0o755)
-        env = {
-            "PATH": f"{work}:{os.environ['PATH']}",
-            "LD_LIBRARY_PATH": str(self.folder),
-            "DPU_COMMAND": shlex.join([sys.executable, str(PROJECT / "tests/vart_plugin/dpu.py")]),
-            "OFFLOAD_SYSTEM_ROOT": str(work),
-            "ASAN_OPTIONS": "allocator_may_return_null=1",
-            **env,
-        }
+    def board(self, work):
+        """The one on which programs run in that folder."""
+        if not self._board or self._board.root != work / "board":
+            self._boards.close()
+            self._board = self._boards.enter_context(Board(work / "board"))
+        return self._board
+
+    def run(self, name, *words, work, status=0, board=None, **env):
+        """A sanitizer's report fails the test."""
+        env = {**(board or self.board(work)).env, "ASAN_OPTIONS": _ASAN_OPTIONS, **env}
         words = [*self.emulator, self.folder / name, *(os.fspath(w) if hasattr(w, "path") else w for w in words)]
-        result = command(words, status, env, cwd=work, errors="replace")
+        result = command(words, status, env, cwd=work, errors="replace", start_new_session=True)
         assert "Sanitizer" not in result.stderr and "runtime error" not in result.stderr, result.stderr
         return result
 
@@ -55,10 +58,18 @@ class Programs:
         return self.run("exercise", mode, width, height, *words, work=work, **options).stdout
 
 
+def sanitized(bundle, tmp_path_factory):
+    """Built once in a process, as every bundle has the same sources."""
+    if not _sanitized:
+        _sanitized.append(Programs(bundle, tmp_path_factory.mktemp("c"), SANITIZERS))
+    return _sanitized[0]
+
+
 def cross_compiled(bundle, folder):
-    """For aarch64, to run under qemu."""
+    """For aarch64, to run under qemu. There Debian's VART is built as for a board."""
     compilers = [program(f"aarch64-linux-gnu-{name}", "g++-aarch64-linux-gnu") for name in ("gcc", "g++")]
-    command([PROJECT / "board/sysroot", board_runtime.cache_folder() / "sysroot"])
+    need_vart()
+    installed("--emulated")
     root = board_runtime.cache_folder() / "sysroot/root"
     libraries = [root / "usr/lib/aarch64-linux-gnu", root / "lib/aarch64-linux-gnu"]
     flags = f"-idirafter {root}/usr/include -L{libraries[0]} -Wl,-rpath-link,{os.pathsep.join(map(str, libraries))}"

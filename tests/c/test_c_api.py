@@ -16,9 +16,10 @@ import numpy as np
 import pytest
 import raw_detectors
 import yolo_family
-from c_programs import FRAME, SANITIZERS, Programs, check_boxes, check_classes, check_mask, random_frame, rows, variant
+from boards import ANOTHER, OURS, SHOW_DPU, Board
+from c_programs import FRAME, check_boxes, check_classes, check_mask, random_frame, rows, sanitized, variant
 from detectors import KINDS, built, wide_and_tall, yolov8n
-from support import PROJECT, STAND_IN, Net, offload_json, shared
+from support import PROJECT, Net, shared
 from torch import nn
 
 import vitis_offload
@@ -31,7 +32,7 @@ STATUSES = re.findall(r"OFFLOAD_(\w+)", HEADER[HEADER.index("OFFLOAD_OK") : HEAD
 
 @pytest.fixture(scope="module")
 def programs(classifier, tmp_path_factory):
-    return Programs(classifier, tmp_path_factory.mktemp("c"), SANITIZERS)
+    return sanitized(classifier, tmp_path_factory)
 
 
 def outcomes(programs, work, *bundles, **options):
@@ -209,11 +210,13 @@ def test_each_head_gives_pythons_boxes_by_each_route(programs, tmp_path, kind):
 
 
 def test_a_frame_goes_straight_into_the_runners_own_buffer(programs, tmp_path):
-    bundle, log = built(next(iter(KINDS))), tmp_path / "synced"
+    bundle, board = built(next(iter(KINDS))), programs.board(tmp_path)
     programs.example(bundle, FRAME, tmp_path)  # for the proof
-    said = programs.example(bundle, FRAME, tmp_path, DPU_SYNC_LOG=str(log)).stdout
-    check_boxes(rows(said, "box", 6), vitis_offload.load(bundle).predict(FRAME), 1e-4)
-    assert len(log.read_text().split()) == 1
+    for is_copied in (False, True):
+        said = programs.example(bundle, FRAME, tmp_path, DEBUG_DPU_RUNNER="1")
+        check_boxes(rows(said.stdout, "box", 6), vitis_offload.load(bundle).predict(FRAME), 1e-4)
+        assert ("copy input" in said.stderr) == is_copied
+        board.file("dev/dpu", "")  # the Vivado flow lends none
 
 
 def test_the_example_runs_yolov8n(programs, tmp_path):
@@ -227,17 +230,17 @@ def test_two_threads_run_three_subgraphs_each_on_its_own_core(programs, three_su
     inputs = [np.roll(session.bundle.golden("inputs", 1)[0], thread) for thread in range(2)]
     for thread, x in enumerate(inputs):
         x.tofile(tmp_path / f"input0.{thread}")
-    three_cores = "0x101000056010407 fingerprint = " * 2 + "0x101000056010407"
-    options = {"fingerprint": three_cores, "DPU_RUNNER_LOG": str(tmp_path / "runners")}
-    programs.run("exercise", "run", three_subgraphs, work=tmp_path, fingerprint=three_cores)  # for the proof
-    said = programs.run("exercise", "run", three_subgraphs, work=tmp_path, **options).stdout
+    with Board(tmp_path / "board", cores=3) as board:
+        board.learn_names(three_subgraphs)
+        programs.run("exercise", "run", three_subgraphs, work=tmp_path, board=board)  # for the proof
+        board.runs.clear()
+        said = programs.run("exercise", "run", three_subgraphs, work=tmp_path, board=board).stdout
     assert said.splitlines() == [
         " ".join(map(str, (s.name, s.dtype, *s.shape))) for s in session.inputs + session.outputs
     ]
     for thread, x in enumerate(inputs):
         assert (tmp_path / f"output0.{thread}").read_bytes() == session(x).tobytes()
-    made = (tmp_path / "runners").read_text().split()
-    assert all((len(made) - 3 + index) % 3 != made.index(name) % 3 for index, name in enumerate(made[-3:]))
+    assert len(set(board.runs)) == len(board.runs) == 6
 
 
 @pytest.mark.parametrize("size", [(45, 70), (333, 211), (64, 96), (32, 48), (1, 1), (2, 500)])
@@ -300,9 +303,9 @@ def check_any_manifest_is_survived(programs, bundle, work, count):
             manifest = manifest[key]
         manifest[last] = copy.deepcopy(generator.choice(values))
 
-    found = outcomes(
-        programs, work, *(variant(bundle, work / str(n), change) for n in range(count)), DPU_COMMAND="true"
-    )
+    programs.board(work).tool("show_dpu", f"echo '{SHOW_DPU.format(0, OURS)}'")  # which is quicker than AMD's
+    variants = [variant(bundle, work / str(n), change) for n in range(count)]
+    found = outcomes(programs, work, *variants, DEBUG_DPU_RUNNER_DRY_RUN="1")
     assert {"OK", "BAD_BUNDLE"} <= {status for status, _ in found}
     assert all(message.strip() for status, message in found if status != "OK")
 
@@ -314,52 +317,30 @@ def test_no_manifest_crashes_it(programs, request, tmp_path, name):
     check_any_manifest_is_survived(programs, bundle, tmp_path, 150)
 
 
-def test_a_wrong_fingerprint_is_found_before_vart_aborts(programs, classifier, tmp_path):
-    board = "0x101000016010406"
-    for told in (board, None):
-        ((status, message),) = outcomes(programs, tmp_path, classifier, fingerprint=told, DPU_FINGERPRINT=board)
-        assert status == "WRONG_FINGERPRINT" and f"--target {board}" in message
-    assert outcomes(programs, tmp_path, classifier, fingerprint=None)[0][0] == "OK"
+def test_each_fault_of_a_board_has_its_status(programs, classifier, tmp_path):
+    """test_both_languages.py has their messages, and what is remembered of them."""
+    board = programs.board(tmp_path)
 
+    def statuses(count=1):
+        return [status for status, _ in outcomes(programs, tmp_path, *[classifier] * count)]
 
-def test_a_dpu_that_is_absent_failing_busy_or_short_of_memory(programs, classifier, tmp_path):
-    def status(**options):
-        return outcomes(programs, tmp_path, classifier, **options)[0][0]
-
-    assert status(fingerprint=None, LD_LIBRARY_PATH="") == "DPU_FAILED"  # Debian's own runner, which finds no DPU
-    assert status(DPU_COMMAND="false") == "DPU_FAILED"
-    for name in ("tmp", "proc"):
-        (tmp_path / name).mkdir()
-    with (tmp_path / "tmp/DPU_0").open("w") as lock:
+    board.fingerprint = int(ANOTHER, 16)
+    assert statuses() == ["WRONG_FINGERPRINT"]
+    board.fingerprint, board.faults = int(OURS, 16), "status"
+    assert statuses() == ["DPU_FAILED"]
+    with (board.root / "tmp/DPU_0").open("w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
-        assert status() == "DPU_BUSY"
-    (tmp_path / "proc/meminfo").write_text("CmaTotal: 1024 kB\nCmaFree: 1 kB\n")
-    assert status() == "OUT_OF_MEMORY"
+        assert statuses() == ["DPU_BUSY"]
+    board.memory(total=1024, free=1, cached=0)
+    assert statuses() == ["OUT_OF_MEMORY"]
+    board.memory(total=9999, free=9999, cached=0)
+    board.faults = ""
+    assert statuses() == ["OK"]
+    board.faults = "timeout"
+    assert statuses(2) == ["DPU_HUNG"] * 2
 
 
 def test_a_product_must_ship_the_proof(programs, classifier, copy, tmp_path):
     shutil.rmtree(copy(classifier) / "proof")
     ((status, message),) = outcomes(programs, tmp_path, tmp_path / "copy")
     assert status == "BAD_BUNDLE" and "Ship them too" in message
-
-
-def test_a_hang_after_the_proof_is_a_status(programs, classifier, tmp_path):
-    def statuses(count=1, **env):
-        found = outcomes(programs, tmp_path, *[classifier] * count, XLNX_DPU_TIMEOUT="100", **env)
-        return [status for status, _ in found]
-
-    for fault in ("timeout", "hang"):  # VART never returns from the second
-        assert statuses(OFFLOAD_RETRY="1") == ["OK"]
-        assert statuses(2, STAND_IN_FAULT=fault) == ["DPU_HUNG"] * 2
-        assert "it hung the DPU" in programs.example(classifier, FRAME, tmp_path, STAND_IN_FAULT="timeout:tuned").stderr
-
-
-def test_python_and_c_read_one_verdict(programs, classifier, tmp_path):
-    assert "serial program" in programs.example(classifier, FRAME, tmp_path, STAND_IN_FAULT="race").stderr
-    (tmp_path / "tmp").mkdir()
-    env = {"PYTHONPATH": f"{STAND_IN}:{PROJECT}", "OFFLOAD_SYSTEM_ROOT": str(tmp_path)}
-    assert offload_json("check", classifier.path, env=env)["program"] == "serial"
-    (tmp_path / "xdputil").write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\n")
-    (tmp_path / "xdputil").chmod(0o755)
-    assert not programs.example(classifier, FRAME, tmp_path, STAND_IN_LOG=str(tmp_path / "runs")).stderr
-    assert (tmp_path / "runs").read_text() == "vitis_ai_0\n" and not (tmp_path / "asked").exists()

@@ -1,13 +1,13 @@
 """The serial form gives the same bytes, with the plainest tokens, even if an engine overlaps its instructions."""
 
 import itertools
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from played.faults import FaultyDpu
 from random_layers import random_graph
-from support import STAND_IN, ZCU104
+from support import ZCU104
 
 from vitis_offload.codegen import compile_graph
 from vitis_offload.codegen.emitting.serial import serial_form
@@ -16,11 +16,6 @@ from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.dpu.tokens import check_serial, check_tokens
 from vitis_offload.ops.feature_cases import cases, graph_of
-
-sys.path.append(str(STAND_IN))
-import faults
-
-sys.path.pop()  # or else the stand-in's VART would be taken for a board's
 
 
 def check_both_agree(tuned):
@@ -32,12 +27,7 @@ def check_both_agree(tuned):
     assert all(times.ends[first] <= times.starts[then] for first, then in itertools.pairwise(working))
     inputs = {port.name: port.test_pattern() for port in tuned.inputs}
     serial = replace(tuned, code=isa.encode(instructions))
-    np.testing.assert_equal(faults.FaultyDpu(serial).run(inputs), Simulator(tuned).run(inputs))
-
-
-@pytest.fixture(autouse=True)
-def overlapping(monkeypatch):
-    monkeypatch.setenv("STAND_IN_FAULT", "overlap")
+    np.testing.assert_equal(FaultyDpu(serial, {"overlap"}).run(inputs), Simulator(tuned).run(inputs))
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -51,7 +41,7 @@ def test_a_chain_on_chip_that_needs_its_engines_in_order(size):
     (last,) = (last for name, _, _, last in cases(target) if name == "ramps_on_chip")
     tuned = compile_graph(graph_of("ramps", last), target).program
     inputs = {port.name: port.test_pattern() for port in tuned.inputs}
-    assert str(faults.FaultyDpu(tuned).run(inputs)) != str(Simulator(tuned).run(inputs))
+    assert str(FaultyDpu(tuned, {"overlap"}).run(inputs)) != str(Simulator(tuned).run(inputs))
     check_both_agree(tuned)
 
 

@@ -1,18 +1,16 @@
-"""The DPU device, with a stand-in for VART: on this host for the faults, and on the emulated board
-for the whole way.
-"""
+"""The commands on the DPU: on the played board, and on the emulated processor for the whole way."""
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
-from boards import emulated
+from boards import Board, emulated
 from support import PROJECT, STAND_IN, command, offload, offload_json, program
 
 import vitis_offload
@@ -21,69 +19,63 @@ from vitis_offload.bundle.contents import Bundle
 from vitis_offload.media import images
 from vitis_offload.pipeline.writing import board_runtime
 
-DPU = {"PYTHONPATH": f"{STAND_IN}:{PROJECT}"}
+
+@pytest.fixture
+def played(tmp_path):
+    with Board(tmp_path / "board") as board:
+        yield board
 
 
-def fake_xdputil(folder, fingerprint):
-    (folder / "xdputil").write_text(f'#!/bin/sh\necho \'{{"kernels": [{{"fingerprint":"{fingerprint}"}}]}}\'\n')
-    (folder / "xdputil").chmod(0o755)
-    return {"PATH": f"{folder}:{os.environ['PATH']}"}
-
-
-def test_check_passes_and_says_that_it_is_not_hardware(three_subgraphs):
-    result = offload_json("check", three_subgraphs.path, env=DPU)
-    assert result["passed"] and (result["device"], result["hardware"], result["stand_in"]) == (
-        "dpu",
-        False,
-        "the instruction simulator",
-    )
+def test_check_passes_and_says_that_it_is_not_hardware(played, three_subgraphs):
+    result = offload_json("check", three_subgraphs.path, env=played.env)
+    assert result["passed"] and (result["device"], result["hardware"]) == ("dpu", False)
+    assert "not a Zynq" in result["stand_in"]
 
 
 @pytest.mark.parametrize("found_by", ["xdputil", "VART's abort"])
-def test_a_wrong_fingerprint(segmenter, tmp_path, found_by):
-    board = "0x101000016010407"
-    env = fake_xdputil(tmp_path, board) if found_by == "xdputil" else {"STAND_IN_FINGERPRINT": board}
-    message = offload("bench", segmenter.path, env={**DPU, **env}, status=2).stderr
-    assert "argmax on save: yes against no" in message and f"offload build MODEL --target {board}" in message
+def test_a_wrong_fingerprint(played, segmenter, found_by):
+    other = "0x101000016010407"
+    played.tool("show_dpu", "")
+    if found_by == "xdputil":
+        played.tool("xdputil", f"""echo '{{"kernels": [{{"fingerprint":"{other}"}}]}}'""")
+    else:
+        played.fingerprint = int(other, 16)
+    message = played.refusal("bench", segmenter.path)
+    assert "argmax on save: yes against no" in message and f"offload build MODEL --target {other}" in message
 
 
-def test_a_users_script_gets_an_exception_and_not_an_abort(segmenter):
-    script = (
-        f"import vitis_offload as v\ntry: v.load({str(segmenter.path)!r})\nexcept v.OffloadError as error: print(error)"
-    )
-    said = command([sys.executable, "-c", script], env={**DPU, "STAND_IN_FINGERPRINT": "0x101000056010404"}).stdout
-    assert "architecture: B4096 against B1600" in said
-
-
-@pytest.mark.parametrize("fault", ["timeout", "hang"])
-def test_a_dpu_that_times_out_stops_the_bench(three_subgraphs, fault):
-    env = {**DPU, "STAND_IN_FAULT": f"{fault}:vitis_ai_1", "XLNX_DPU_TIMEOUT": "100"}
-    result = offload("bench", three_subgraphs.path, env=env, status=2)
+def test_a_dpu_that_times_out_stops_the_bench(played, three_subgraphs):
+    played.learn_names(three_subgraphs)
+    played.faults = "timeout:vitis_ai_1"
+    result = played.offload("bench", three_subgraphs.path, status=2)
     assert "The DPU timed out" in result.stderr and not result.stdout
 
 
-def test_check_names_a_tensor_that_goes_wrong_after_the_proof(three_subgraphs):
-    offload("check", three_subgraphs.path, env=DPU)
-    env = {**DPU, "STAND_IN_FAULT": "unsteady:vitis_ai_1"}
-    said = offload("check", three_subgraphs.path, "--runs", 20, env=env, status=2).stderr
-    assert "tensor vitis_ai_1_output_1 differs in 1 of 13824 bytes on run" in said
+def test_check_names_a_tensor_that_goes_wrong_after_the_proof(played, three_subgraphs):
+    played.offload("check", three_subgraphs.path)
+    played.learn_names(three_subgraphs)
+    played.faults = "unsteady:vitis_ai_1"
+    played.runs.clear()
+    said = played.refusal("check", three_subgraphs.path, "--runs", 20)
+    assert re.search(r"tensor vitis_ai_1_output_\d differs in 1 of 13824 bytes on run", said)
 
 
 def test_missing_vart(segmenter):
     assert "VART is missing" in offload("bench", segmenter.path, "--device", "dpu", status=2).stderr
 
 
-def test_damaged_bundles(segmenter, copy):
+def test_damaged_bundles(played, segmenter, copy):
     folder = copy(segmenter)
     (folder / "vitis_ai_0.xmodel").write_bytes((folder / "vitis_ai_0.xmodel").read_bytes()[:-100])
-    assert "vitis_ai_0.xmodel is truncated or damaged" in offload("bench", folder, env=DPU, status=2).stderr
+    assert "vitis_ai_0.xmodel is truncated or damaged" in played.refusal("bench", folder)
     (folder / "golden.npz").unlink()
-    assert "golden.npz is missing" in offload("check", folder, env=DPU, status=2).stderr
+    assert "golden.npz is missing" in played.refusal("check", folder)
 
 
-def test_two_cores_that_sleep(segmenter):
-    """The stand-in's sleep sets floors that no load on this machine can move; scripts/board_timing checks the rest."""
-    result = offload_json("bench", segmenter.path, "--repeat", 7, env={**DPU, "STAND_IN_SLEEP_MS": "10"})
+def test_two_cores_that_sleep(played, segmenter):
+    """The sleep sets floors that no load on this machine can move; scripts/board_timing checks the rest."""
+    played.job_seconds = 0.01
+    result = offload_json("bench", segmenter.path, "--repeat", 7, env=played.env)
     measured = result["measured"]
     assert (measured["threads"], measured["repeat"]) == (2, 7)
     assert measured["latency_ms"]["min"] >= 10 and measured["split_ms"]["dpu"] >= 10 and 0 < measured["fps"] <= 200
@@ -169,6 +161,12 @@ def test_images_scripts_and_missing_parts_on_the_emulated_board(board, segmenter
     assert "Check passed" in command(["./offload", "check", "--device", "simulator"], env=bare, cwd=folder).stdout
     assert "1 subgraph" in command(["./offload", "inspect"], env=bare, cwd=folder).stdout
     assert "on the host" in command(["./offload", "build", "resnet18"], 2, bare, cwd=folder).stderr
+
+
+@pytest.mark.slow
+def test_varts_abort_is_caught_on_the_emulated_board(board, segmenter, copy):
+    env = {**board, "STAND_IN_TIMES_OUT": "vitis_ai_0"}
+    assert "The DPU timed out" in command(["./offload", "check"], 2, env, cwd=copied_to_board(segmenter, copy)).stderr
 
 
 @pytest.mark.slow

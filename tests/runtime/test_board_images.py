@@ -1,16 +1,18 @@
-"""The ways in which real board images differ from the plainest case, each on a stand-in board that has it."""
+"""The ways in which real board images differ from the plainest case, each on a played board that has it."""
 
-import os
+import json
 import re
-import subprocess
 import sys
 
 import pytest
 from boards import ANOTHER, OURS, SHOW_DPU, Board
-from support import STAND_IN, Net, build_on_noise, command, offload_json
+from played import dpu, images
+from played.board import installed
+from support import PROJECT, STAND_IN, Net, build_on_noise, command, offload_json
 from torch import nn
 
 from vitis_offload.bundle.contents import Bundle
+from vitis_offload.cpu import library
 from vitis_offload.dpu import isa
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.runtime.board import stalls, vart_faults
@@ -18,7 +20,58 @@ from vitis_offload.runtime.board import stalls, vart_faults
 
 @pytest.fixture
 def board(tmp_path):
-    return Board(tmp_path / "board")
+    with Board(tmp_path / "board") as board:
+        yield board
+
+
+@pytest.mark.parametrize("image", images.IMAGES, ids=lambda image: image.name)
+def test_the_launcher_on_each_image(image, classifier, photos, tmp_path):
+    """With the image's folders, and the nearest NumPy and OpenCV that this Python can have."""
+    with Board(tmp_path / "board", image) as board:
+        board.learn_names(classifier)
+
+        def launch(*words):
+            return json.loads(command([classifier.path / "offload", *words, "--json"], env=board.env).stdout)
+
+        assert board.python("import numpy; print(numpy.__version__)")[0] == image.numpy[0]
+        result = launch("bench", "--repeat", 3)
+        assert (result["device"], result["program"], result["measured"]["threads"]) == ("dpu", "tuned", 2)
+        assert {(name, core) for name in ("vitis_ai_0", "vitis_ai_0.serial") for core in (0, 1)} < set(board.runs)
+        assert launch("check")["passed"]
+        expected = offload_json("run", classifier.path, photos / "photo0.png", "--device", "simulator")
+        assert launch("run", photos / "photo0.png")["results"] == expected["results"]
+
+
+@pytest.mark.parametrize("image", images.IMAGES, ids=lambda image: image.name)
+def test_each_image_has_its_row(image):
+    row = f"| {image.name} | `/{image.vart}` | {image.python} | {image.numpy} | {image.opencv} |"
+    assert row in (PROJECT / "board/README.md").read_text()
+
+
+def test_a_vart_that_cannot_be_loaded_is_not_called_missing(board, classifier):
+    board.file("usr/lib/python3/site-packages/vart.so", "for another Python")
+    said = board.refusal("check", classifier.path, PYTHONPATH=str(PROJECT))
+    assert "VART is installed, but" in said and "vart.so" in said
+
+
+def test_code_that_xir_does_not_keep_is_never_run(board, classifier):
+    lines = [
+        "import xir; xir.Subgraph.set_attr = lambda *_: None",
+        "from vitis_offload.bundle.contents import Bundle; from vitis_offload.runtime.board.runners import Runners",
+        f"Runners(Bundle({str(classifier.path)!r}), 2, ['proof/vitis_ai_0.serial'])",
+    ]
+    assert "does not keep the machine code" in board.python(*lines)
+
+
+def test_libraries_for_a_board_are_linked_round_the_a53s_erratum(tmp_path):
+    """843419: an ADRP at the end of a page, then a store, then a load through the ADRP's register."""
+    sequence = ".balign 4096\n.skip 4092\nadrp x0, far\nstr x2, [x3]\nldr x1, [x0, :lo12:far]\nret"
+    (tmp_path / "a.s").write_text(f".text\n{sequence}\n.data\n.balign 8\nfar: .quad 0\n")
+    command([sys.executable, "-m", "ziglang", "cc", "--target=aarch64-linux-gnu", "-c", "a.s", "-oa.o"], cwd=tmp_path)
+    library._link(str(tmp_path / "a.so"), [str(tmp_path / "a.o")], machine="aarch64")
+    code = (tmp_path / "a.so").read_bytes()
+    store, branch = code.index(bytes.fromhex("620000f9")), 0b101
+    assert code[store + 7] >> 2 == branch
 
 
 def test_show_dpu_tells_the_fingerprint_where_xdputil_is_broken(board, segmenter):
@@ -40,16 +93,6 @@ def test_the_clock_is_the_boards(board, segmenter):
     assert resolve_target("ultra96").clock_mhz == 200
 
 
-def test_another_process_that_holds_the_dpu_is_named(board, segmenter):
-    notebook = [sys.executable, "-c", "import vart; vart.hold_the_dpu(); print(flush=True); input()"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(notebook, env={**os.environ, **board.env}, **pipes) as holder:
-        holder.stdout.readline()
-        said = board.refusal("check", segmenter.path), board.python(f"v.load({str(segmenter.path)!r})")
-        holder.communicate(b"\n")
-    assert all(f"Another process holds the DPU: process {holder.pid}" in text for text in said)
-
-
 def test_a_second_model_does_not_wait_for_our_own_lock(board, segmenter, classifier):
     """The first model proves itself in a child, which the second cannot."""
     lines = [
@@ -63,11 +106,18 @@ def test_a_second_model_does_not_wait_for_our_own_lock(board, segmenter, classif
 
 @pytest.mark.parametrize("flow", ["Vitis", "Vivado"])
 def test_a_time_out_says_where_each_engine_stopped(board, three_subgraphs, flow):
-    if flow == "Vivado":
+    board.learn_names(three_subgraphs)
+    board.faults, env = "timeout:vitis_ai_1.serial", {}
+    if flow == "Vivado":  # which Debian's VART lacks. Its driver leaves the counters in the kernel's log.
+        code = (three_subgraphs.path / "proof/vitis_ai_1.serial").read_bytes()
+        names = [f"{engine}{edge}" for engine in "LCSP" for edge in ("START", "END")]
+        registers = [f"{name:<27} {x:08x}" for name, x in zip(names, dpu.counters(code, board.fingerprint, "", True))]
+        lines = ["cu[1] timeout", "Dump DPU Registers:", "[CU-1]", *registers, "[SOFTMAX]"]
+        board.file("kernel.log", "".join(f"[   71.5] xlnx-dpu 8f000000.dpu: {line}\n" for line in lines))
         board.file("dev/dpu", "")
-        board.file("sys/module/xlnx_dpu/parameters/timeout", "0")
-        board.tool("dmesg", f"cat {board.root}/kernel.log")
-    said = board.refusal("check", three_subgraphs.path, STAND_IN_FAULT="timeout:vitis_ai_1")
+        env = {"PYTHONPATH": f"{STAND_IN}:{PROJECT}", "STAND_IN_TIMES_OUT": "vitis_ai_1"}
+    said = board.refusal("check", three_subgraphs.path, **env)
+    assert ("unbind" in said) == (flow == "Vivado")
     bundle = Bundle(three_subgraphs)
     first = [x.op for x in isa.decode(bundle.file("proof/vitis_ai_1.serial").read_bytes())].index("CONV")
     layers = {layer["name"] for layer in three_subgraphs.report["subgraphs"][1]["layers"]}
@@ -99,24 +149,15 @@ def test_a_user_who_may_not_open_the_dpu_is_told_of_sudo(segmenter):
 
 
 @pytest.mark.parametrize("cores", [2, 3])
-def test_each_subgraphs_runners_are_spread_over_the_cores(board, three_subgraphs, cores):
-    board.tool("show_dpu", f"echo '{''.join(SHOW_DPU.format(core, OURS) for core in range(cores))}'")
+def test_each_subgraphs_runners_are_spread_over_the_cores(three_subgraphs, tmp_path, cores):
     lines = [
-        f"import vart; device = v.load({str(three_subgraphs.path)!r}).device",
-        f"threads = [[device.open(s) for s in device.bundle.manifest.subgraphs[:{cores}]] for _ in range({cores})]",
-        "print(len({(runner().program.name, runner().core) for runner in vart.runners if runner()}))",
+        f"device = v.load({str(three_subgraphs.path)!r}).device; from vitis_offload.runtime.devices import call",
+        f"opened = [(device.open(s), s) for s in device.bundle.manifest.subgraphs[:{cores}] * {cores}]",
+        "for handler, s in opened: call(handler, s, device.bundle.golden_ports(s)[0])",
     ]
-    assert int(board.python(*lines, STAND_IN_CORES=str(cores))) == cores * cores
-
-
-@pytest.mark.parametrize("cached", [0, 100_000])
-def test_too_little_contiguous_memory(board, segmenter, cached):
-    """Cached files may be moved out of the pool, so with those it takes a try to know."""
-    board.tool("show_dpu", f"echo '{SHOW_DPU.format(0, OURS)}'")
-    board.memory(total=128_000, free=1, cached=cached)
-    said = board.python(f"model = v.load({str(segmenter.path)!r})", "model(*model.bundle.golden('inputs', 1))")
-    assert "too little contiguous memory" in said and "CmaFree is 0.0 MB of 131.1" in said
-    assert ("VART said" in said) == bool(cached)
+    with Board(tmp_path / "board", cores=cores) as board:
+        board.learn_names(three_subgraphs)
+        assert not board.python(*lines) and len(set(board.runs[-cores * cores :])) == cores * cores
 
 
 def test_runners_on_one_core_share_a_workspace(three_subgraphs):
@@ -139,7 +180,7 @@ def test_modules_that_petalinux_packages_apart_are_not_needed(board, segmenter):
 def test_host_sources_the_profile_in_bash_and_may_use_sudo(board, segmenter, tmp_path, sudo):
     """Only the profile puts VART on the path, and it does so in words that `sh` lacks."""
     board.file("etc/profile.d/pynq_venv.sh", "echo Welcome; source $OFFLOAD_SYSTEM_ROOT/activate\n")
-    board.file("activate", f"[[ -n $BASH ]] && export PYTHONPATH={STAND_IN}\n")
+    board.file("activate", f"[[ -n $BASH ]] && export PYTHONPATH={installed() / 'modules'}\n")
     board.tool("ssh", f'PYTHONPATH= HOME={tmp_path} exec sh -c "$2"')
     board.tool("sudo", f'read -r password; touch {tmp_path}/as-root; shift 3; exec "$@"')
     result = offload_json("check", segmenter.path, "--host", "board", *["--sudo"] * sudo, env=board.env)

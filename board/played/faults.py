@@ -1,14 +1,17 @@
-"""Ways in which a real DPU may differ from our model of it. STAND_IN_FAULT lists some, with commas between.
+"""Ways in which a real board may differ from our model of it. A played board's faults are some, with commas between.
 
 narrow-tokens       its token counters have 2 bits, and wrap
 overlap             an engine starts instructions before earlier ones have ended, and they end in the opposite order
 constant-weights    it takes convolution weights from the constant region, whichever a LOAD names
 narrow-accumulator  a convolution's sums have 24 bits, and wrap
-race                one run in ten has a wrong byte, if the program has several engines at work at once
-unsteady            one run in ten has a wrong byte, whatever the program
+race                one run in nine has a wrong byte, if the program has several engines at work at once
+unsteady            one run in nine has a wrong byte, whatever the program
 timeout, hang       a run ends in VART's time-out, or never ends
-freeze              the process ends in the middle of a run, with no word, as when the whole board goes down
-stays-hung          after a time-out it runs nothing, until run/dpu-hung under OFFLOAD_SYSTEM_ROOT is removed
+stays-hung          after a time-out its driver refuses all work, until a reboot
+status              VART answers a run with a status other than 0
+killed              the process ends in the middle of a run, with no word
+freeze              the whole board goes down in the middle of a run, and starts again
+trips               the same, but only when it has been kept busy with one program
 
 NAME:PROGRAM holds for one program only, or with `tuned` for those that have several engines at work at once.
 """
@@ -16,10 +19,7 @@ NAME:PROGRAM holds for one program only, or with `tuned` for those that have sev
 from __future__ import annotations
 
 import functools
-import itertools
-import os
 from collections import deque
-from pathlib import Path
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from vitis_offload.dpu.program import Program
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.dpu.timing import CROSS_ENGINES
 
-_runs = itertools.count(1)
+OF_ARITHMETIC = frozenset({"overlap", "constant-weights", "narrow-accumulator"})
 
 
 @functools.cache
@@ -38,13 +38,6 @@ def _is_serial(code: bytes) -> bool:
     return all(
         first.engine == then.engine or (first.dpdby >> then.engine & then.dpdon >> first.engine & 1)
         for first, then in zip(working, working[1:])
-    )
-
-
-def has(fault: str, program: Program) -> bool:
-    listed = os.environ.get("STAND_IN_FAULT", "").split(",")
-    return bool({fault, f"{fault}:{program.name}"} & set(listed)) or (
-        f"{fault}:tuned" in listed and not _is_serial(program.code)
     )
 
 
@@ -66,30 +59,22 @@ def _loses_a_token(code: bytes) -> bool:
     return False
 
 
-def _hung_mark() -> Path:
-    return Path(os.environ.get("OFFLOAD_SYSTEM_ROOT", "/nonexistent"), "run/dpu-hung")
-
-
-def is_hung() -> bool:
-    return _hung_mark().exists()
-
-
-def times_out(program: Program) -> bool:
-    if has("freeze", program):
-        os._exit(137)
-    stuck = has("timeout", program) or (has("narrow-tokens", program) and _loses_a_token(program.code))
-    if stuck and has("stays-hung", program):
-        _hung_mark().parent.mkdir(exist_ok=True)
-        _hung_mark().touch()
-    return stuck
-
-
-def spoils_this_run(program: Program) -> bool:
-    flaky = has("unsteady", program) or (has("race", program) and not _is_serial(program.code))
-    return flaky and next(_runs) % 10 == 9
+def met_by(program: Program, listed: str) -> set[str]:
+    """A fault that comes to the same as another is given by that name too."""
+    kinds = {"", program.name} | (set() if _is_serial(program.code) else {"tuned"})
+    met = {name for name, _, where in (fault.partition(":") for fault in listed.split(",")) if where in kinds}
+    if "narrow-tokens" in met and _loses_a_token(program.code):
+        met.add("timeout")
+    if "race" in met and "tuned" in kinds:
+        met.add("unsteady")
+    return met
 
 
 class FaultyDpu(Simulator):
+    def __init__(self, program: Program, faults: set[str]) -> None:
+        super().__init__(program)
+        self.faults = faults
+
     def _overlapped(self) -> list[Operation]:
         """Only a token to another engine waits for what its own engine has under way."""
         instructions, order = self.program.instructions, []
@@ -103,16 +88,16 @@ class FaultyDpu(Simulator):
         return order + [operation for left in under_way for operation in left]
 
     def run(self, inputs):
-        return super().run(inputs, resolved=self._overlapped() if has("overlap", self.program) else None)
+        return super().run(inputs, resolved=self._overlapped() if "overlap" in self.faults else None)
 
     def _ddr(self, operation: Operation) -> np.ndarray:
         weights = self.target.weight_bank <= operation.fields["bank_id"] < self.target.alu_weight_bank
-        if not (weights and operation.fields["reg_id"] and has("constant-weights", self.program)):
+        if not (weights and operation.fields["reg_id"] and "constant-weights" in self.faults):
             return super()._ddr(operation)
         address, pixels, step, size = addressing.ddr_pixels(operation)
         return self.regions[0].take(address + step * np.arange(pixels)[:, None] + np.arange(size), mode="wrap")
 
     def _finish(self, operation: Operation, sums: np.ndarray) -> np.ndarray:
-        if has("narrow-accumulator", self.program):
+        if "narrow-accumulator" in self.faults:
             sums = (sums + (1 << 23)) % (1 << 24) - (1 << 23)
         return super()._finish(operation, sums)
