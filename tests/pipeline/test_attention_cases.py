@@ -5,7 +5,9 @@ from support import DATA, Net, analyse, both_outputs, build_on_noise, import_fil
 from torch import nn
 from torch.nn import functional as F
 
+from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import sqnr
+from vitis_offload.pipeline.calibrate import blocks
 from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.report.text import summary
 
@@ -67,3 +69,20 @@ def test_the_noisiest_block_goes_back_where_the_outputs_are_bad_and_none_is_to_b
     report = build_on_noise(block(0.2), [SHAPE], tmp_path / "out").report
     moved = {op["op"] for op in report["cpu_ops"] if "the model would be too inexact" in op["reason"]}
     assert moved & {"matmul", "nn.group_norm"} and report["subgraphs"]
+
+
+def test_a_fallback_that_would_ruin_the_speed_stops_and_gives_the_choices(tmp_path, monkeypatch):
+    monkeypatch.setattr(accuracy, "losses", lambda *_: ["The outputs are noise."])
+    monkeypatch.setattr(blocks, "_RUINOUS", 1)
+    monkeypatch.setattr(blocks, "_FELT_MS", 0)
+    with pytest.raises(OffloadError, match=r"(?s)are noise.*--accept-loss +\d+ ms.*--attention cpu +\d+ ms"):
+        build_on_noise(block(0.2), [SHAPE], tmp_path / "out", effort="fast")
+    report = build_on_noise(block(0.2), [SHAPE], tmp_path / "out", effort="fast", accept_loss=True).report
+    assert len(report["subgraphs"]) == 1 and not report["cpu_ops"] and report["accepted_losses"]
+
+
+def test_accepting_a_loss_does_not_skip_the_second_try(tmp_path, monkeypatch):
+    verdicts = iter([["The outputs are noise."], []])
+    monkeypatch.setattr(accuracy, "losses", lambda *_: next(verdicts))
+    report = build_on_noise(block(0.2), [SHAPE], tmp_path / "out", effort="fast", accept_loss=True).report
+    assert report["subgraphs"] and report["cpu_ops"] and not report["accepted_losses"]

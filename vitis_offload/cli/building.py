@@ -11,7 +11,7 @@ from pathlib import Path
 from vitis_offload.api import DEFAULT_TARGET
 from vitis_offload.bundle.packing import way_to_the_board
 from vitis_offload.bundle.reports import Report
-from vitis_offload.choices import BY_OPTION, EXTRA_TIME
+from vitis_offload.choices import BY_OPTION
 from vitis_offload.cli.console import Console
 from vitis_offload.dpu import xir
 from vitis_offload.dpu.boards import resolve_target
@@ -41,7 +41,7 @@ _MODEL_OPTIONS = (
 )
 _REPEATED_IN_COMMAND = ("input_shape", *_MODEL_OPTIONS, *_PREPROCESSING, "output")
 _COMPILER = "vitis-offload"
-_DEFAULTS: dict[str, object] = {"extra_time": EXTRA_TIME, **{name: words[0] for name, words in BY_OPTION.items()}}
+_DEFAULTS: dict[str, object] = {"extra_time": None, **{name: words[0] for name, words in BY_OPTION.items()}}
 
 
 def _command(arguments: Namespace) -> list[str]:

@@ -43,7 +43,7 @@ class Analysis:
     def __init__(self, spec: Any, examples: Any, options: Options, progress: Progress, download: bool = True) -> None:
         self.options, self.progress = options, progress
         self.allowed = parse_allowed(options.allow)
-        self._inexact: dict[str, Unsupported] = {}
+        self.inexact: dict[str, Unsupported] = {}
         with progress.step("Loading the model"):
             declared = Declared(options.trust_code, options.transform_input)
             self.model = load_model(spec, examples, options.weights, options.calib is not None, download, declared)
@@ -93,17 +93,25 @@ class Analysis:
         options = self.options
         if options.compiler == "vai_c_xir":
             return partition_graph(source, options.target, options.keep_on_cpu, amd_limits.check, amd_limits.narrow)
-        blocks = reasons.ATTENTION_OFF if options.attention == "cpu" else self._inexact
+        blocks = reasons.ATTENTION_OFF if options.attention == "cpu" else self.inexact
         return partition_graph(source, options.target, options.keep_on_cpu, blocks=blocks)
 
     def partitioned(self, allowed: Sequence[str]) -> Partition:
         return self._partition(approximate(self.source, allowed))
 
-    def leave_on_cpu(self, blocks: dict[str, Unsupported]) -> None:
-        self._inexact |= blocks
-        with self.progress.step(f"Partitioning again, with {len(blocks)} inexact block(s) on the CPU"):
-            self.partition = self.partitioned(self.allowed)
-        vars(self).pop("_own_ms", None)
+    def leaving_on_cpu(self, blocks: dict[str, Unsupported]) -> Analysis:
+        """With these attention blocks and norms there too, and without importing the model again."""
+        other = copy(self)
+        other.inexact = self.inexact | blocks
+        vars(other).pop("_own_ms", None)
+        with self.progress.step(f"Partitioning again, with {len(other.inexact)} inexact block(s) on the CPU"):
+            other.partition = other.partitioned(self.allowed)
+        return other
+
+    @property
+    def frame_ms(self) -> float:
+        """As `inspect` estimates it."""
+        return self._total_ms(self.partition, self._own_ms)
 
     def on(self, target: Target) -> Analysis:
         """For another DPU, without importing the model again."""

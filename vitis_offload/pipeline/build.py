@@ -23,7 +23,7 @@ from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.store import save_graph
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate import verdict
-from vitis_offload.pipeline.calibrate.blocks import TooInexact, first_norms, inexact_blocks
+from vitis_offload.pipeline.calibrate.blocks import TooInexact, try_again
 from vitis_offload.pipeline.calibrate.calibration import Calibration
 from vitis_offload.pipeline.calibrate.quantized_models import QuantizedModel
 from vitis_offload.pipeline.calibrate.samples import first_look
@@ -66,8 +66,9 @@ def _remembering(run: Function) -> Function:
 
 
 class _Build:
-    def __init__(self, analysis: Analysis, folder: Path, scratch: Path) -> None:
-        self.analysis, self.folder, self.scratch = analysis, folder, scratch
+    def __init__(self, first: Analysis, analysis: Analysis, folder: Path, scratch: Path) -> None:
+        """`first` is the analysis before any block was found too inexact."""
+        self.first, self.analysis, self.folder, self.scratch = first, analysis, folder, scratch
         self.options, self.progress, self.names = analysis.options, analysis.progress, analysis.imported.input_names
         model, imported = analysis.model, analysis.imported
         self.stages, self.given = Stages(analysis), QuantizedModel(analysis)
@@ -196,13 +197,12 @@ class _Build:
     ) -> None:
         """Before any code is generated for a bundle that nobody should use."""
         losses = usual or [loss for found in unusual.values() for loss in found.losses]
+        choices = ""
         if self.options.attention == "auto" and not self.manifest.timing_only:
-            is_dark = "darker" in unusual and unusual["darker"].losses and (not usual or "brighter" in unusual)
-            blocks = first_norms(calibration) if is_dark else inexact_blocks(calibration, bool(losses), 0)
-            if blocks:
-                raise TooInexact(blocks)
+            is_dark = bool("darker" in unusual and unusual["darker"].losses and (not usual or "brighter" in unusual))
+            choices = try_again(self.first, self.analysis, calibration, bool(losses), is_dark)
         if losses and not self.manifest.timing_only:
-            self.analysis.refuse_or_accept(" ".join(losses), text.blame(report))
+            self.analysis.refuse_or_accept(" ".join(losses), choices or text.blame(report))
         self.manifest.accepted_losses = self.analysis.accepted_losses
 
     def run(self) -> Report:
@@ -256,10 +256,10 @@ class _Build:
         return report
 
 
-def _write_bundle(analysis: Analysis, output: Path) -> Report:
+def _write_bundle(first: Analysis, analysis: Analysis, output: Path) -> Report:
     options, progress = analysis.options, analysis.progress
     with staged(output) as folder, tempfile.TemporaryDirectory() as scratch:
-        job = _Build(analysis, folder, Path(scratch))
+        job = _Build(first, analysis, folder, Path(scratch))
         report = job.run()
         board_runtime.add_launcher(folder)
         finishing.complete(folder, output, job.manifest, report, options.compiler_command, progress)
@@ -269,9 +269,9 @@ def _write_bundle(analysis: Analysis, output: Path) -> Report:
 
 def build_bundle(spec: Any, examples: Any, options: Options, output: Path, progress: Progress) -> Report:
     """Returns the report."""
-    analysis = Analysis(spec, examples, options, progress)
+    first = analysis = Analysis(spec, examples, options, progress)
     while True:
         try:
-            return _write_bundle(analysis, output)
+            return _write_bundle(first, analysis, output)
         except TooInexact as refusal:
-            analysis.leave_on_cpu(refusal.blocks)
+            analysis = refusal.analysis
