@@ -10,7 +10,7 @@ import numpy as np
 from vitis_offload.bundle.detection import Detection
 from vitis_offload.heads import Columns, Head, Shapes
 
-_LARGEST_FRACTION, _MOSTLY = 1.5, 0.9
+_LARGEST_FRACTION, _MOSTLY, _FEW = 1.5, 0.9, 16
 
 
 def _are_fractions(places: np.ndarray) -> bool:
@@ -25,6 +25,8 @@ class Decoded(Head):
         return "(1, boxes, 4), (1, boxes, classes) and perhaps (1, boxes, points, 2 or 3)"
 
     def class_count(self, shapes: Shapes) -> int | None:
+        if shapes[0][2:] == (1, 4):  # as converters from Darknet leave them
+            shapes = [(*shapes[0][:2], 4), *shapes[1:]]
         if list(map(len, shapes)) not in ([3, 3], [3, 3, 4]) or {shape[:2] for shape in shapes} != {(1, shapes[0][1])}:
             return None
         return shapes[1][2] if shapes[0][2] == 4 and all(shape[3] in (2, 3) for shape in shapes[2:]) else None
@@ -34,12 +36,17 @@ class Decoded(Head):
         return Columns(box, None, scores, *points)
 
     def box_objection(self, box: np.ndarray) -> str:
-        """A centre and a size pass for corners in few cells, and a cell's own distances are alike in all."""
-        if (box[:, 2:] >= box[:, :2]).all(1).mean() < _MOSTLY:
-            return "its boxes are not corners, as x0, y0, x1, y1"
+        are_corners = (box[:, 2:] >= box[:, :2]).all(1).mean() >= _MOSTLY
+        return "" if are_corners else "its boxes are not corners, as x0, y0, x1, y1"
+
+    def objection(self, outputs: Sequence[np.ndarray]) -> str:
+        """Cells lie all over the input, unless the model has picked the best of them."""
+        if found := super().objection(outputs):
+            return found
+        box, _, scores, _ = self.columns(outputs)
         centres = (box[:, :2] + box[:, 2:]) / 2 * (self.size[::-1] if _are_fractions(box) else 1)
         reach = np.quantile(centres, 0.95, 0) / self.size[::-1]
-        is_spread = len(box) < 16 or (reach.min() > 0.4 and reach.max() < 1.5)
+        is_spread = (np.diff(scores.max(1)) <= 0).all() or len(box) < _FEW or (reach.min() > 0.4 and reach.max() < 1.5)
         return "" if is_spread else "its boxes are neither in the input's pixels nor in fractions of it"
 
     def is_likely(self, outputs: Sequence[np.ndarray]) -> bool:

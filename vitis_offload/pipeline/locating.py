@@ -34,6 +34,11 @@ def laid_out(rows: np.ndarray, shape: tuple[int, ...], names: int) -> Points:
 
 
 class Locating(Purpose):
+    @property
+    def maps_ports(self) -> bool:  # type: ignore[override]
+        """Places lie far from 0, so centring them halves int8's steps."""
+        return self.options.compiler == "native"
+
     def class_names(self) -> list[str]:
         return self.named(0, exactly=False) if self.options.labels else []
 

@@ -12,7 +12,7 @@ from vitis_offload.errors import OffloadError
 _TF2ONNX = "tensorflow tf2onnx"
 _FROM_KERAS = (
     "import keras, sys; model = keras.saving.load_model(sys.argv[1], compile=False); "
-    'model.export(sys.argv[2], format="onnx")'
+    'model(model.inputs); model.export(sys.argv[2], format="onnx")'
 )
 
 
@@ -20,21 +20,20 @@ class _Way(NamedTuple):
     kind: str
     packages: str
     command: str  # of {model}, {onnx} and {stem}
+    flags: str = ""
 
 
 _KERAS = _Way("a Keras model", _TF2ONNX, f"python -c {shlex.quote(_FROM_KERAS)} {{model}} {{onnx}}")
 _SAVED = _Way("a TensorFlow SavedModel", _TF2ONNX, "python -m tf2onnx.convert --saved-model {model} --output {onnx}")
 _FROM_DARKNET = (
-    "import sys, torch; from pytorchyolo import models; model = models.load_model(*sys.argv[1:3]).cpu().eval(); "
-    "[setattr(layer, 'forward', lambda x, size: x) for layer in model.yolo_layers]; model.training = True; "
-    "size = [model.hyperparams[key] for key in ('height', 'width')]; "
-    "torch.onnx.export(model, torch.zeros(1, 3, *size), sys.argv[3], dynamo=False, "
-    "training=torch.onnx.TrainingMode.PRESERVE)"
-).replace("'", '"')
+    "import sys; from darknet2any.tool.darknet2onnx import transform_to_onnx; "
+    "transform_to_onnx(*sys.argv[1:3], 1, sys.argv[3], False, 18)"
+)
 _DARKNET = _Way(
     "a Darknet model",
-    "torch onnx && pip install --no-deps pytorchyolo",
+    "darknet2any onnxruntime",
     f"python -c {shlex.quote(_FROM_DARKNET)} {{stem}}.cfg {{stem}}.weights {{onnx}}",
+    " with --head decoded --preprocess 0to1. For YOLOv3, first add scale_x_y=1 to each [yolo] in the .cfg",
 )
 _BY_SUFFIX = {
     **dict.fromkeys((".h5", ".hdf5", ".keras"), _KERAS),
@@ -63,5 +62,5 @@ def refuse(model: Any) -> None:
     quoted = {key: shlex.quote(os.path.join(".", x) if x.startswith("-") else x) for key, x in names.items()}
     raise OffloadError(
         f"{path} is {way.kind}. Convert it to ONNX, in a Python that has had `pip install {way.packages}`:\n"
-        f"  {way.command.format(**quoted)}\nThen build {quoted['onnx']}."
+        f"  {way.command.format(**quoted)}\nThen build {quoted['onnx']}{way.flags}."
     )

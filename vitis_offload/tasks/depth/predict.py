@@ -19,10 +19,6 @@ _MOST_STRETCH = 1.5
 class DepthMap(FramedArray):
     """An array of floats, with rows and columns, that can be drawn."""
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """So that its `min` or `mean` is a number, and a comparison a plain mask."""
-        return array[()] if not array.ndim else array.view(DepthMap if array.dtype.kind == "f" else np.ndarray)
-
     def known(self) -> np.ndarray:
         """An even sample of its finite values."""
         values = np.asarray(self).ravel()[:: 1 + self.size // _SAMPLED]

@@ -4,16 +4,20 @@
 namespace vision {
 namespace {
 
+// Of four axes, the last two count as one.
+int flat_rows_of(Tensor output, int64_t width, Values& all) {
+  if (output.rank == 4 && int64_t(output.shape[2]) * output.shape[3] == width)
+    output.rank = 3, output.shape[2] = int32_t(width);
+  return rows_of(output, width, false, all);
+}
+
 Table table(const Detector& detector, const Outputs& outputs) {
   if (outputs.count != (detector.extra_count ? 3 : 2)) return {};
   Table found{};
-  found.rows = rows_of(outputs.tensors[0], 4, false, found.box);
+  found.rows = flat_rows_of(outputs.tensors[0], 4, found.box);
   if (rows_of(outputs.tensors[1], detector.classes, false, found.scores) != found.rows) return {};
   if (!detector.extra_count) return found;
-  Tensor points = outputs.tensors[2];
-  if (points.rank != 4 || int64_t(points.shape[2]) * points.shape[3] != detector.extra_count) return {};
-  points.rank = 3, points.shape[2] = detector.extra_count;
-  return rows_of(points, detector.extra_count, false, found.extra) == found.rows ? found : Table{};
+  return flat_rows_of(outputs.tensors[2], detector.extra_count, found.extra) == found.rows ? found : Table{};
 }
 
 }  // namespace
