@@ -139,6 +139,33 @@ def test_a_batch_of_integers_gives_one_answer(programs, photos, tmp_path):
     check_classes(programs, bundle, tmp_path)
 
 
+@pytest.mark.parametrize("steps", [{"crop_rounds_down": True}, {"crop_squashes": True}])
+def test_an_embedding_with_the_crops_of_transformers(programs, classifier, copy, tmp_path, steps):
+    manifest = json.loads((classifier.path / "manifest.json").read_text()) | {"task": "embed"}
+    manifest["preprocessing"] |= {"crop": 16 / 19, **steps}
+    (copy(classifier) / "manifest.json").write_text(json.dumps(manifest))
+    found = rows(programs.example(tmp_path / "copy", FRAME, tmp_path).stdout, "embedding", 1).ravel()
+    np.testing.assert_allclose(found, vitis_offload.load(tmp_path / "copy").predict(FRAME).embedding, 1e-6)
+
+
+def test_a_detr(programs, photos, tmp_path):
+    def forward(conv, x):
+        queries = conv(x).flatten(2).transpose(1, 2)
+        return 4 * queries[..., 4:] - 2, queries[..., :4].sigmoid()
+
+    options = {"calib": photos, "head": "detr", "output": tmp_path / "out"}
+    bundle = vitis_offload.build(Net(forward, nn.Conv2d(3, 7, 8, 8)), (1, 3, 48, 64), **options)
+    found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
+    assert bundle.report["subgraphs"]
+    check_boxes(found, vitis_offload.load(bundle).predict(FRAME), 1e-4)
+
+
+def test_a_task_that_is_newer_than_the_library_gives_its_outputs(programs, classifier, tmp_path):
+    model = vitis_offload.load(classifier)
+    programs.example(variant(classifier, tmp_path / "new", lambda x: x.update(task="paint")), FRAME, tmp_path)
+    assert (tmp_path / "output.bin").read_bytes() == model(model.preprocess(FRAME, "bgr")).tobytes()
+
+
 def test_a_bundle_calibrated_on_tensors_takes_no_frame(programs, three_subgraphs, tmp_path):
     assert "--preprocess" in programs.example(three_subgraphs, FRAME, tmp_path, status=2).stderr
 

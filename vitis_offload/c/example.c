@@ -1,4 +1,4 @@
-/* example BUNDLE PHOTO.ppm: prints classes, boxes, points or text, or writes mask.pgm, depth.bin or output.bin.
+/* example BUNDLE PHOTO.ppm: prints classes, boxes, points, text or a row, or writes mask.pgm, depth.bin or output.bin.
  * Building the bundle again keeps your edits of this file, as example.c.yours. */
 #include <errno.h>
 #include <stdio.h>
@@ -77,6 +77,7 @@ static offload_status predict(const offload_model* model, offload_session* sessi
   for (size_t i = 0; !status && offload_describe(model)->task == OFFLOAD_POINTS && i < found.keypoint_count; i++) {
     printf("point %.2f %.2f %.4f\n", found.keypoints[i].x, found.keypoints[i].y, found.keypoints[i].visibility);
   }
+  for (size_t i = 0; i < found.embedding_size; i++) printf("embedding %.9g\n", found.embedding[i]);
   if (found.text) printf("text %.4f %s\n", found.text_score, found.text);
   if (found.depth) save("depth", ".bin", "", found.depth, sizeof(float) * (size_t)frame->width * (size_t)frame->height);
   char header[64];

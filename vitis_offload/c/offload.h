@@ -39,14 +39,15 @@ const char* offload_last_error(void);
 typedef struct offload_model offload_model;
 
 typedef enum {
-  OFFLOAD_RAW,
+  OFFLOAD_RAW, /* also for a task that is newer than this library */
   OFFLOAD_CLASSIFY,
   OFFLOAD_SEGMENT,
   OFFLOAD_DETECT,
   OFFLOAD_IMAGE,
   OFFLOAD_DEPTH,
   OFFLOAD_POINTS,
-  OFFLOAD_TEXT
+  OFFLOAD_TEXT,
+  OFFLOAD_EMBED
 } offload_task;
 
 /* An input or output, as the original model has it: dense, with the last axis varying fastest. */
@@ -172,6 +173,8 @@ typedef struct {
   const float* depth;             /* for each of the frame's pixels; NaN where the bundle crops it */
   const char* text;               /* in UTF-8 */
   float text_score;
+  size_t embedding_size;
+  const float* embedding;
 } offload_prediction;
 
 /* For any task but raw and image. `thresholds` may be NULL. On failure the prediction is empty. */

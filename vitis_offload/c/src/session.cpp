@@ -192,7 +192,11 @@ offload_prediction Session::predict(const offload_frame& frame, const offload_op
   if (manifest_.task == OFFLOAD_DEPTH) return answers_.depth(floats_of(spec, output), spec.shape, fitted);
   if (manifest_.task == OFFLOAD_POINTS) return answers_.points(floats_of(spec, output), spec.shape, fitted);
   if (manifest_.task == OFFLOAD_TEXT) return answers_.text(floats_of(spec, output), spec.shape);
-  if (manifest_.task == OFFLOAD_CLASSIFY) {
+  if (manifest_.task == OFFLOAD_EMBED) {
+    const float* row = floats_of(spec, output);
+    embedding_.assign(row, row + element_count(spec.shape));
+    prediction.embedding_size = embedding_.size(), prediction.embedding = embedding_.data();
+  } else if (manifest_.task == OFFLOAD_CLASSIFY) {
     classes_ = ranked_classes(spec, output);
     prediction.class_count = classes_.size(), prediction.classes = classes_.data();
   } else {

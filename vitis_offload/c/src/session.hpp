@@ -54,6 +54,7 @@ class Session {
   std::vector<int8_t> dpu_input_;           // of a detector that needs no CPU part, where VART lends no buffer
   std::vector<std::vector<int8_t>> grids_;  // the last subgraph's outputs
   std::vector<offload_class> classes_;
+  std::vector<float> embedding_;
   Mask mask_;
   Detector detector_{manifest_};
   Answers answers_{manifest_};

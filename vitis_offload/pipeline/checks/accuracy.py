@@ -85,6 +85,7 @@ def losses(
     if match is not None and match < least and not is_faithful:
         kept = f"{match:.0f}% of float's {tasks.show_for(task).answer}"
         found.append(f"In int8 it keeps {kept}, and a usable build keeps at least {least:.0f}%.")
+    found.append(score.loss(expected, actual))
     for at, output in enumerate(outputs):
         if at >= score.judged_outputs:
             wanted = columns_of(expected, at) if by_column else None

@@ -12,6 +12,7 @@ from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.frontend.model import Model
 from vitis_offload.heads import Head
 from vitis_offload.media.preprocess import Preprocessing
+from vitis_offload.partitioning.module import Entry
 from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.pipeline.detectors import fast_route
 from vitis_offload.pipeline.execution import HostModel
@@ -51,10 +52,13 @@ class Detecting(Purpose):
         super().settle(manifest, inputs, outputs)
         self.evidence += f", {assumed}" if (assumed := self.head.assumptions(self.model.example_outputs)) else ""
 
-    def frame_entry(self, manifest: Manifest, partition: Partition) -> None:
-        """Its own route needs no CPU part at all."""
+    def frame_entry(self, manifest: Manifest, partition: Partition) -> Entry | None:
+        """The route from its grids needs no CPU part at all."""
+        return None if self.head.grid_forms else super().frame_entry(manifest, partition)
 
     def add_shortcuts(self, manifest: Manifest, model: HostModel, inputs: list[np.ndarray], folder: Path) -> list[str]:
+        if not self.head.grid_forms:
+            return super().add_shortcuts(manifest, model, inputs, folder)
         obstacle = fast_route.add(manifest, self.head, model, inputs, folder)
         slower = "`predict` and `run` give the same boxes, but decode the model's whole output in float, which is slow"
         return [f"{slower} on a board: {obstacle}."] if obstacle else []
@@ -64,4 +68,4 @@ class Detecting(Purpose):
         fitting = fitting_cost.milliseconds(self.preprocessing, self.head.size)
         if manifest and manifest.detection:
             return BoxRoute(fitting, bool(manifest.input_table), manifest.detection.reads_int8)
-        return BoxRoute(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs))
+        return BoxRoute(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs and self.head.grid_forms))

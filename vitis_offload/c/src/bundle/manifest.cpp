@@ -83,6 +83,7 @@ Preprocessing preprocessing_of(const Json& data) {
                       data["integers"] ? one_of(data["integers"], {"int8", "uint8"}) : "",
                       data["padding"] ? int(data["padding"].whole(0, 255)) : 114};
   data["std"].require(*std::min_element(steps.std.begin(), steps.std.end()) > 0, "above 0");
+  steps.crop_rounds_down = is_set(data["crop_rounds_down"]), steps.crop_squashes = is_set(data["crop_squashes"]);
   if (data["crop"]) steps.crop = data["crop"].number();
   data["crop"].require(steps.crop.value_or(1) >= 0.1 && steps.crop.value_or(1) <= 1, "from 0.1 to 1");
   return steps;
@@ -189,14 +190,12 @@ offload_task guessed_task(const TensorSpec& output) {
 
 offload_task task_of(const Json& name, const TensorSpec& output) {
   if (!name || name.text().empty()) return guessed_task(output);
-  return chosen<offload_task>(name, {{"raw", OFFLOAD_RAW},
-                                     {"classify", OFFLOAD_CLASSIFY},
-                                     {"segment", OFFLOAD_SEGMENT},
-                                     {"detect", OFFLOAD_DETECT},
-                                     {"depth", OFFLOAD_DEPTH},
-                                     {"points", OFFLOAD_POINTS},
-                                     {"text", OFFLOAD_TEXT},
-                                     {"image", OFFLOAD_IMAGE}});
+  const std::map<std::string, offload_task> known = {
+      {"classify", OFFLOAD_CLASSIFY}, {"segment", OFFLOAD_SEGMENT}, {"detect", OFFLOAD_DETECT},
+      {"depth", OFFLOAD_DEPTH},       {"points", OFFLOAD_POINTS},   {"text", OFFLOAD_TEXT},
+      {"embed", OFFLOAD_EMBED},       {"image", OFFLOAD_IMAGE}};
+  auto found = known.find(name.text());
+  return found == known.end() ? OFFLOAD_RAW : found->second;  // offload_run gives the outputs of any model
 }
 
 Manifest manifest_of(const Json& data) {

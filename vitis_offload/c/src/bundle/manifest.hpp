@@ -43,6 +43,7 @@ struct Preprocessing {
   bool bgr, ties_to_even;
   std::string integers;  // int8 or uint8, if the input is rounded to that
   int padding;
+  bool crop_rounds_down = false, crop_squashes = false;
 };
 
 struct CellProgram {

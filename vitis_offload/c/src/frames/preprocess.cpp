@@ -48,10 +48,12 @@ std::array<Placement, 2> placements(const Preprocessing& steps, std::array<int, 
       double exact = before[axis] * scale;
       size = std::clamp(int(steps.ties_to_even ? std::nearbyint(exact) : exact + 0.5), 1, after[axis]);
       shift = steps.letterbox == "centre" ? (after[axis] - size) / 2 : 0;
-    } else if (steps.crop) {  // it rounds as torchvision does
+    } else if (steps.crop) {
       double scale = std::max(uncropped(0) / before[0], uncropped(1) / before[1]);
       size = int(std::clamp(before[axis] * scale + 1e-6, uncropped(axis), double(INT32_MAX)));
-      shift = -int(std::nearbyint((size - after[axis]) / 2.0));
+      if (steps.crop_squashes) size = int(uncropped(axis));
+      double margin = (size - after[axis]) / 2.0;
+      shift = -int(steps.crop_rounds_down ? margin : std::nearbyint(margin));
     }
     found[axis] = {before[axis], size, shift};
   }
