@@ -117,7 +117,9 @@ def test_refusals_name_the_operator(nodes, message, tmp_path):
 
 @pytest.mark.slow
 def test_every_trained_model_imports():
-    for path in shared("trained").glob("*.onnx"):
+    paths = sorted(shared("trained").glob("*.onnx"))
+    assert len(paths) >= 14
+    for path in paths:
         assert analyse(path, *[(1, 3, 96, 128)] * ("ppocr" in path.name)).partition.subgraphs
 
 
