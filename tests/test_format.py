@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import vitis_offload
 from vitis_offload.bundle.contents import Bundle, float_graph
 from vitis_offload.bundle.manifest import FORMAT
 from vitis_offload.dpu import xir, xmodel
@@ -44,3 +45,11 @@ def test_a_later_format_is_refused_clearly(tmp_path):
     (folder / "manifest.json").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(OffloadError, match=f"format version {FORMAT + 1}"):
         Bundle(folder)
+
+
+def test_a_detector_whose_cpu_part_was_cut_in_a_library_apart():
+    """A bundle of format 3, with the boxes that its release gave."""
+    folder = FIXTURE.with_name("format-3-split")
+    found = vitis_offload.load(folder, "simulator").predict(FIXTURE.with_name("release-3b71d88") / "photo.png")
+    assert len(found) > 0
+    np.testing.assert_allclose(found.boxes, json.loads((folder / "boxes.json").read_text()), atol=1e-3)

@@ -112,6 +112,12 @@ def test_faces_cut_yolos_and_own_decodings_are_pythons(programs, tmp_path, kind)
             np.testing.assert_allclose(points, expected.keypoints.reshape(-1, 3), atol=0.01)
 
 
+def test_the_example_takes_a_stored_detector_with_two_subgraphs(programs, tmp_path):
+    bundle = PROJECT / "tests/fixtures/format-3-split"
+    found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
+    check_boxes(found, vitis_offload.load(bundle, "simulator").predict(FRAME), 1e-4)
+
+
 def test_the_example_replaces_only_its_own_mask(programs, segmenter, tmp_path):
     (tmp_path / "mask.pgm").write_text("mine")
     assert all("wrote mask2.pgm" in programs.example(segmenter, FRAME, tmp_path).stdout for _ in range(2))
@@ -153,7 +159,8 @@ def test_a_detr(programs, photos, tmp_path):
         queries = conv(x).flatten(2).transpose(1, 2)
         return 4 * queries[..., 4:] - 2, queries[..., :4].sigmoid()
 
-    options = {"calib": photos, "head": "detr", "output": tmp_path / "out"}
+    (tmp_path / "names.txt").write_text("cat\ndog\nfox")
+    options = {"calib": photos, "head": "detr", "labels": tmp_path / "names.txt", "output": tmp_path / "out"}
     bundle = vitis_offload.build(Net(forward, nn.Conv2d(3, 7, 8, 8)), (1, 3, 48, 64), **options)
     found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
     assert bundle.report["subgraphs"]

@@ -15,8 +15,11 @@ from detectors import ANCHORS, KINDS, NAMES, SIZE, Detector, built, wide_and_tal
 from support import analyse, command, offload_json, shared
 
 import vitis_offload
+from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.detection import Detection
 from vitis_offload.bundle.manifest import MappedPort, parse, port_map
+from vitis_offload.data.objects import read_truth
+from vitis_offload.data.truth import ModelClasses
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import OffloadError
 from vitis_offload.measure.bench import bench
@@ -59,7 +62,7 @@ def test_the_fast_route_gives_the_boxes_of_the_models_own_outputs(kind):
         isinstance(port, MappedPort) for port in model.bundle.manifest.subgraphs[-1].outputs
     )
     assert bool(described.grids) == (kind != "unusual")
-    assert bool(model.bundle.manifest.input_table) == (kind not in ("unusual", "attending"))
+    assert bool(model.bundle.manifest.input_table) == (kind != "unusual")
     assert any("decode the model's whole output" in warning for warning in result.report["warnings"]) == (
         kind == "unusual"
     )
@@ -91,10 +94,14 @@ def test_yolov8n_finds_what_is_in_a_wide_and_a_tall_photo():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("labels", ["data.yaml", "instances_val.json"])
-def test_yolov8n_scores_in_float_what_its_source_does(labels):
-    result = offload_json("eval", yolov8n().path, "--data", shared("coco", labels))
+def test_yolov8n_scores_what_its_source_does_and_keeps_it_in_int8():
+    result = offload_json("eval", yolov8n().path, "--data", shared("coco", "data.yaml"))
     assert result["samples"] == 128 and result["float"]["map"] == pytest.approx(35.6, abs=0.5)
+    assert result["int8"]["map"] > result["float"]["map"] - 2.5 and result["outputs"][0]["match"] > 88
+    classes = ModelClasses(80, 0, Bundle(yolov8n()).manifest.classes)
+    both = (read_truth(shared("coco", name), classes, None) for name in ("data.yaml", "instances_val.json"))
+    yolo, coco = (sorted((x.path.name, y.category) for x in truth.photos for y in x.objects) for truth in both)
+    assert len(yolo) == 898 and yolo == coco
 
 
 def test_the_anchors_and_strides_are_found():

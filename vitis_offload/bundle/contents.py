@@ -39,7 +39,7 @@ def thinned(output: np.ndarray) -> np.ndarray:
 
 
 def cut_library(machine: str) -> str:
-    """`main`, cut after its last subgraph: for a task that reads int8, and needs the CPU before it gets there."""
+    """In formats 2 and 3: `main`, cut after its last subgraph, where later ones have the function `frame`."""
     return f"cpu/heads-{machine}.so"
 
 

@@ -23,7 +23,7 @@ from vitis_offload.media.preprocess import WAYS_TO_DECLARE, Preprocessing, image
 FORMAT = 3  # what is written; the earlier ones are read too
 NAME = "manifest.json"
 LARGEST_BYTES = 16 << 20
-_FRAME_GIVES = ("", "outputs", "classes")
+_FRAME_GIVES = ("", "outputs", "classes", "ports")
 _DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
 
 
@@ -112,7 +112,7 @@ class Manifest:
     points: Points | None = None
     text: Text | None = None
     input_table: list[list[int]] = field(default_factory=list)  # for each channel, the int8 of each pixel value
-    frame_gives: str = ""  # "outputs" or "classes", if the CPU part has a function `frame` for `predict`
+    frame_gives: str = ""  # "outputs", "classes" or "ports", if the CPU part has a function `frame` for `predict`
     classes: list[str] = field(default_factory=list)
     timing_only: list[str] = field(default_factory=list)  # the reasons why its outputs mean nothing
     accepted_losses: list[str] = field(default_factory=list)  # why the build would have failed, but for --accept-loss

@@ -25,7 +25,7 @@ def _feeding(partition: Partition, nodes: list[Node]) -> list[Node]:
     return ancestors(nodes, lambda node: [] if node in partition.downloads else node.args)
 
 
-def _starts_with_pixels(partition: Partition) -> bool:
+def starts_with_pixels(partition: Partition) -> bool:
     """Whether nothing but the first subgraph's one input comes from the picture, and that value by value."""
     (first, *others), (picture, *more) = partition.subgraphs, partition.source.inputs
     size, read = image_size(picture.shape), [key for sub in others for key in sub.input_keys]
@@ -68,7 +68,7 @@ def entry(manifest: Manifest, partition: Partition) -> Entry | None:
     ):
         return None
     shorter = _to_classes(partition, 3 if manifest.channels_last else 1) if manifest.task == "segment" else None
-    from_int8 = _starts_with_pixels(partition)
+    from_int8 = starts_with_pixels(partition)
     return Entry(shorter or partition, from_int8) if shorter or from_int8 else None
 
 

@@ -34,8 +34,12 @@ class Network:
     def __init__(self, bundle: Bundle, handlers: Handlers, to_int8: bool, library: str | None = None) -> None:
         self._manifest, self._new_handlers, self._local = bundle.manifest, handlers, threading.local()
         self._whole = open_library(bundle, library)
-        needs_cut = to_int8 and not bundle.manifest.input_table
-        self._cut = open_library(bundle, cut_library(platform.machine())) if needs_cut else None
+        self._frame = self._whole, "frame"
+        self._is_direct = to_int8 and not self._manifest.frame_gives and bool(self._manifest.input_table)
+        if to_int8 and not (
+            self._manifest.frame_gives or self._is_direct
+        ):  # formats 2 and 3 have it in a library apart
+            self._frame = open_library(bundle, cut_library(platform.machine())), "main"
 
     def _own(self, name: str, make: Callable[[], Any]) -> Any:
         if not hasattr(self._local, name):
@@ -54,7 +58,7 @@ class Network:
 
     def run_frame(self, x: np.ndarray, ports: list[np.ndarray] | None = None) -> list[np.ndarray]:
         """By the CPU part's function `frame`. The last subgraph's outputs are added to `ports`, for `from_int8`."""
-        last, local = self._manifest.subgraphs[-1], self._local
+        last, local, (library, function) = self._manifest.subgraphs[-1], self._local, self._frame
 
         def new_vm() -> vm.Vm:
             handlers = self._handlers()
@@ -64,24 +68,20 @@ class Network:
                 if local.kept is not None:
                     local.kept += [array.copy() for array in arrays[len(last.inputs) :]]
 
-            return vm.Vm(self._whole, {**handlers, last.name: keeping}, "frame")
+            return vm.Vm(library, {**handlers, last.name: keeping}, function)
 
         local.kept = ports
         return self._own("frame", new_vm).run([x])
 
     def to_int8(self, x: np.ndarray) -> list[np.ndarray]:
-        """The last subgraph's outputs. Where the bundle has an input table, `x` is that subgraph's input."""
-        last, handlers, local = self._manifest.subgraphs[-1], self._handlers(), self._local
-        local.ports = [np.empty(port.shape, np.int8) for port in last.outputs]
-
-        def keeping(arrays: Sequence[np.ndarray]) -> None:
-            handlers[last.name]([*arrays[: len(last.inputs)], *local.ports])
-
-        if self._cut:
-            self._own("cut", lambda: vm.Vm(self._cut, {**handlers, last.name: keeping})).run([x])
+        """The last subgraph's outputs. Where the bundle has an input table, `x` is the first subgraph's input."""
+        last, ports = self._manifest.subgraphs[-1], []
+        if self._is_direct:
+            ports = [np.empty(port.shape, np.int8) for port in last.outputs]
+            self._handlers()[last.name]([x, *ports])
         else:
-            keeping([x])
-        return local.ports
+            self.run_frame(x, ports)
+        return ports
 
     def from_int8(self, ports: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The model's own outputs, from what `to_int8` gave. The build saw them depend on nothing else."""

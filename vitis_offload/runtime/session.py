@@ -61,7 +61,7 @@ class Session:
         self.inputs, self.outputs, self.task = manifest.inputs, manifest.outputs, tasks.task_of(manifest)
         self._to_int8 = self.task.reads_int8 and not float_library
         self.network = Network(bundle, self.handlers, self._to_int8, float_library)
-        self._frame_gives = "" if float_library else manifest.frame_gives
+        self._frame_gives = "" if float_library or manifest.frame_gives == "ports" else manifest.frame_gives
         table = manifest.input_table if self._to_int8 or self._frame_gives else None
         self._table = InputTable(table, manifest.preprocessing, image_size(self.inputs[0].shape)) if table else None
         self._trackers: dict[Hashable, Any] = {}

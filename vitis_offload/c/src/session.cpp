@@ -37,6 +37,19 @@ void check_buffers(const std::vector<offload_buffer>& buffers, const std::vector
   for (size_t i = 0; i < specs.size(); i++) check_buffer(buffers[i], specs[i]);
 }
 
+// No checksum covers the manifest, so its sizes are trusted only once the CPU part agrees with them.
+std::vector<const void*> checked(const std::vector<View>& views, const std::vector<TensorSpec>& specs) {
+  auto fits = [](const View& view, const TensorSpec& spec) {
+    return view.dtype == spec.dtype && view.bytes == spec.bytes;
+  };
+  if (!std::equal(views.begin(), views.end(), specs.begin(), specs.end(), fits)) {
+    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the CPU part gives other outputs.");
+  }
+  std::vector<const void*> outputs;
+  for (const View& view : views) outputs.push_back(view.data);
+  return outputs;
+}
+
 }  // namespace
 
 void check_buffer(const offload_buffer& buffer, const TensorSpec& spec) {
@@ -47,7 +60,8 @@ void check_buffer(const offload_buffer& buffer, const TensorSpec& spec) {
 }
 
 Model::Model(const std::string& folder) : bundle(folder), dpu(bundle), whole(load_library(bundle)) {
-  if (manifest.reads_int8() && manifest.input_table.empty()) to_the_grids = load_library(bundle, "heads-");
+  if (manifest.reads_int8() && manifest.input_table.empty() && manifest.frame_gives.empty())
+    cut = load_library(bundle, "heads-");
 }
 
 Session::Session(std::shared_ptr<Model> model)
@@ -56,19 +70,7 @@ Session::Session(std::shared_ptr<Model> model)
       runners_(model_->dpu.new_runners()),
       whole_(*model_->whole, manifest_, [this](size_t subgraph, auto& tensors) { runners_[subgraph].run(tensors); }) {}
 
-// No checksum covers the manifest, so its sizes are trusted only once the CPU part agrees with them.
-std::vector<const void*> Session::run_whole() {
-  std::vector<View> views = whole_.run();
-  auto fits = [](const View& view, const TensorSpec& spec) {
-    return view.dtype == spec.dtype && view.bytes == spec.bytes;
-  };
-  if (!std::equal(views.begin(), views.end(), manifest_.outputs.begin(), manifest_.outputs.end(), fits)) {
-    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the CPU part gives other outputs.");
-  }
-  std::vector<const void*> outputs;
-  for (const View& view : views) outputs.push_back(view.data);
-  return outputs;
-}
+std::vector<const void*> Session::run_whole() { return checked(whole_.run(), manifest_.outputs); }
 
 void Session::run(const std::vector<offload_buffer>& inputs, const std::vector<offload_buffer>& outputs) {
   detector_.forget();
@@ -94,7 +96,7 @@ void Session::check_input_table(const FittedFrame& frame) const {
   const auto& subgraphs = manifest_.subgraphs;
   if (subgraphs.empty() || manifest_.input_table.size() != 3 || subgraphs[0].inputs.size() != 1 ||
       element_count(subgraphs[0].inputs[0].shape) != 3 * size_t(frame.rows) * frame.columns ||
-      (manifest_.reads_int8() && subgraphs.size() != 1)) {
+      (manifest_.frame_gives.empty() && subgraphs.size() != 1)) {
     fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: its input table does not fit the DPU's input.");
   }
 }
@@ -107,44 +109,40 @@ void Session::run_without_the_cpu_part(const FittedFrame& frame) {
   run_into_the_grids(0, {input});
 }
 
-// `spec` is the first output's, and becomes that of a map of classes if the CPU part gives one.
-const void* Session::run_to_the_first_output(const FittedFrame& frame, TensorSpec& spec) {
-  if (manifest_.frame_gives.empty()) {
-    frame.write_input(whole_.input(0));
-    return run_whole()[0];
-  }
+// By the CPU part's function `frame`.
+std::vector<View> Session::run_frame(const FittedFrame& frame) {
   bool has_table = !manifest_.input_table.empty();
   if (has_table) check_input_table(frame);
   if (!for_frames_) {
-    for_frames_.emplace(
-        *model_->whole, manifest_, [this](size_t subgraph, auto& tensors) { runners_[subgraph].run(tensors); }, true);
+    auto handler = [this](size_t subgraph, auto& tensors) {
+      manifest_.reads_int8() ? run_into_the_grids(subgraph, tensors) : runners_[subgraph].run(tensors);
+    };
+    for_frames_.emplace(model_->cut ? *model_->cut : *model_->whole, manifest_, handler, !model_->cut);
   }
   if (has_table) frame.write_bytes(manifest_.input_table, static_cast<int8_t*>(for_frames_->input(0)));
   else frame.write_input(for_frames_->input(0));
-  if (manifest_.frame_gives == "classes" && spec.shape.size() == 4) {
-    spec.shape.erase(manifest_.channels_last ? spec.shape.end() - 1 : spec.shape.begin() + 1);
-    spec.dtype = "uint8", spec.bytes = element_count(spec.shape);
-  }
-  View first = for_frames_->run().at(0);
-  if (first.dtype != spec.dtype || first.bytes != spec.bytes) {
-    fail(OFFLOAD_BAD_BUNDLE, "The manifest is damaged: the CPU part gives other outputs.");
-  }
-  return first.data;
+  return for_frames_->run();
+}
+
+std::vector<const void*> Session::run_to_the_models_own(const FittedFrame& frame) {
+  if (manifest_.frame_gives == "outputs") return checked(run_frame(frame), manifest_.outputs);
+  frame.write_input(whole_.input(0));
+  return run_whole();
+}
+
+// `spec` is the first output's, and becomes that of a map of classes if the CPU part gives one.
+const void* Session::run_to_the_first_output(const FittedFrame& frame, TensorSpec& spec) {
+  if (manifest_.frame_gives != "classes" || spec.shape.size() != 4) return run_to_the_models_own(frame)[0];
+  spec.shape.erase(manifest_.channels_last ? spec.shape.end() - 1 : spec.shape.begin() + 1);
+  spec.dtype = "uint8", spec.bytes = element_count(spec.shape);
+  return checked(run_frame(frame), {spec})[0];
 }
 
 std::vector<vision::Tensor> Session::run_to_the_grids(const FittedFrame& frame) {
   const std::vector<Port>& ports = manifest_.subgraphs.back().outputs;
   while (grids_.size() < ports.size()) grids_.emplace_back(element_count(ports[grids_.size()].shape));
-  if (!manifest_.input_table.empty()) {
-    run_without_the_cpu_part(frame);
-  } else {
-    if (!to_the_grids_) {
-      to_the_grids_.emplace(*model_->to_the_grids, manifest_,
-                            [this](size_t subgraph, auto& tensors) { run_into_the_grids(subgraph, tensors); });
-    }
-    frame.write_input(to_the_grids_->input(0));
-    to_the_grids_->run();
-  }
+  if (manifest_.frame_gives.empty() && !model_->cut) run_without_the_cpu_part(frame);
+  else run_frame(frame);
   std::vector<vision::Tensor> outputs;
   for (size_t at = 0; at < ports.size(); at++)
     outputs.push_back(tensor_of(ports[at].shape, grids_[at].data(), &ports[at]));
@@ -152,9 +150,8 @@ std::vector<vision::Tensor> Session::run_to_the_grids(const FittedFrame& frame) 
 }
 
 std::vector<vision::Tensor> Session::run_to_the_outputs(const FittedFrame& frame) {
-  frame.write_input(whole_.input(0));
   std::vector<vision::Tensor> outputs;
-  for (const void* output : run_whole()) {
+  for (const void* output : run_to_the_models_own(frame)) {
     const TensorSpec& spec = manifest_.outputs[outputs.size()];
     outputs.push_back(tensor_of(spec.shape, floats_of(spec, output)));
   }

@@ -18,7 +18,7 @@ struct Model {
   const Bundle bundle;
   const Manifest& manifest = bundle.manifest();
   Dpu dpu;
-  std::shared_ptr<const Library> whole, to_the_grids;  // the second is cut after its last subgraph
+  std::shared_ptr<const Library> whole, cut;  // the second stands for the function `frame`, in formats 2 and 3
 };
 
 class Session {
@@ -39,6 +39,8 @@ class Session {
  private:
   void begin_prediction();
   std::vector<const void*> run_whole();
+  std::vector<View> run_frame(const FittedFrame& frame);
+  std::vector<const void*> run_to_the_models_own(const FittedFrame& frame);
   const void* run_to_the_first_output(const FittedFrame& frame, TensorSpec& spec);
   void check_input_table(const FittedFrame& frame) const;
   std::vector<vision::Tensor> run_to_the_outputs(const FittedFrame& frame);
@@ -50,7 +52,7 @@ class Session {
   const Manifest& manifest_;
   std::vector<DpuRunner> runners_;
   Vm whole_;
-  std::optional<Vm> to_the_grids_, for_frames_;
+  std::optional<Vm> for_frames_;
   std::vector<int8_t> dpu_input_;           // of a detector that needs no CPU part, where VART lends no buffer
   std::vector<std::vector<int8_t>> grids_;  // the last subgraph's outputs
   std::vector<offload_class> classes_;

@@ -89,7 +89,7 @@ struct Manifest {
   Points points;
   Text text;
   std::vector<std::vector<int8_t>> input_table;  // for each channel, from a pixel to the DPU's input; or empty
-  std::string frame_gives;  // outputs or classes, if the CPU part has a function `frame` for predicting
+  std::string frame_gives;  // outputs, classes or ports, if the CPU part has a function `frame` for predicting
   std::vector<std::string> classes;
   std::vector<std::string> command;          // that builds it again
   std::map<std::string, std::string> files;  // path: SHA-256
