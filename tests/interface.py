@@ -7,6 +7,7 @@ Run with a release's own Python, it records them, with that release's bundles:
 
 import argparse
 import contextlib
+import hashlib
 import inspect
 import json
 import os
@@ -194,6 +195,9 @@ def _keep(bundle, folder):
     for name in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(bundle / name, folder / name)
+    if (plan := folder / "proof/plan.json").exists():  # whose advice repeats the command, with the recorder's folders
+        plan.write_text(re.sub(r"(?<= )/\S*/", "", plan.read_text()))
+        files["proof/plan.json"] = hashlib.sha256(plan.read_bytes()).hexdigest()
     (folder / "manifest.json").write_text(json.dumps({**manifest, "files": files, "command": []}))
 
 

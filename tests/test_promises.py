@@ -19,6 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:This bundle is for timing only")
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 BUNDLES = [release / model for release in RELEASES for model in interface.MODELS if (release / model).is_dir()]
 each_bundle = pytest.mark.parametrize("bundle", BUNDLES, ids=lambda path: f"{path.parent.name}-{path.name}")
+# Left out, it spends what it did. Only a figure that is given has become a firm limit, as CHANGELOG.md says.
+DEFAULTS_NOW_UNSET = {"extra_time"}
 
 
 def recorded(release, name):
@@ -40,6 +42,7 @@ def test_every_flag_is_still_there(release):
     for command, promised in recorded(release, "flags").items():
         for name, flag in promised.items():
             now = today[command][name]
+            flag = {**flag, "default": now["default"]} if name[2:].replace("-", "_") in DEFAULTS_NOW_UNSET else flag
             assert (now["values"], now["default"]) == (flag["values"], flag["default"]), (command, name)
             assert not now["choices"] or (flag["choices"] and set(flag["choices"]) <= set(now["choices"])), name
         required = {name for name, flag in today[command].items() if flag["required"]}
@@ -52,10 +55,8 @@ def test_every_public_call_still_binds(release):
     for name, promised in recorded(release, "signatures").items():
         # A default may move into the bundle. The stored bundles' predictions show that theirs is still the same.
         now = {parameter[0]: parameter for parameter in today[name]}
-        promised = [
-            [*p[:2], "None"] if p[2] and now.get(p[0], p)[2] == "None" and name == "Session.predict" else p
-            for p in promised
-        ]
+        may_be_unset = {p[0] for p in promised if p[2] and (name == "Session.predict" or p[0] in DEFAULTS_NOW_UNSET)}
+        promised = [[*p[:2], "None"] if p[0] in may_be_unset and now.get(p[0], p)[2] == "None" else p for p in promised]
         by_place = [parameter for parameter in promised if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert today[name][: len(by_place)] == by_place, name
         assert [parameter for parameter in promised if parameter not in today[name]] == [], name
