@@ -39,8 +39,8 @@ def _swap_in(subgraph: Any, code: bytes) -> None:
     )
 
 
-def _buffers(tensors: Sequence[Any], ports: list[Port]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Buffers in VART's order, which comes from a set and so is arbitrary; and the same buffers in ours."""
+def _buffers(tensors: Sequence[Any], ports: list[Port]) -> list[tuple[int, np.ndarray]]:
+    """In VART's order, which comes from a set and so is arbitrary: each one's place in ours, and a buffer for it."""
     # VART trusts the buffers' sizes, and takes the element type from them: int8 passes through unscaled.
     buffers = {tensor.name: np.zeros(tuple(tensor.dims), np.int8) for tensor in tensors}
     sizes = {port.name: int(np.prod(port.shape)) for port in ports}
@@ -50,7 +50,12 @@ def _buffers(tensors: Sequence[Any], ports: list[Port]) -> tuple[list[np.ndarray
         raise DeviceError(
             f"VART reports the tensors {sorted(buffers)}, and the bundle expects {sorted(sizes)}, or other sizes."
         )
-    return list(buffers.values()), [buffers[port.name].reshape(-1)[: sizes[port.name]] for port in ports]
+    return [(list(sizes).index(name), buffer) for name, buffer in buffers.items()]
+
+
+def _serves_as(array: np.ndarray, buffer: np.ndarray) -> bool:
+    """Whether VART can be given the array itself, which saves a copy."""
+    return array.size == buffer.size and array.dtype == np.int8 and array.flags.c_contiguous and array.flags.writeable
 
 
 class Runners:
@@ -105,21 +110,30 @@ class Runners:
 
     def open(self, subgraph: SubgraphSpec) -> Handler:
         runner = self._runner(subgraph)
-        vart_inputs, inputs = _buffers(runner.get_input_tensors(), subgraph.inputs)
-        vart_outputs, outputs = _buffers(runner.get_output_tensors(), subgraph.outputs)
+        inputs = _buffers(runner.get_input_tensors(), subgraph.inputs)
+        outputs = _buffers(runner.get_output_tensors(), subgraph.outputs)
 
-        def execute() -> int:
+        def execute(given: list[np.ndarray], wanted: list[np.ndarray]) -> int:
             # execute_async does the work, with the GIL released. wait frees VART's wrappers of the buffers.
-            job = runner.execute_async(vart_inputs, vart_outputs)
+            job = runner.execute_async(given, wanted)
             waited = runner.wait(job)
             return job[1] or waited
 
         def run(arrays: list[np.ndarray]) -> None:
-            for buffer, array in zip(inputs, arrays):
-                buffer[:] = array.reshape(-1)
-            if status := self._protected(execute, subgraph):
+            given, wanted, copied = [], [], []
+            for at, buffer in inputs:
+                if not (is_direct := _serves_as(arrays[at], buffer)):
+                    buffer.reshape(-1)[: arrays[at].size] = arrays[at].reshape(-1)
+                given.append(arrays[at].reshape(buffer.shape) if is_direct else buffer)
+            for at, buffer in outputs:
+                array = arrays[len(inputs) + at]
+                # A call that is given up may still write, by when memory that was only lent could be gone.
+                if not (is_direct := array.flags.owndata and _serves_as(array, buffer)):
+                    copied.append((array, buffer))
+                wanted.append(array.reshape(buffer.shape) if is_direct else buffer)
+            if status := self._protected(lambda: execute(given, wanted), subgraph):
                 raise vart_faults.BadStatus(f"VART returned status {status} for {subgraph.name}")
-            for buffer, array in zip(outputs, arrays[len(inputs) :]):
-                array[...] = buffer.reshape(array.shape)
+            for array, buffer in copied:
+                array[...] = buffer.reshape(-1)[: array.size].reshape(array.shape)
 
         return run
