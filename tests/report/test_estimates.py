@@ -54,7 +54,7 @@ def test_every_task_that_takes_photos_is_charged_from_1080p():
 
 def test_masks_are_charged_at_a_stated_number():
     partition = analyse(nn.Conv2d(3, 32, 4, 4), (1, 3, 64, 64)).partition
-    boxes, masks = (estimates.frame(partition, 1, estimates.BoxRoute(1, True, True, x)) for x in ("boxes", "masks"))
+    boxes, masks = (estimates.frame(partition, 1, estimates.Route(1, True, True, x)) for x in ("boxes", "masks"))
     assert masks["answer"] == "5 masks" and masks["total_ms"] > boxes["total_ms"] + 2
 
 

@@ -18,7 +18,7 @@ from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.pipeline import frame_route, integer_inputs, routes, task_choice
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options
-from vitis_offload.report.estimates import BoxRoute
+from vitis_offload.report.estimates import Route
 
 
 class Purpose:
@@ -81,7 +81,7 @@ class Purpose:
                 manifest.frame_gives = "outputs" if model.entry.partition is model.partition else "classes"
         return []
 
-    def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute | None:
+    def route(self, partition: Partition, manifest: Manifest | None) -> Route | None:
         """None for a model that is not known to take photos."""
         stated = self.options.task or self.model.task
         return routes.of_a_frame(self.preprocessing, partition, manifest, stated) if self.knows_preprocessing else None

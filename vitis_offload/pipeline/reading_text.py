@@ -16,7 +16,7 @@ from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.pipeline import int8_route
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.purpose import Purpose
-from vitis_offload.report.estimates import BoxRoute
+from vitis_offload.report.estimates import Route
 from vitis_offload.tasks.text.predict import Task
 
 _METADATA_KEY = "character"  # of PaddleOCR's readers, as RapidOCR ships them
@@ -86,8 +86,8 @@ class ReadingText(Purpose):
             int8_route.add_way_there(manifest, model, folder)
         return []
 
-    def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute | None:
+    def route(self, partition: Partition, manifest: Manifest | None) -> Route | None:
         """Until a build has found out, its logits are taken to come from the DPU."""
         if manifest and manifest.text:
-            return BoxRoute(None, bool(manifest.input_table), manifest.text.port is not None)
-        return BoxRoute(None, len(partition.subgraphs) == 1, bool(partition.subgraphs))
+            return Route(None, bool(manifest.input_table), manifest.text.port is not None)
+        return Route(None, len(partition.subgraphs) == 1, bool(partition.subgraphs))

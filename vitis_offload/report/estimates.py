@@ -17,7 +17,7 @@ _BYTES_PER_FLOAT_INPUT = 5  # a level is read, and a float written
 _NEGLIGIBLE_MS = 2.0
 
 
-class BoxRoute(NamedTuple):
+class Route(NamedTuple):
     """How `predict` gets from a frame to its answer, or a reader from a crop to its text."""
 
     fitting_ms: float | None  # from the frame to the input's bytes; None for a crop, whose size is not known
@@ -27,7 +27,7 @@ class BoxRoute(NamedTuple):
     decoding_ms: float | None = None  # None where that is a search through all of the outputs
 
 
-def skipped_ops(partition: Partition, route: BoxRoute | None) -> list[Node]:
+def skipped_ops(partition: Partition, route: Route | None) -> list[Node]:
     """The CPU's operators that `predict` does not run."""
     if not route or not partition.subgraphs:
         return []
@@ -36,7 +36,7 @@ def skipped_ops(partition: Partition, route: BoxRoute | None) -> list[Node]:
     return [step for step in steps if isinstance(step, Node) and step in partition.cpu_ops]
 
 
-def _decoding_ms(partition: Partition, route: BoxRoute) -> float:
+def _decoding_ms(partition: Partition, route: Route) -> float:
     if route.decoding_ms is not None:
         return route.decoding_ms
     outputs = [math.prod(node.shape) for node in partition.source.outputs]
@@ -46,7 +46,7 @@ def _decoding_ms(partition: Partition, route: BoxRoute) -> float:
     return answer_cost.of_search(searched, selects=route.fitting_ms is not None) + masks
 
 
-def _around_the_network(partition: Partition, route: BoxRoute | None) -> Estimate:
+def _around_the_network(partition: Partition, route: Route | None) -> Estimate:
     if not route or route.fitting_ms is None:
         return {}
     floats = 0 if route.table else _BYTES_PER_FLOAT_INPUT * math.prod(partition.source.inputs[0].shape)
@@ -57,7 +57,7 @@ def _around_the_network(partition: Partition, route: BoxRoute | None) -> Estimat
     }
 
 
-def frame(partition: Partition, dpu_ms: float, route: BoxRoute | None = None) -> Estimate:
+def frame(partition: Partition, dpu_ms: float, route: Route | None = None) -> Estimate:
     """From a 1080p frame to the answer; or, for a model that takes no photos, from its inputs to its outputs.
 
     The total is `dpu_ms`, `cpu_ms` and `conversions_ms`. The last of them includes `calls_ms`.

@@ -73,7 +73,7 @@ def partition_facts(
     output_names: list[str],
     dpu_ms: float,
     method: str,
-    route: estimates.BoxRoute | None = None,
+    route: estimates.Route | None = None,
 ) -> Report:
     estimate, skipped = estimates.frame(partition, dpu_ms, route), estimates.skipped_ops(partition, route)
     on_cpu = sum(map(cost.multiplications, partition.cpu_ops))

@@ -19,7 +19,7 @@ from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.options import Options
 from vitis_offload.pipeline.purpose import Purpose
 from vitis_offload.report import fitting_cost
-from vitis_offload.report.estimates import BoxRoute
+from vitis_offload.report.estimates import Route
 
 
 class Detecting(Purpose):
@@ -63,9 +63,10 @@ class Detecting(Purpose):
         slower = "`predict` and `run` give the same boxes, but decode the model's whole output in float, which is slow"
         return [f"{slower} on a board: {obstacle}."] if obstacle else []
 
-    def route(self, partition: Partition, manifest: Manifest | None) -> BoxRoute:
+    def route(self, partition: Partition, manifest: Manifest | None) -> Route:
         """Until a build has found out, it is taken to be a usual one of its family."""
         fitting = fitting_cost.milliseconds(self.preprocessing, self.head.size)
+        answer = self.detection.extra if self.detection.extra in ("masks", "keypoints") else "boxes"
         if manifest and manifest.detection:
-            return BoxRoute(fitting, bool(manifest.input_table), manifest.detection.reads_int8)
-        return BoxRoute(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs and self.head.grid_forms))
+            return Route(fitting, bool(manifest.input_table), manifest.detection.reads_int8, answer)
+        return Route(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs and self.head.grid_forms), answer)
