@@ -55,7 +55,8 @@ def test_every_command_says_that_it_is_a_trial(trial, words):
 
 def test_inspect(trial, tmp_path):
     folder = trial[0]
-    text, ir = offload("inspect", folder).stdout, offload("inspect", folder, "--ir").stdout
+    short, text, ir = (offload("inspect", folder, *flags).stdout for flags in ([], ["--verbose"], ["--ir"]))
+    assert "the DPU has no engine for softmax" in short and "Layers by" not in short and "yardstick" not in short
     assert "the DPU has no engine for softmax" in text and "Layers by the error" in text and "yardstick" in text
     assert [line for line in ir.splitlines() if line.startswith("#")] == [
         f'# mod["{name}"]' for name in ("main", "vitis_ai_0", "vitis_ai_1")

@@ -41,7 +41,7 @@ def test_real_cases_are_raw(name, tmp_path):
     make, shapes, subgraphs, _ = REAL[name]
     built = build_on_noise(model := make(), shapes, tmp_path / "out")
     assert built.report["task"] == "raw" and len(built.report["subgraphs"]) == subgraphs
-    assert f"Task  raw: {built.report['task_evidence']}" in text.summary(built.report)
+    assert f"Task      raw: {built.report['task_evidence']}" in text.summary(built.report)
     assert min(map(sqnr, *both_outputs(model, built, shapes))) >= 26
 
 

@@ -17,7 +17,7 @@ from vitis_offload.quantize.fitting import ramp_fitting
 from vitis_offload.quantize.measuring.activations import float_outputs
 from vitis_offload.quantize.measuring.histograms import Histogram
 from vitis_offload.quantize.remedies import twins
-from vitis_offload.report.text import summary
+from vitis_offload.report.text import details
 
 SHAPE = (1, 8, 24, 24)
 
@@ -41,9 +41,9 @@ def built_with(tmp_path, **options):
 def test_twins_buy_accuracy_within_the_budget_and_the_report_says_so(tmp_path):
     (fastest, plain), (report, better) = built_with(tmp_path, extra_time=0), built_with(tmp_path)
     (subgraph,), (fastest_subgraph,) = report["subgraphs"], fastest["subgraphs"]
-    assert fastest_subgraph["spent"] is None and "--extra-time" not in summary(fastest)
+    assert fastest_subgraph["spent"] is None and "--extra-time" not in details(fastest)
     assert subgraph["spent"]["twins"] and subgraph["spent"]["after"]["sqnr_db"] > subgraph["spent"]["before"]["sqnr_db"]
-    assert better > plain + 2 and "twin channels" in summary(report)
+    assert better > plain + 2 and "twin channels" in details(report)
     assert subgraph["yardstick_cycles"] <= 1.15 * fastest_subgraph["yardstick_cycles"]
 
 

@@ -156,7 +156,7 @@ def test_a_step_that_hurts_is_undone(tmp_path, monkeypatch):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3))
     built = build_on_noise(model, [SHAPE], tmp_path / "out")
     assert not any(step["kept"] for step in built.report["subgraphs"][0]["steps"] if "refit" in step["step"])
-    assert decibels(model, built) > 26 and "That is low" not in summary(built.report)
+    assert decibels(model, built) > 26 and "Accuracy  good" in summary(built.report)
 
 
 def test_a_layer_with_fewer_samples_than_weights_is_not_overfitted(tmp_path):
@@ -190,7 +190,7 @@ def test_a_bad_result_is_loud_and_names_its_layer(tmp_path):
     report = build_on_noise(model, [SHAPE], tmp_path / "out", effort="fast", accept_loss=True).report
     assert "dB against float" in report["accepted_losses"][0]
     assert max(report["subgraphs"][0]["layers"], key=lambda layer: layer["error_share"])["path"] == "1"
-    assert "That is low" in summary(report) and "Most to blame: 1 " in summary(report)
+    assert "Accuracy  poor" in summary(report) and "Most to blame: 1 " in summary(report)
     assert "Try: build with --effort full" in summary(report)
 
 

@@ -14,12 +14,13 @@ from vitis_offload.report import estimates, page, rates, text
 
 def test_the_headline_gives_the_frame_then_its_parts(three_subgraphs):
     report = three_subgraphs.report
-    estimate, line = report["estimate"], text.summary(report).splitlines()[1]
+    estimate, line = report["estimate"], text.details(report).partition("and not measured\n")[2].splitlines()[0]
     assert estimate["calls_ms"] == pytest.approx(0.75)
     assert estimate["total_ms"] == pytest.approx(sum(estimate[key] for key in ("dpu_ms", "cpu_ms", "conversions_ms")))
     slower = max(estimate["dpu_ms"], estimate["cautious_dpu_ms"])
     assert estimate["frame_ms"] == pytest.approx(estimate["total_ms"] - estimate["dpu_ms"] + slower)
-    assert f"Time  {text.milliseconds(estimate['frame_ms'])} " in line and f"DPU {text.milliseconds(slower)}," in line
+    assert f"Speed     {text.milliseconds(estimate['frame_ms'])} " in text.summary(report)
+    assert line.startswith(f"  {text.milliseconds(estimate['frame_ms'])} for a frame: DPU {text.milliseconds(slower)},")
     assert line.endswith("calls 0.75 ms") and "not measured" in text.summary(report)
     assert any("under half" in warning for warning in report["warnings"])
 
@@ -46,7 +47,7 @@ def test_every_task_that_takes_photos_is_charged_from_1080p():
     report = analyse(classifier, (1, 3, 224, 224), preprocessing=steps).report()
     estimate = report["estimate"]
     assert 3 * 1030**2 / 1e6 < estimate["preprocessing_ms"] < estimate["frame_ms"] - estimate["slower_dpu_ms"] < 6
-    assert "from a 1080p frame to classes" in text.summary(report) and "video are left out" in text.summary(report)
+    assert "from a 1080p frame to classes" in text.summary(report) and "or writing video" in text.summary(report)
     assert estimate["conversions_ms"] - estimate["calls_ms"] > 0.4e-6 * 3 * 224**2
     mask = analyse(nn.Conv2d(3, 5, 3, 2), (1, 3, 64, 64), preprocessing={"preprocess": "0to1"}).report()["estimate"]
     assert mask["answer"] == "mask" and mask["decoding_ms"] > 1080 * 1920 / 1e6

@@ -71,8 +71,9 @@ def model_options(arguments: Namespace) -> Options:
     return Options(target, preprocessing=steps, **given)
 
 
-def _present(report: Report, bundle: Path | str, closing: str, console: Console) -> None:
-    console.result({**report, "bundle": str(bundle)}, f"{text.summary(report)}\n{closing}")
+def _present(report: Report, bundle: Path | str, closing: str, verbose: bool, console: Console) -> None:
+    told = f"{text.details(report, warnings=False)}\n" if verbose else text.summary(report)
+    console.result({**report, "bundle": str(bundle)}, f"{told}\n{closing}")
     for warning in text.notices(report):
         console.warn(warning)
 
@@ -84,15 +85,15 @@ def build(arguments: Namespace, console: Console) -> None:
     from vitis_offload.pipeline.build import build_bundle
 
     report = build_bundle(arguments.model, arguments.input_shape, options, output, console)
-    closing = f"Wrote {output}. `offload inspect {output}` says more.\n{way_to_the_board(output)}"
-    _present(report, output, closing, console)
+    closing = f"Wrote {output}.\n{text.next_steps(report, str(output))}\n{way_to_the_board(output)}"
+    _present(report, output, closing, arguments.verbose, console)
 
 
 def finish(arguments: Namespace, console: Console) -> None:
     from vitis_offload.pipeline.writing import finishing
 
     report = finishing.finish(Path(arguments.bundle), arguments.compiler_command, console)
-    _present(report, arguments.bundle, f"{arguments.bundle} is complete.", console)
+    _present(report, arguments.bundle, f"{arguments.bundle} is complete.", arguments.verbose, console)
 
 
 def _output_ops(arguments: Namespace, console: Console) -> list[str]:
@@ -149,8 +150,8 @@ def compile_xmodel(arguments: Namespace, console: Console) -> None:
         console.warn(warning)
     against = "the old program" if result.retargeted else "the integer reference"
     lines = [
-        f"{s['name']}: {s['yardstick_cycles']:,} cycles on the yardstick, an estimated "
-        f"{text.dpu_time({'dpu_ms': s['estimated_ms'], 'cautious_dpu_ms': s['cautious_ms']})} on the slower ruler"
+        f"{s['name']}: an estimated "
+        f"{text.dpu_time({'dpu_ms': s['estimated_ms'], 'cautious_dpu_ms': s['cautious_ms']})} on the DPU"
         for s in result.subgraphs
     ]
     lines += [f"On the CPU: {op['name']} ({op['op']}): {op['reason']}" for op in result.cpu_ops]

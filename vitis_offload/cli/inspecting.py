@@ -185,9 +185,11 @@ def inspect(arguments: Namespace, console: Console) -> None:
 
         trace = perfetto_trace(chosen(subject.programs(), arguments.subgraph), subject.instruction_layers())
         write_file(Path(arguments.trace), json.dumps(trace).encode())
-        parts.append(f"Wrote {arguments.trace}, the yardstick's timeline. Open it at ui.perfetto.dev.")
+        parts.append(f"Wrote {arguments.trace}, the estimated timeline. Open it at ui.perfetto.dev.")
     report: Report = subject.report() if arguments.html or arguments.json or not parts else {}
     if arguments.html:
         write_file(Path(arguments.html), page.render(report).encode())
         parts.append(f"Wrote {arguments.html}.")
-    console.result({**data, **report}, "\n".join(parts) or text.details(report, arguments.layers))
+    if not parts and (arguments.verbose or arguments.layers):
+        parts.append(text.details(report, arguments.layers))
+    console.result({**data, **report}, "\n".join(parts) or text.overview(report, str(arguments.subject)))

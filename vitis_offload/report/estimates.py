@@ -14,7 +14,7 @@ from vitis_offload.report import answer_cost, rates, text
 
 _MS_PER_BYTE = 1e-6  # the published 4 ns to stream a float
 _BYTES_PER_FLOAT_INPUT = 5  # a level is read, and a float written
-_NEGLIGIBLE_MS = 2.0
+_WORTH_A_WARNING = 0.1  # of the time
 
 
 class Route(NamedTuple):
@@ -79,13 +79,14 @@ def frame(partition: Partition, dpu_ms: float, route: Route | None = None) -> Es
 
 
 def _causes(report: Report) -> list[tuple[float, str]]:
+    """Those that the user can do something about. Every model has one call, and its ports to convert."""
     estimate, count = report["estimate"], len(report["subgraphs"])
     calls, groups = estimate.get("calls_ms", 0), text.grouped_cpu_ops(report)
-    split = f" The model is split at {', '.join(dict.fromkeys(op['op'] for op, _ in groups))}." if count > 1 else ""
+    split = f" The model is split at {', '.join(dict.fromkeys(op['op'] for op, _ in groups))}."
     causes = [
         (calls, f"{text.counted(count, 'call')} to the DPU.{split}"),
         (estimate["conversions_ms"] - calls, f"converting tensors to and from int8, and passing them.{split}"),
-    ]
+    ] * (count > 1)
     for first, ops in groups:
         spent = sum(op["estimated_ms"] for op in ops if not op.get("skipped_by_predict"))
         causes.append((spent, f"{first['op']} on the CPU: {first['reason']}. {first['way_out']}".strip()))
@@ -97,12 +98,14 @@ def _share_warning(report: Report) -> str:
     estimate = report["estimate"]
     dpu = estimate["slower_dpu_ms"]
     total = estimate["frame_ms"] - estimate.get("preprocessing_ms", 0) - estimate.get("decoding_ms", 0)
-    nothing_to_gain = len(report["subgraphs"]) == 1 and not report["cpu_ops"] and total < _NEGLIGIBLE_MS
-    if not dpu or 2 * dpu >= total or nothing_to_gain:
+    causes = _causes(report)
+    if not dpu or 2 * dpu >= total or not causes:
         return ""
-    spent, cause = max(_causes(report))
+    spent, cause = max(causes)
+    if spent < _WORTH_A_WARNING * total:
+        return ""
     share = f"{math.floor(100 * dpu / total)}% of the model's own estimated {text.milliseconds(total)}"
-    return f"The DPU has only {share}, under half. The largest other part, {text.milliseconds(spent)}, is {cause}"
+    return f"The DPU has only {share}, under half. Of the rest, {text.milliseconds(spent)} is {cause}"
 
 
 def update(report: Report, target: Target) -> None:

@@ -41,9 +41,10 @@ _ON_THE_BOARD = (
     *(f"selftest/{module}.py" for module in ("__init__", "reading", "runner")),
     "cli/viewing/page.*",
     "report/__init__.py",
-    "report/text.py",
+    "report/text/*.py",
     "report/page.*",
     "report/drawing.py",
+    "report/reaching.py",
 )
 _DOWNLOAD_SECONDS = 900
 
