@@ -22,7 +22,7 @@ _PHOTOS = (
 )
 _IN_THE_VIDEO = (_CAT, "coffee.png", "rocket.jpg")
 _PART = 0.7  # of each side
-_VIDEO_SIZE, _FPS, _FRAMES_EACH = (480, 320), 10, 10
+_VIDEO_SIZE, _FPS, _FRAMES_EACH = (480, 320), 10, 70  # long enough to open a live view
 
 
 def _part(photo: np.ndarray, down: float, across: float) -> np.ndarray:
