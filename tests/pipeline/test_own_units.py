@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from support import import_file, noise, shared
+from support import Net, import_file, noise, shared
+from torch import nn
 from torch.utils import _pytree as pytree
 
 import vitis_offload
+from vitis_offload.errors import OffloadError
 from vitis_offload.fixedpoint import sqnr
 
 
@@ -37,3 +39,11 @@ def test_each_column_keeps_its_precision_on_new_samples(seed, tmp_path):
     torch.manual_seed(seed)
     _, ((expected, actual),) = built_and_run(make(), shape, tmp_path, seed=seed)
     assert min(sqnr(*pair) for pair in zip(expected.T, actual.T)) >= 20
+
+
+def test_a_centred_input_refuses_values_that_it_would_cut(tmp_path):
+    model = Net(lambda conv, x: conv((x - 3000) / 10), nn.Conv2d(1, 8, 3))
+    built, (output,) = built_and_run(model, (1, 1, 16, 16), tmp_path, lambda x: 3000 + 10 * x)
+    assert sqnr(*output) > 28
+    with pytest.raises(OffloadError, match=r"far beyond the [23]\d{3}.* ± "):
+        vitis_offload.load(built)(3200 + 10 * noise((1, 1, 16, 16)))

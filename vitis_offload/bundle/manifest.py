@@ -20,7 +20,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError, malformed
 from vitis_offload.media.preprocess import WAYS_TO_DECLARE, Preprocessing, image_size, takes_images
 
-FORMAT = 3  # what is written; the earlier ones are read too
+FORMAT = 4  # what is written; the earlier ones are read too
 NAME = "manifest.json"
 LARGEST_BYTES = 16 << 20
 _FRAME_GIVES = ("", "outputs", "classes", "ports")
@@ -32,7 +32,8 @@ class TensorSpec:
     name: str
     shape: tuple[int, ...]
     dtype: str = "float32"
-    limit: float = 0.0  # of an input: the largest magnitude seen in calibration
+    limit: float = 0.0  # of an input: the furthest that calibration went from its centre
+    centre: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,11 @@ def nested(structure: Any, outputs: Any) -> Any:
 
 def _tensor(data: Any) -> TensorSpec:
     return TensorSpec(
-        typed(data["name"], str), shape_of(data["shape"]), _DTYPES[_DTYPES.index(data["dtype"])], float(data["limit"])
+        typed(data["name"], str),
+        shape_of(data["shape"]),
+        _DTYPES[_DTYPES.index(data["dtype"])],
+        float(data["limit"]),
+        float(data.get("centre", 0)),
     )
 
 

@@ -28,9 +28,10 @@ def conformed(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
 def check_in_range(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> None:
     """The int8 range of an input reaches at most twice as far as calibration did."""
     for x, spec in zip(inputs, specs):
-        far = spec.limit and x.dtype.kind == "f" and np.abs(x.ravel()[::_CHECKED_STEP]) > 2 * spec.limit
+        far = spec.limit and x.dtype.kind == "f" and np.abs(x.ravel()[::_CHECKED_STEP] - spec.centre) > 2 * spec.limit
         if np.mean(far) > _SATURATED_SHARE:
+            seen = f"{spec.centre:.6g} ± " * bool(spec.centre) + f"{spec.limit:.3g}"
             raise OffloadError(
-                f"Input {spec.name!r} goes far beyond the {spec.limit:.3g} seen in calibration, so int8 would give a "
+                f"Input {spec.name!r} goes far beyond the {seen} seen in calibration, so int8 would give a "
                 "wrong answer. Normalise it as the calibration data was, or calibrate on data like it."
             )

@@ -50,7 +50,15 @@ def _mapped(ports: list[Port], layers: list[Layer]) -> list[Port]:
 
 
 def _with_limits(specs: list[TensorSpec], calibration: Calibration) -> list[TensorSpec]:
-    return [replace(spec, limit=max(-low, high)) for spec, (low, high) in zip(specs, calibration.extremes)]
+    """An input that was centred for int8 has its range around its own middle, and not around 0."""
+    ports = [layer for result in list(calibration.subgraphs.values())[:1] for layer in result.graph.inputs]
+    centred = [layer.offset for layer in ports if layer.offset is not None and layer.offset.all()]
+
+    def limited(spec: TensorSpec, low: float, high: float) -> TensorSpec:
+        centre = (low + high) / 2 * any(low <= offset.min() and offset.max() <= high for offset in centred)
+        return replace(spec, limit=max(centre - low, high - centre), centre=centre)
+
+    return [limited(spec, *ends) for spec, ends in zip(specs, calibration.extremes)]
 
 
 def _remembering(run: Function) -> Function:

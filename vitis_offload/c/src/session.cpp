@@ -22,10 +22,10 @@ vision::Tensor tensor_of(const Shape& shape, const void* data, const Port* port 
 void check_in_range(const void* input, const TensorSpec& spec) {
   size_t far = 0, seen = 0;
   for (size_t at = 0; spec.limit > 0 && spec.dtype == "float32" && at < spec.bytes / sizeof(float); at += 7, seen++) {
-    far += std::abs(static_cast<const float*>(input)[at]) > 2 * spec.limit;
+    far += std::abs(static_cast<const float*>(input)[at] - spec.centre) > 2 * spec.limit;
   }
   if (far > seen / 20) {
-    fail(OFFLOAD_BAD_ARGUMENT, "The input ", spec.name, " goes far beyond the ", spec.limit,
+    fail(OFFLOAD_BAD_ARGUMENT, "The input ", spec.name, " goes far beyond the ", spec.limit, " around ", spec.centre,
          " seen in calibration, so int8 would give a wrong answer. Normalise it as the calibration data was.");
   }
 }

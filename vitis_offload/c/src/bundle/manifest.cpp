@@ -11,7 +11,7 @@
 namespace offload {
 namespace {
 
-constexpr int64_t kFormat = 3;
+constexpr int64_t kFormat = 4;
 constexpr int64_t kLargestTensor = int64_t(1) << 31;
 
 template <typename Value>
@@ -56,7 +56,8 @@ TensorSpec tensor_of(const Json& data) {
                                                 {"int64", 8},
                                                 {"float64", 8}});
   Shape shape = shape_of(data["shape"]);
-  return {data["name"].text(), data["dtype"].text(), shape, width * element_count(shape), data["limit"].number()};
+  double limit = data["limit"].number(), centre = data["centre"] ? data["centre"].number() : 0;
+  return {data["name"].text(), data["dtype"].text(), shape, width * element_count(shape), limit, centre};
 }
 
 Port port_of(const Json& data) {

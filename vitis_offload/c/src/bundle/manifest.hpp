@@ -19,7 +19,8 @@ struct TensorSpec {
   std::string name, dtype;
   Shape shape;
   size_t bytes;
-  double limit;  // of an input: the largest magnitude seen in calibration, or 0
+  double limit;  // of an input: the furthest that calibration went from its centre, or 0
+  double centre;
 };
 
 // An int8 NHWC tensor. A value q of channel c stands for q * step[c] + offset[c].
