@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""The time and peak memory of a full-effort build, on 64 photos and on 640. docs/accuracy.md has the results."""
+"""The time and peak memory of a full-effort build, on 64 photos and on 640, for docs/internals/quantizer.md."""
 
 from __future__ import annotations
 

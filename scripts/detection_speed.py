@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The CPU's work for a 1080p frame through a detector bundle, on one thread: `predict`, and two plain routes.
 
-The DPU's answer is recorded once and replayed, so it costs nothing. docs/detection.md has the results.
+The DPU's answer is recorded once and replayed, so it costs nothing. docs/internals/timing.md has the results.
 """
 
 from __future__ import annotations

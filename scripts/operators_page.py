@@ -74,12 +74,8 @@ convolutions after it.
 In a ViT a few tokens grow to a hundred times the others, and one int8 step would leave the others nothing. Such a
 tensor is held as two: the *bulk*, which has the ordinary pixels' range and saturates, and the *excess*, which is what
 that cuts off. A convolution starts a pair; adds, moves, gated activations and more convolutions take each half on its
-own; a norm ends it. A calibrated build at `--effort full` takes a pair where the share of the outputs' noise that it
-is predicted to save is larger than the share of the work that it adds. The report's layers for it end in `__above`,
-`__below` and `__excess`.
-
-A residual stream between norms may also be held with its *remainder*: what rounding took off each sum, which the next
-sum puts back, so that roundings do not pile up. It is chosen by the same rule, sum by sum.
+own; a norm ends it. [The quantizer](../internals/quantizer.md#time-spent-on-accuracy) says when a build takes one. The
+report's layers for it end in `__above`, `__below` and `__excess`.
 
 ## Limits
 
@@ -119,7 +115,7 @@ Of the 773 node tests for vision operators in `onnx` 1.24, 738 (95.5%) come out 
 cause: empty tensors, non-maximum suppression, `DeformConv`, NaN results, strings and an LSTM's peepholes. None gives a
 wrong result or a traceback. `scripts/onnx_nodes.py` runs them, and lists the operators that it counts as vision. It
 takes each test of one node that ONNX Runtime passes, with weights, axes and sizes as constants, as exporters store
-them.
+them. The figures are from release 0.1.0.
 
 ## Rewrites that change the function
 

@@ -38,13 +38,15 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference" / "models.md"
 TEXT = """# torchvision's models
 
 `scripts/sweep.py` measures these, for a ZCU104, with no flags, and with seeded stand-in weights and batch-norm
-statistics. It resumes where it stopped, and with `--page` it writes this page.{coverage}
+statistics. It resumes where it stopped, and with `--page` it writes this page.
+These are from release {version}.{coverage}
 
 - **On the DPU** is the share of the multiplications.
 - **Frame ms** is an estimate, from the input tensor to the output: the DPU, the Cortex-A53's operators, the conversions
   and the calls. [Timing](../internals/timing.md) gives the method.
 - **DPU ms** is the DPU's part: the cycle yardstick where the model was built, and otherwise the planner's approximation
-  of it, with a typical number of [ramps](operators.md#smooth-activations).
+  of it, with a typical number of [ramps](operators.md#smooth-activations). That can be a tenth more than
+  [the time of its generated code](../internals/timing.md#against-amds-compiler), as for DeepLab.
 - **Float error** is relative, between the imported, rewritten model and PyTorch.
 - **Built** models went through to machine code that is bit-exact on the simulator.
 
@@ -120,8 +122,8 @@ def page(folder: Path, names: list[str]) -> str:
     paths = [(name, folder / f"{name}{kind}.json") for kind in ("", ".built") for name in names]
     results = {name: json.loads(path.read_text()) for name, path in paths if path.exists() and path.stat().st_size}
     missing = ", ".join(sorted(set(names) - set(results)))
-    coverage = f"\n\n{textwrap.fill(f'Not measured with this version: {missing}.', 120)}" if missing else ""
-    return TEXT.format(coverage=coverage, table=table(results))
+    coverage = f"\n\n{textwrap.fill(f'Not measured with that release: {missing}.', 120)}" if missing else ""
+    return TEXT.format(version=vitis_offload.__version__, coverage=coverage, table=table(results))
 
 
 def main() -> int:

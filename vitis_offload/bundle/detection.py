@@ -1,4 +1,4 @@
-"""What a manifest says of a detector. docs/detection.md gives the meaning of each field."""
+"""What a manifest says of a detector. docs/internals/manifest.md gives the meaning of each field."""
 
 from __future__ import annotations
 

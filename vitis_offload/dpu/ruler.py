@@ -1,4 +1,4 @@
-"""The fixed cycle rulers. Every figure from one is an estimate; docs/performance.md has the rules."""
+"""The fixed cycle rulers. Every figure from one is an estimate; docs/internals/timing.md has the rules."""
 
 from typing import NamedTuple
 

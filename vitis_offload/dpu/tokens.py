@@ -3,7 +3,7 @@
 There is one counter for each ordered pair of engines. Bit k of `dpdon` takes a token from engine k before the
 instruction starts; bit k of `dpdby` sends one to engine k when it ends. An engine's counter to itself starts at one.
 This model is inferred from AMD's programs: AMD's simulator ignores the tokens. It takes an engine's own token to keep
-its instructions apart, which boards' logs put in doubt; docs/board.md lists what hangs on that.
+its instructions apart, which boards' logs put in doubt; docs/internals/proof.md lists what hangs on that.
 """
 
 from __future__ import annotations

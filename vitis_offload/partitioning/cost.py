@@ -1,6 +1,6 @@
 """Estimates of what the Cortex-A53 spends on a frame. They decide the partition, and fill the report.
 
-The constants are other people's measurements of one core at 1.2 GHz; docs/performance.md names the sources.
+The constants are other people's measurements of one core at 1.2 GHz; docs/internals/timing.md names them.
 """
 
 from __future__ import annotations
