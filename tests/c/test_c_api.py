@@ -7,6 +7,7 @@ import json
 import random
 import re
 import shutil
+import struct
 from pathlib import Path
 
 import answering
@@ -23,6 +24,7 @@ from support import PROJECT, Net, shared
 from torch import nn
 
 import vitis_offload
+from vitis_offload.media.frames import ORDERS
 from vitis_offload.media.preprocess import Preprocessing
 
 pytestmark = pytest.mark.slow
@@ -378,3 +380,47 @@ def test_a_product_must_ship_the_proof(programs, classifier, copy, tmp_path):
     shutil.rmtree(copy(classifier) / "proof")
     ((status, message),) = outcomes(programs, tmp_path, tmp_path / "copy")
     assert status == "BAD_BUNDLE" and "Ship them too" in message
+
+
+YOLO_REGIONS = ("masks", "keypoints", "rotated")  # each also finds its own regions: boxes, faces and corners
+
+
+@pytest.mark.parametrize("kind", ["classify", "segment", "crop", "depth", "landmarks", "text", *YOLO_REGIONS])
+def test_regions_are_pythons(programs, classifier, segmenter, copy, tmp_path, kind):
+    """Python's are those of crops made by hand."""
+    bundle = {"classify": classifier, "segment": segmenter, "crop": segmenter}.get(kind)
+    bundle = bundle or (yolo_family if kind in YOLO_REGIONS else answering).built(kind)
+    if kind == "crop":
+        manifest = json.loads((path := (bundle := copy(bundle)) / "manifest.json").read_text())
+        path.write_text(json.dumps({**manifest, "preprocessing": {**manifest["preprocessing"], "crop": 0.8}}))
+    finder = bundle if kind in YOLO_REGIONS else built("yolov8")
+    order, frame = ("yuyv", FRAME[:, :, :2].copy()) if kind == "classify" else ("bgr", FRAME)
+    outlines = [
+        [[5.5, 3.2], [60.9, 40]],
+        [[-9, 11], [33, 99]],
+        [[9, 9], [30, 9]],
+        [[20, 2], [75, 15], [60, 44], [8, 30]],
+        [[25, 15], [42, 12], [35, 24], [29, 33], [43, 31]],
+    ]
+    packed = (struct.pack("i11f", len(x), *np.resize(x, 10), 0) for x in outlines)
+    (tmp_path / "regions").write_bytes(b"".join(packed))
+    frame.tofile(tmp_path / "frame")
+    words = [*frame.shape[1::-1], bundle, finder]
+    said = programs.run("regions", *words, work=tmp_path, ORDER=str(ORDERS.index(order))).stdout.split("region\n")[1:]
+
+    model, found = vitis_offload.load(bundle), vitis_offload.load(finder).predict(frame, order=order)
+    answers = [model.predict(frame, regions=[np.ravel(x) if len(x) == 2 else x], order=order)[0] for x in outlines]
+    answers += model.predict(frame, regions=found[:2], margin=0.25, order=order)
+    if isinstance(answers[0], np.ndarray):
+        maps = np.fromfile(tmp_path / "maps", np.float32 if kind == "depth" else np.uint8)
+        assert np.nanmax(maps) > 0
+        return np.testing.assert_array_equal(maps, np.ravel(answers))
+    assert len(answers[0]) and not len(answers[2])
+    for text, answer in zip(said, answers, strict=True):
+        assert kind != "text" or f"text {answer.text}\n" in text
+        sizes = {"scores": 1} if kind == "classify" else {"boxes": 4, "keypoints": 3, "corners": 1, "angles": 1}
+        for name in sizes.keys() & answer.fields.keys():
+            np.testing.assert_allclose(rows(text, name, sizes[name]).ravel(), answer.fields[name].ravel(), atol=0.02)
+    if answers[0].masks is not None:
+        masks = np.concatenate([answer.masks for answer in answers])
+        assert masks.any() and np.array_equal(np.fromfile(tmp_path / "maps", bool), masks.ravel())

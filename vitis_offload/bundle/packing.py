@@ -101,15 +101,19 @@ def pack(bundle: Bundle, output: Path) -> int:
     return pack_files(board_files(bundle), folder_name(bundle), output)
 
 
-def unpack_and(archive: Path, line: str, options: str = "") -> str:
+def _through_ssh(archive: Path, line: str, before: str = "") -> str:
     """Through ssh alone: scp speaks SFTP, which PetaLinux's Dropbear may lack. -m is for a board's wrong date."""
     unpack = "tar -xzmf -" if is_compressed(archive) else "tar -xmf -"
-    return f"ssh root@BOARD {shlex.quote(f'{unpack}{options} && {line}')} < {shlex.quote(str(archive))}"
+    return f"ssh root@BOARD {shlex.quote(f'{before}{unpack} && {line}')} < {shlex.quote(str(archive))}"
 
 
 def copy_and_run(archive: Path, folder: str, command: str = "bench", program: str = "./offload") -> str:
     place = shlex.quote(f"./{folder}" if folder.startswith("-") else folder)
-    return unpack_and(archive, f"cd {place} && {program} {command}")
+    return _through_ssh(archive, f"cd {place} && {program} {command}")
+
+
+def copy_and_install(archive: Path, place: str, line: str) -> str:
+    return _through_ssh(archive, line, f"mkdir -p {place} && cd {place} && ")
 
 
 def way_to_the_board(folder: Path, command: str = "bench") -> str:

@@ -327,6 +327,7 @@ def _pack(command: Any) -> None:
     command.add_argument("bundle", metavar="BUNDLE")
     more = "more bundles, your script, and any files that it needs"
     command.add_argument("more", nargs="*", default=[], metavar="BUNDLE|FILE", help=more)
+    command.add_argument("--service", action="store_true", help="add a systemd unit that starts the script at boot")
     command.add_argument("-o", "--output", metavar="FILE.tar", help="or FILE.tar.gz (default: the bundle's name)")
 
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from vitis_offload.bundle import packing
+from vitis_offload.bundle import packing, service_files
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.outputs import check_output_file
@@ -75,14 +75,19 @@ def _sorted(paths: Sequence[str]) -> tuple[dict[str, Bundle], dict[str, Path]]:
 
 
 def _pack_application(
-    bundles: dict[str, Bundle], own: dict[str, Path], output: Path | None
+    bundles: dict[str, Bundle], own: dict[str, Path], output: Path | None, as_service: bool
 ) -> tuple[Path, int, str, str]:
     script = next((name for name in own if name.endswith(".py")), None)
     folder = re.sub(r"\.(tar|tar\.gz|tgz)$", "", output.name) if output else Path(script or "app").stem
     folder = folder.strip(".") or "app"
     output = output or packing.default_archive(Path(folder))
+    if as_service and not script:
+        raise OffloadError("--service starts your script at boot, and none was given: offload pack BUNDLE app.py")
     with tempfile.TemporaryDirectory() as work:
+        enabling = as_service and script and service_files.add_service(Path(work), folder, script)
         size = packing.pack_files(application_files(bundles, own, Path(work)), folder, output)
+    if enabling:
+        return output, size, folder, packing.copy_and_install(output, service_files.PLACE, enabling)
     if script:
         return output, size, folder, packing.copy_and_run(output, folder, shlex.quote(f"./{script}"), "python3")
     return output, size, folder, packing.copy_and_run(output, folder, shlex.join(["bench", f"./{min(bundles)}"]))
@@ -94,8 +99,8 @@ def pack(arguments: Namespace, console: Console) -> None:
         if bundle.notice:
             console.warn(bundle.notice)
     output = check_output_file(arguments, "output", [".tar", ".tar.gz", ".tgz"])
-    if arguments.more:
-        output, size, folder, command = _pack_application(bundles, own, output)
+    if arguments.more or arguments.service:
+        output, size, folder, command = _pack_application(bundles, own, output, arguments.service)
     else:
         ((folder, bundle),) = bundles.items()
         output = output or packing.default_archive(bundle.folder)

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from vitis_offload.bundle import packing
 from vitis_offload.bundle.contents import Bundle
+from vitis_offload.bundle.service_files import PROFILE
 from vitis_offload.errors import OffloadError
 
 _SSH_FAILED = 255
@@ -26,11 +27,7 @@ _COPY = (
 )
 _SUDO = "printf '%s\\n' \"$password\" | sudo -S -p '' "
 # Root's cached bytecode could not be removed by the user.
-_RUN = (
-    'for script in pynq_venv.sh xrt_setup.sh; do script="$OFFLOAD_SYSTEM_ROOT/etc/profile.d/$script"; '
-    '[ ! -r "$script" ] || . "$script" >&2 < /dev/null; done; '
-    "export PYTHONDONTWRITEBYTECODE=1; {line} < /dev/null"
-)
+_RUN = PROFILE + "; export PYTHONDONTWRITEBYTECODE=1; {line} < /dev/null"
 
 
 class Carried(str):
