@@ -58,6 +58,8 @@ def advice(node: Node, refusal: Unsupported, milliseconds: float) -> str:
 
 
 def no_engine(op: str) -> Unsupported:
+    if op in ("quantize", "dequantize"):
+        return Unsupported("it converts the model's own integers", "Nothing is needed at a model's input or output.")
     return Unsupported(f"the DPU has no engine for {op.removeprefix('nn.')}", _WAYS_OUT.get(op, _AT_THE_END))
 
 

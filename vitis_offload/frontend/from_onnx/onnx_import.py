@@ -17,6 +17,7 @@ from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend.examples import example_inputs
 from vitis_offload.frontend.from_onnx import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors, ultralytics_models  # noqa: F401 (they register)
 from vitis_offload.frontend.from_onnx.onnx_node import CONVERTERS, Call, evaluate, session
+from vitis_offload.frontend.from_onnx.onnx_pairs import join_pairs
 from vitis_offload.frontend.from_onnx.onnx_quantized import Grid, dequantized, input_grid, refuse_other_formats
 from vitis_offload.frontend.from_onnx.onnx_resizing import at_size
 from vitis_offload.frontend.from_onnx.onnx_saturation import saturating, within_range
@@ -198,6 +199,7 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
         refuse_other_formats(proto, path)
         widened = onnx_front.widen_half_precision(proto)
         proto = at_size(proto, [x.shape for x in given], path)
+        gives_floats = join_pairs(proto)
         in_float = dequantized(proto)
         quantized, as_quantized = proto, in_float and session(proto)
         proto, grids = in_float or (proto, {})
@@ -248,6 +250,7 @@ def load_onnx(path: Path, given: Sequence[np.ndarray]) -> Model:
         suppression=suppression,
         metadata={entry.key: entry.value for entry in proto.metadata_props},
         input_grid=input_grid(quantized, names[0]),
-        warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened,
+        warnings=[f"{path} is in half precision. It is read as float32, inputs and outputs too."] * widened
+        + [f"{path} rounds its outputs to integers. The bundle gives the floats that they stand for."] * gives_floats,
     )
     return ultralytics_models.described(model, proto)
