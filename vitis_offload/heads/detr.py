@@ -77,8 +77,8 @@ class Detr(Head):
         return "" if are_probabilities else "its scores are not all between 0 and 1"
 
     def is_likely(self, outputs: Sequence[np.ndarray]) -> bool:
-        """Any sigmoid gives fractions, so those count only beside logits."""
-        return len(outputs) == 2
+        """Any sigmoid gives fractions, so those count only beside logits. Rows that sum to 1 are an SSD's scores."""
+        return len(outputs) == 2 and not np.allclose(self.columns(outputs).box.sum(1), 1, atol=1e-3)
 
     def described(self, outputs: Sequence[np.ndarray]) -> Detection:
         scores, is_joined = self.columns(outputs).scores, len(outputs) == 1
