@@ -6,8 +6,11 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import time
+import urllib.request
 
+import cv2
 import numpy as np
 import pytest
 from boards import Board, emulated
@@ -218,3 +221,35 @@ def test_host_copies_and_runs_through_ssh(ssh, segmenter, copy, tmp_path):
     assert result["device"] == "dpu" and result["measured"]["threads"] == 3
     assert not list((tmp_path / "home").glob("offload-*"))
     assert "ssh could not run" in offload("bench", folder, "--host", "no-such-user@board", env=ssh, status=2).stderr
+
+
+@pytest.mark.slow
+def test_host_brings_the_live_page_through_ssh(ssh, segmenter, tmp_path):
+    writer = cv2.VideoWriter(str(tmp_path / "it's.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 10, (48, 32))
+    for level in (0, 200):
+        writer.write(np.full((32, 48, 3), level, np.uint8))
+    writer.release()
+    (tmp_path / "browser").write_text(f"#!/bin/sh\ncd {tmp_path} && echo $1 > part && mv part link")
+    (tmp_path / "browser").chmod(0o755)
+    words = ["run", segmenter.path, tmp_path / "it's.avi", "--serve", "--host", "board", "-o", "out.avi"]
+    env, deadline = {**os.environ, **ssh, "BROWSER": str(tmp_path / "browser")}, time.monotonic() + 600
+
+    def until(condition):
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    def fetched(path):
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(link.replace("/?", f"/{path}?")).read()
+
+    with subprocess.Popen([sys.executable, "-m", "vitis_offload", *words], env=env, stdout=subprocess.PIPE) as run:
+        try:
+            link = run.stdout.readline().decode().split()[-1]
+            until(lambda: json.loads(fetched("status.json"))["state"] == "ended" and (tmp_path / "link").exists())
+            assert (tmp_path / "link").read_text().strip() == link and b"<script>" in fetched("")
+            assert "stood in for" in json.loads(fetched("status.json"))["device"]
+            assert cv2.imdecode(np.frombuffer(fetched("snapshot.jpg"), np.uint8), 1).shape == (32, 48, 3)
+        finally:
+            run.terminate()
+    until(lambda: not list((tmp_path / "home").glob("offload-*")))  # which is removed once the run there has ended
+    assert cv2.VideoCapture(str(tmp_path / "home/out.avi")).get(cv2.CAP_PROP_FRAME_COUNT) == 2
