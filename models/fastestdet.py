@@ -4,6 +4,7 @@ import torch
 
 MODEL = "fastestdet_352.onnx"  # beside this file; --weights names another
 PREPROCESSING = {"preprocess": "0to1", "bgr": True, "interpolation": "opencv"}
+THRESHOLDS = {"conf": 0.5}  # its scores run high
 
 
 def decode(output):
