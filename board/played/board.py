@@ -63,6 +63,7 @@ class PlayedBoard:
         self.ruler, self.job_seconds = "", 0.0  # by which it counts cycles, and the least that a job takes
         self.runs: list[tuple[str, int]] = []  # each job's program and core
         self.starts = self.boots = 0  # of VART, and of the board
+        self._boot_of_vart = 0  # in which it last started
         self._names: dict[bytes, str] = {}
         self._streak: list[bytes] = []  # the code of the last few jobs
         self._pool, self._lock, self._closed = 1 << 30, threading.Lock(), threading.Event()
@@ -170,7 +171,7 @@ class PlayedBoard:
         with caller, caller.makefile("rb") as stream, contextlib.suppress(OSError, struct.error):
             request, core = struct.unpack("<2Q", stream.read(16))
             if request == _START:
-                self.starts, self._streak = self.starts + 1, []
+                self.starts, self._streak, self._boot_of_vart = self.starts + 1, [], self.boots
                 caller.sendall(_words(self.fingerprint, self._pool)) if self.has_dpu else self._go_down(caller)
                 return
             sizes = struct.unpack(f"<{1 + _REGIONS}Q", stream.read(8 * (1 + _REGIONS)))
@@ -182,13 +183,14 @@ class PlayedBoard:
         program = dpu.program_of(code, regions, self.fingerprint, self._names)
         met = faults.met_by(program, self.faults)
         with self._lock:
+            if self._boot_of_vart != self.boots:  # another core's job has taken the board down meanwhile
+                return b""
             if self.is_hung:
                 self.file("kernel.log", "[   99.5] [drm:zocl_command_ioctl] *ERROR* KDS is in bad state\n")
                 return _words(_REFUSED, 0, *[0] * 10)
             self.runs.append((program.name, core))
             self._streak = [*self._streak[1 - _RUNS_UNTIL_IT_TRIPS :], code]
             if "freeze" in met or ("trips" in met and self._streak.count(code) == _RUNS_UNTIL_IT_TRIPS):
-                self._streak = []
                 self._go_down(caller)
                 return b""
             self.is_hung = met >= {"timeout", "stays-hung"}

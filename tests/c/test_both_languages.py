@@ -78,6 +78,8 @@ class Application:
         boots = self.board.boots
         self._run(-signal.SIGKILL, "", {})
         assert self.board.boots == boots + 1
+        with (self.board.root / "tmp/DPU_0").open("w") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)  # until the proof's process is gone too
 
 
 @pytest.fixture
