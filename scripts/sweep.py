@@ -46,7 +46,7 @@ These are from release {version}.{coverage}
   and the calls. [Timing](../internals/timing.md) gives the method.
 - **DPU ms** is the DPU's part: the cycle yardstick where the model was built, and otherwise the planner's approximation
   of it, with a typical number of [ramps](operators.md#smooth-activations). That can be a tenth more than
-  [the time of its generated code](../internals/timing.md#against-amds-compiler), as for DeepLab.
+  the time of its generated code, as for DeepLab.
 - **Float error** is relative, between the imported, rewritten model and PyTorch.
 - **Built** models went through to machine code that is bit-exact on the simulator.
 
