@@ -33,7 +33,9 @@ def stored(bundle):
 
 
 def lost_keys(promised, found):
-    return {command: lost for command in found if (lost := set(promised[command]) - found[command])}
+    """Which warnings a model earns is no promise, but a warning's code is: one of the models must still show it."""
+    codes = {key for keys in found.values() for key in keys if key.startswith(".coded_warnings.")}
+    return {command: lost for command in found if (lost := set(promised[command]) - found[command] - codes)}
 
 
 @each_release
