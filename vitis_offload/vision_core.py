@@ -15,6 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from vitis_offload.errors import OffloadError
 from vitis_offload.files import cache_folder, write_file
 
@@ -70,6 +72,13 @@ def compiled_file(machine: str) -> Path:
         atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
         write_file(path, data)
     return path
+
+
+def pointer(array: np.ndarray) -> ctypes.c_void_p:
+    """`array.ctypes` as an argument makes a reference cycle, which holds the array until a full collection."""
+    found = ctypes.c_void_p(array.ctypes.data)
+    vars(found)["owner"] = array
+    return found
 
 
 @functools.cache

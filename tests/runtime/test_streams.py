@@ -1,5 +1,6 @@
 """`model.stream`, and `predict` on a list."""
 
+import gc
 import itertools
 import json
 import pickle
@@ -153,6 +154,7 @@ def test_memory_is_flat_from_2000_to_20000_frames(classifier, monkeypatch):
     model, frame, held = vitis_offload.load(classifier), scenes(1, (16, 16))[0], {}
     outputs = model.infer(model.prepare(frame))
     monkeypatch.setattr(model, "infer", lambda _: outputs)  # the network would take minutes, and holds nothing new
+    gc.disable()  # in a large program it comes too seldom to hide what a frame leaves in a cycle
     tracemalloc.start()
     try:
         for found in model.stream(itertools.repeat(frame, 20_000), threads=2):
@@ -160,6 +162,7 @@ def test_memory_is_flat_from_2000_to_20000_frames(classifier, monkeypatch):
                 held[found.index] = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
+        gc.enable()
     assert held[19_990] - held[2000] < 100_000
 
 

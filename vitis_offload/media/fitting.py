@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vitis_offload.media.frames import ORDERS, AnyFrame, JpegFrame, YuvFrame
-from vitis_offload.vision_core import core
+from vitis_offload.vision_core import core, pointer
 
 INTERPOLATIONS = ("bilinear", "bicubic", "opencv")
 
@@ -49,5 +49,5 @@ def fit(frame: AnyFrame, fitting: Fitting, out: np.ndarray, paints_bars: bool = 
     assert frame.shape == (down[0], across[0], 3)
     numbers = (*out.shape[-3:-1], *down, *across, INTERPOLATIONS.index(fitting.interpolation), fitting.bgr, paints_bars)
     table = None if fitting.table is None else fitting.table.ctypes.data
-    if core().vision_fit(byref(source), byref(_Fitting((*numbers, fitting.padding), table)), out.ctypes):
+    if core().vision_fit(byref(source), byref(_Fitting((*numbers, fitting.padding), table)), pointer(out)):
         raise MemoryError

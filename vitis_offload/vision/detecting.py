@@ -14,7 +14,7 @@ from vitis_offload.bundle.detection import EXTRAS, Detection, Grid
 from vitis_offload.bundle.manifest import port_map
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import OffloadError
-from vitis_offload.vision_core import core
+from vitis_offload.vision_core import core, pointer
 
 _OUT_OF_MEMORY = -3
 _BOX = np.dtype([("boxes", np.float32, 4), ("scores", np.float32), ("classes", np.int32)])
@@ -119,7 +119,9 @@ class Decoder:
         extras = np.empty((selection.max_det, core().vision_extra_values(byref(self._detector))), np.float32)
         wanted = None if selection.classes is None else np.isin(np.arange(self._detection.classes), selection.classes)
         chosen = _Selection(*selection[:5], None if wanted is None else wanted.ctypes.data)
-        count = self._call(core().vision_detect, outputs, byref(chosen), places.ctypes, boxes.ctypes, extras.ctypes)
+        count = self._call(
+            core().vision_detect, outputs, byref(chosen), pointer(places), pointer(boxes), pointer(extras)
+        )
         kinds = {"boxes": np.float32, "scores": np.float32, "classes": np.int64}
         return {name: boxes[name][:count].astype(kind) for name, kind in kinds.items()}, extras[:count].copy()
 
@@ -134,10 +136,10 @@ class Decoder:
         """`mask` is dense, of the frame's size, and all false so far."""
         places, corners = np.array(placement, np.int32), np.zeros(1, _BOX)
         corners["boxes"] = box
-        self._call(core().vision_mask, outputs, places.ctypes, corners.ctypes, weights.ctypes, mask.ctypes)
+        self._call(core().vision_mask, outputs, pointer(places), pointer(corners), pointer(weights), pointer(mask))
 
     def rows(self, outputs: Sequence[np.ndarray], count: int) -> np.ndarray:
         """The first rows that the model proposes: centre, size, every score, and the extras. NaN where it has none."""
         rows = np.full((count, 4 + self._detection.classes + self._detection.extra_count), np.nan, np.float32)
-        self._call(core().vision_rows, outputs, rows.ctypes, count)
+        self._call(core().vision_rows, outputs, pointer(rows), count)
         return rows

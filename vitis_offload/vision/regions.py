@@ -10,7 +10,7 @@ import numpy as np
 
 from vitis_offload.media.fitting import for_the_core
 from vitis_offload.media.frames import AnyFrame, JpegFrame
-from vitis_offload.vision_core import core
+from vitis_offload.vision_core import core, pointer
 
 
 class _Given(Structure):  # an offload_region
@@ -36,12 +36,12 @@ class Region:
         if self._region.is_upright and isinstance(frame, np.ndarray):
             return frame[int(self._region.to_frame[5]) :, int(self._region.to_frame[2]) :][:rows, :columns]
         pixels = np.empty((rows, columns, 3), np.uint8)
-        core().vision_cut(byref(for_the_core(frame)), byref(self._region), pixels.ctypes)
+        core().vision_cut(byref(for_the_core(frame)), byref(self._region), pointer(pixels))
         return pixels
 
     def _placed(self, function: Any, values: np.ndarray, *step: int) -> np.ndarray:
         values = np.array(values, np.float32, order="C")
-        function(byref(self._region), values.ctypes, values.size // values.shape[-1], *step)
+        function(byref(self._region), pointer(values), values.size // values.shape[-1], *step)
         return values
 
     def points(self, points: np.ndarray) -> np.ndarray:
@@ -63,7 +63,7 @@ class Region:
         """With `seen`, a placement and an input's size, the values are only of what that input holds."""
         values = np.ascontiguousarray(values, frame_map.dtype)
         assert frame_map.shape == self.frame_size and frame_map.flags.c_contiguous and values.ndim == 2
-        window = [np.array(numbers, np.int32).ctypes for numbers in seen] if seen else [None, None]
+        window = [pointer(np.array(numbers, np.int32)) for numbers in seen] if seen else [None, None]
         core().vision_place_map(
-            byref(self._region), values.ctypes, *values.shape, values.itemsize, *window, frame_map.ctypes
+            byref(self._region), pointer(values), *values.shape, values.itemsize, *window, pointer(frame_map)
         )

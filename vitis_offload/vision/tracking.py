@@ -6,7 +6,7 @@ from ctypes import c_float
 
 import numpy as np
 
-from vitis_offload.vision_core import core
+from vitis_offload.vision_core import core, pointer
 
 _BOX = np.dtype([("corners", np.float32, 4), ("score", np.float32), ("class", np.int32)])  # an offload_box
 
@@ -27,5 +27,5 @@ class Tracker:
         """For each of the next frame's boxes; 0 for one that is in no track."""
         rows, ids = np.empty(len(scores), _BOX), np.empty(len(scores), np.int32)
         rows["corners"], rows["score"], rows["class"] = boxes, scores, classes
-        core().vision_track(self._state.ctypes, rows.ctypes, len(rows), c_float(conf), ids.ctypes)
+        core().vision_track(pointer(self._state), pointer(rows), len(rows), c_float(conf), pointer(ids))
         return ids.astype(int)
