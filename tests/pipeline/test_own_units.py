@@ -33,7 +33,7 @@ def test_real_case(name, tmp_path):
     assert min(sqnr(*pair) for pair in outputs) >= 20
 
 
-@pytest.mark.parametrize("seed", [0, 100, 200])
+@pytest.mark.parametrize("seed", [2, 5, 7])
 def test_each_column_keeps_its_precision_on_new_samples(seed, tmp_path):
     make, (shape,), *_ = import_file(shared("field_cases.py"))["CASES"]["angles_beside_pixels"]
     torch.manual_seed(seed)

@@ -67,7 +67,7 @@ class Ranges:
         self._witnesses = witnesses(graph)
         self._users, self._bounds = graph.users(), graph.bounds()
         for layer in graph.outputs:
-            if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES and layer.offset is None:
+            if layer.shape[0] * layer.shape[1] == 1 and layer.shape[2] >= _MANY_CLASSES and layer.port_map is None:
                 self.histograms[layer.name] = Scores()
 
     def _witnessed(self, layer: Layer, *x: Any) -> Any:

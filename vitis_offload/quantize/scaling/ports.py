@@ -7,6 +7,7 @@ would otherwise be lost beside large ones.
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -132,7 +133,8 @@ def with_level_outputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
     """Each output channel that its last layer can scale is brought to the size of the largest."""
     graph = graph.rebuilt()
     samples = [graph.forward(*torch_inputs(graph, sample)) for sample in one_by_one(batch)]
-    for output in (output for output in graph.outputs if output.offset is None and not output.gives_index):
+    freed = [output.offset is None and not output.gives_index for output in graph.outputs]
+    for output in compress(graph.outputs, freed):
         output.offset = np.zeros(output.shape[2], np.float32)  # which frees its scales
     classes = ScaleClasses(graph)
     scales = np.full(classes.count, np.inf)
@@ -145,4 +147,7 @@ def with_level_outputs(graph: LayerGraph, batch: Batch) -> LayerGraph:
     for output, own in sizes.items():
         np.minimum.at(scales, classes.of[output][own > 0], largest / own[own > 0])
     scales[0] = 1.0
-    return classes.rescaled(np.where(np.isfinite(scales), scales, 1.0))
+    graph = classes.rescaled(np.where(np.isfinite(scales), scales, 1.0))
+    for output in compress(graph.outputs, freed):
+        output.offset = None  # pinned again, or equalizing would give the large channels back their precision
+    return graph
