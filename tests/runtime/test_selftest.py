@@ -55,7 +55,7 @@ def test_all_of_it_passes_on_the_real_vart(written, tmp_path, numpy):
 
 @pytest.mark.parametrize("ruler", ["yardstick", "cautious"])
 def test_the_probes_tell_the_rulers_apart(written, board, ruler):
-    board.ruler = ruler
+    board.ruler, board.job_seconds = ruler, 0.004  # a count of more cycles than the call had time for is distrusted
     text, file = run(written, board, skip=written["programs"][1:])
     read = printed("selftest", file)
     assert f"within 15% of the {ruler} ruler" in text and "the stand-in's" in text
