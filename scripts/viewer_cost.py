@@ -16,8 +16,8 @@ import cv2
 
 from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
-from vitis_offload.cli.viewing.latest import Latest
-from vitis_offload.cli.viewing.server import Server
+from vitis_offload.cli.run.viewing.latest import Latest
+from vitis_offload.cli.run.viewing.server import Server
 from vitis_offload.runtime.devices import ReplayDevice
 from vitis_offload.runtime.session import Session
 

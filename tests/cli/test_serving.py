@@ -25,8 +25,8 @@ import vitis_offload
 from vitis_offload import tasks
 from vitis_offload.cli import main
 from vitis_offload.cli.arguments import parser
-from vitis_offload.cli.viewing.latest import MOST_VIEWERS, Latest
-from vitis_offload.cli.viewing.server import Server
+from vitis_offload.cli.run.viewing.latest import MOST_VIEWERS, Latest
+from vitis_offload.cli.run.viewing.server import Server
 
 HOSTILE = "<img src=x onerror='document.title=1'>é"
 SCENE = cv2.resize(np.random.default_rng(0).integers(0, 256, (6, 16, 3), np.uint8), (640, 90))
@@ -152,7 +152,7 @@ def test_a_window(tmp_path, monkeypatch, capfd):
         monkeypatch.delenv(name, raising=False)
     assert main(words) == 2 and "needs a display, and there is none" in capfd.readouterr().err
 
-    monkeypatch.setattr("vitis_offload.cli.running.check_display", lambda: None)
+    monkeypatch.setattr("vitis_offload.cli.run.running.check_display", lambda: None)
     for name in ("namedWindow", "destroyWindow", "getWindowProperty"):
         monkeypatch.setattr(cv2, name, lambda *_: 1)
     monkeypatch.setattr(cv2, "imshow", lambda _, picture: shown.append(picture))

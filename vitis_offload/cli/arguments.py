@@ -345,7 +345,7 @@ def _samples(command: Any) -> None:
 _COMMANDS = {
     "build": ("building:build", _build, "compile a model into a bundle", "timm:resnet18.a1_in1k --calib photos -o out"),
     "inspect": ("inspecting:inspect", _inspect, "say what runs where, why, and how fast", "efficientnet_b0"),
-    "run": ("running:run", _run, "give answers for photos, a video or a camera", "out photo.jpg"),
+    "run": ("run.running:run", _run, "give answers for photos, a video or a camera", "out photo.jpg"),
     "eval": ("measuring:evaluate", _eval, "measure accuracy in float and int8", "out --data val"),
     "bench": ("measuring:bench", _bench, "check a bundle, then time it", "out --host root@kv260 --threads 2"),
     "pack": ("shipping:pack", _pack, "write bundles and a script as one file, for a board", "yolo plates app.py"),

@@ -39,7 +39,7 @@ _ON_THE_BOARD = (
     "*.py",
     *(f"{package}/**/*.py" for package in _PACKAGES),
     *(f"selftest/{module}.py" for module in ("__init__", "reading", "runner")),
-    "cli/viewing/page.*",
+    "cli/run/viewing/page.*",
     "report/__init__.py",
     "report/text/*.py",
     "report/page.*",

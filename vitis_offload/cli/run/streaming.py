@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vitis_offload.cli.chaining import show_of
 from vitis_offload.cli.console import Console
 from vitis_offload.cli.process import ending_signals
-from vitis_offload.cli.window import Window
+from vitis_offload.cli.run.chaining import show_of
+from vitis_offload.cli.run.window import Window
 from vitis_offload.errors import OffloadError
 from vitis_offload.media.capture import Mode
 from vitis_offload.media.live import RETRY_SECONDS
@@ -128,7 +128,7 @@ def run_stream(
             window.on_close = stream.stop.set
             watchers.append(window)
         if arguments.serve:
-            from vitis_offload.cli.viewing.serving import serving  # some images package Python's web server apart
+            from vitis_offload.cli.run.viewing.serving import serving  # some images package Python's web server apart
 
             page = stack.enter_context(serving(arguments.serve, device, run.show, stream, console))
             watchers.append(page)

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Iterator
 
 from vitis_offload.cli.console import Console
-from vitis_offload.cli.viewing.latest import Latest
-from vitis_offload.cli.viewing.server import Server
+from vitis_offload.cli.run.viewing.latest import Latest
+from vitis_offload.cli.run.viewing.server import Server
 from vitis_offload.errors import OffloadError
 from vitis_offload.runtime.devices import Device
 from vitis_offload.runtime.stream import Stream

@@ -17,14 +17,14 @@ import numpy as np
 from vitis_offload import tasks
 from vitis_offload.bundle.contents import Bundle
 from vitis_offload.bundle.manifest import Manifest
-from vitis_offload.cli.chaining import show_of
 from vitis_offload.cli.console import Console
-from vitis_offload.cli.destination import Destination
 from vitis_offload.cli.inspecting import chosen
 from vitis_offload.cli.on_device import on_device
 from vitis_offload.cli.outputs import check_output_file
-from vitis_offload.cli.streaming import run_stream
-from vitis_offload.cli.window import check_display
+from vitis_offload.cli.run.chaining import show_of
+from vitis_offload.cli.run.destination import Destination
+from vitis_offload.cli.run.streaming import run_stream
+from vitis_offload.cli.run.window import check_display
 from vitis_offload.data.samples import Sample, Samples
 from vitis_offload.dpu.simulator import Simulator
 from vitis_offload.errors import OffloadError, first_line
@@ -195,7 +195,7 @@ def run(arguments: Namespace, console: Console) -> int | None:
     elif len(rest) == 1:
         bundle.manifest.check_takes_photos()
         if arguments.host:
-            from vitis_offload.cli.run_remotely import run_remotely  # a board has no use for it
+            from vitis_offload.cli.run.run_remotely import run_remotely  # a board has no use for it
 
             return run_remotely(bundle, rest[0], arguments, console)
         check_output_file(arguments, "output", [".json", ".jsonl", *CODECS])

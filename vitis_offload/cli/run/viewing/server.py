@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from vitis_offload.cli.viewing.latest import MOST_VIEWERS, Latest
+from vitis_offload.cli.run.viewing.latest import MOST_VIEWERS, Latest
 
 _MOST_CONNECTIONS = 8 * MOST_VIEWERS
 _STALL_SECONDS = 10  # after which a viewer that takes nothing is dropped

@@ -1,0 +1,1 @@
+"""run: its sources, its outputs, and the ways to watch it."""
