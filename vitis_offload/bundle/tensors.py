@@ -9,7 +9,7 @@ import numpy as np
 from vitis_offload.bundle.manifest import TensorSpec
 from vitis_offload.errors import OffloadError
 
-_CHECKED_STEP, _SATURATED_SHARE = 7, 0.05
+_CHECKED_STEP, SATURATED_SHARE = 7, 0.05
 
 
 def conformed(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
@@ -25,11 +25,14 @@ def conformed(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
     return value
 
 
-def check_in_range(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> None:
+def is_far(values: np.ndarray, spec: TensorSpec) -> np.ndarray:
     """The int8 range of an input reaches at most twice as far as calibration did."""
+    return np.abs(values - spec.centre) > 2 * (spec.limit or np.inf)
+
+
+def check_in_range(inputs: Sequence[np.ndarray], specs: Sequence[TensorSpec]) -> None:
     for x, spec in zip(inputs, specs):
-        far = spec.limit and x.dtype.kind == "f" and np.abs(x.ravel()[::_CHECKED_STEP] - spec.centre) > 2 * spec.limit
-        if np.mean(far) > _SATURATED_SHARE:
+        if spec.limit and x.dtype.kind == "f" and is_far(x.ravel()[::_CHECKED_STEP], spec).mean() > SATURATED_SHARE:
             seen = f"{spec.centre:.6g} ± " * bool(spec.centre) + f"{spec.limit:.3g}"
             raise OffloadError(
                 f"Input {spec.name!r} goes far beyond the {seen} seen in calibration, so int8 would give a "

@@ -25,6 +25,7 @@ from vitis_offload.media.live import RETRY_SECONDS
 from vitis_offload.media.preprocess import image_size
 from vitis_offload.runtime import vm
 from vitis_offload.runtime.devices import Device
+from vitis_offload.runtime.frame_range import FrameRange
 from vitis_offload.runtime.input_table import InputTable
 from vitis_offload.runtime.network import Network
 from vitis_offload.runtime.sources import open_source
@@ -64,6 +65,7 @@ class Session:
         self._frame_gives = "" if float_library or manifest.frame_gives == "ports" else manifest.frame_gives
         table = manifest.input_table if self._to_int8 or self._frame_gives else None
         self._table = InputTable(table, manifest.preprocessing, image_size(self.inputs[0].shape)) if table else None
+        self._range = FrameRange(manifest)
         self._trackers: dict[Hashable, Any] = {}
         self._tracking, self._painter = threading.Lock(), partial(_view, self.task)
         self._pool = ThreadPoolExecutor(threads) if (threads := usual_threads(device)) > 1 else None
@@ -109,12 +111,20 @@ class Session:
     def prepare(self, frame: AnyFrame) -> np.ndarray:
         """What it returns may be overwritten by the same thread's next frame."""
         frame = self._decoded(frame) if isinstance(frame, JpegFrame) else frame
-        if self._table:
-            return self._table.applied(frame)
+        if not self._table:
+            return self._in_float(frame)
+        levels = self._table.applied(frame)
+        if self._range.seems_left(levels):
+            self._in_float(frame)  # for its check
+        return levels
+
+    def _in_float(self, frame: AnyFrame) -> np.ndarray:
         if len(self.inputs) > 1:
             raise OffloadError(f"The model takes {len(self.inputs)} inputs, so an image will not do. Call it instead.")
         steps, spec = self.bundle.manifest.preprocessing, self.inputs[0]
-        return conformed(steps.normalised(steps.resized(frame, image_size(spec.shape))[:, :, ::-1], spec.shape), spec)
+        x = conformed(steps.normalised(steps.resized(frame, image_size(spec.shape))[:, :, ::-1], spec.shape), spec)
+        self._range.check(x)
+        return x
 
     def infer(self, prepared: np.ndarray) -> list[np.ndarray]:
         """As much of the model as the task needs run."""
