@@ -38,16 +38,22 @@ a few ramps, `clamp(a * x + b)`, each one pass of a 1x1 depthwise convolution. F
 gate.
 
 The ramps are fitted to the layer's calibration data, channel by channel. There are at most six, and as few as keep
-their error near that of the rounding, or below it in a layer to which the outputs are sensitive. A build may
-[spend time](../accuracy.md#time-spent-on-accuracy) on one more.
-`offload inspect BUNDLE` gives each layer's count and error. They need no `--allow`, since the float model keeps the
-true function. A function that they cannot follow stays on the CPU, with the reason.
+their error near that of the rounding, or below it in a layer to which the outputs are sensitive. A build may [spend
+time](../accuracy.md#time-spent-on-accuracy) on one more. `offload inspect BUNDLE` gives each layer's count and error.
+They need no `--allow`, since the float model keeps the true function. A function that they cannot follow stays on the
+CPU, with the reason. A root or a reciprocal is a curve where its operand can be shown never to be negative, or near 0,
+as in GDN and local response norms.
+
+The root of a sum of up to 16 squares, such as a complex signal's magnitude, is made without squaring: as the largest of
+four projections, which is within 1.3% for each pair. Like a norm, it goes back to the CPU if calibration finds it
+inexact.
 
 ## Attention
 
 `softmax(scale * Q @ K.T + bias) @ V` is one layer, however it is spelled: with products or `einsum`,
-`scaled_dot_product_attention` or `MultiheadAttention`, channels first or last, in heads and in windows. The scale must
-be one number, and the bias or mask constant. The float model keeps the true function. In int8:
+`scaled_dot_product_attention` or `MultiheadAttention`, channels first or last, in heads and in windows, among pixels or
+among channels. The softmax may be written out. The scale must be one number for each head, as in Swin V2's cosine
+attention, and the bias or mask constant. The float model keeps the true function. In int8:
 
 1. A map of N pixels and C channels is, byte for byte, N filters of 1x1xC, so a convolution multiplies two tensors.
 2. A coarse, transposed copy of the logits gives each row's maximum, by max pooling. The fine logits lose that in the
@@ -64,10 +70,11 @@ products of two tensors on the CPU, as does `--compiler vai_c_xir`, and a model 
 
 ## Norms
 
-Layer, RMS, group and instance norms run on the DPU, as operators or spelled out in means, squares and roots. In int8 a
-norm is a square, a sum held to eleven bits, ramps for `1 / sqrt(x)`, and a multiplication. Where the calibration data's
-pixels or maps differ much in size, a rough stage goes first. A layer norm's centring, gain and bias fold into the
-convolutions after it.
+Layer, RMS, group and instance norms run on the DPU, as operators or spelled out in means, squares and roots. So do
+`F.normalize`, which is an RMS norm with a constant gain, and a norm on each head of queries or keys. In int8 a norm is
+a square, a sum held to eleven bits, ramps for `1 / sqrt(x)`, and a multiplication. Where the calibration data's pixels
+or maps differ much in size, a rough stage goes first. A layer norm's centring, gain and bias fold into the convolutions
+after it.
 
 ## Pairs
 

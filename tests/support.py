@@ -111,7 +111,7 @@ def built_case(model, shapes, folder):
         return built, *both_outputs(model, built, shapes)
     onnx.save(model, folder / "model.onnx")
     built, x = build_on_noise(folder / "model.onnx", shapes, folder / "out"), noise(shapes[0], 7)
-    expected = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"x": x})
+    expected = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {model.graph.input[0].name: x})
     return built, expected, [vitis_offload.load(built, "simulator")(x)]
 
 

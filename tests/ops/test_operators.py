@@ -124,7 +124,7 @@ ON_DPU = {
 }
 # name: (the module, its operator, words of the reason)
 ON_CPU = {
-    "stride": (lambda: nn.Conv2d(8, 8, 1, 9), "nn.conv2d", "stride 9 is over 8"),
+    "cubic, by a fraction": (lambda: nn.Upsample((15, 12), mode="bicubic"), "resample", "do not repeat"),
     "kernel": (lambda: nn.Conv2d(8, 8, (1, 257), padding=(0, 128)), "nn.conv2d", "kernel size 257 is over 256"),
     "exp": (lambda: Net(torch.exp), "exp", "grows too fast"),
     "pole": (lambda: Net(lambda x: 1 / (x - 70 / 3)), "divide", "not finite"),

@@ -13,6 +13,7 @@ from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node
 from vitis_offload.ops import Constant, Input, Reshape
 from vitis_offload.ops.base.patterns import PATTERNS, Layout, Placed, Unsupported
+from vitis_offload.ops.blocks.magnitude import root_of_squares
 from vitis_offload.ops.blocks.spelled_norms import spelled_norm
 from vitis_offload.ops.curves.curve import function_of_one_tensor
 from vitis_offload.partitioning import rearrange, reasons
@@ -80,7 +81,8 @@ class Matcher:
             if node.args[0] not in self.held or node.dtype != "float32":
                 raise reasons.ONLY_MOVES
             return rearrange.moved(self.held[node.args[0]], node)
-        held = spelled_norm(node, self) or function_of_one_tensor(node, self) or self._by_its_pattern(node)
+        held = spelled_norm(node, self) or root_of_squares(node, self) or function_of_one_tensor(node, self)
+        held = held or self._by_its_pattern(node)
         if not held.layer.inputs:  # it does nothing, but the DPU must have something to return
             held = held._replace(layer=Reshape(inputs=[held.layer], shape=held.layer.shape))
         self._adopt(held.layer, node)

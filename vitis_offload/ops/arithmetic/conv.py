@@ -31,7 +31,12 @@ KERNEL = Limit(
     "conv", "kernel size", lambda target: target.max_conv_kernel, "Stack two smaller convolutions, and fine-tune."
 )
 SPLIT_KERNEL = Limit("any conv", "kernel size", lambda _: 256, "Stack smaller convolutions, and fine-tune.")
-STRIDE = Limit("conv", "stride", lambda target: target.max_conv_stride, "Use two strided layers, and fine-tune.")
+STRIDE = Limit(
+    "conv",
+    "stride",
+    lambda target: target.max_conv_stride,
+    "Build the float model with --compiler native.",
+)
 TRANSPOSED_KERNEL = Limit("transposed conv", "kernel size over stride", KERNEL.bound, "Use a smaller kernel.")
 DEPTHWISE_KERNEL = Limit("depthwise conv", "kernel size", lambda _: 256, "Use a smaller kernel.")
 DEPTHWISE_STRIDE = Limit("depthwise conv", "stride", lambda _: 256, "Use a smaller stride.")

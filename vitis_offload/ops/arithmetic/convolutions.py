@@ -12,7 +12,7 @@ from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Pair
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node
-from vitis_offload.ops.arithmetic.conv import DEPTHWISE_PAD, SPLIT_KERNEL, STRIDE, Conv
+from vitis_offload.ops.arithmetic.conv import DEPTHWISE_PAD, KERNEL, SPLIT_KERNEL, STRIDE, Conv
 from vitis_offload.ops.arithmetic.elementwise import Add
 from vitis_offload.ops.base.patterns import Context, Placed, constant, image, lowers, map_shape, pair, require
 from vitis_offload.ops.moving.concat import Concat
@@ -36,6 +36,35 @@ def _on_patches(conv: Conv, target: Target) -> Conv | None:
     return replace(conv, inputs=[source], weights=weights, stride=(1, 1), dilation=(1, width))
 
 
+def _without_stride(conv: Conv, axis: int, target: Target) -> Conv:
+    """The same sums, with so many neighbours along the axis laid along the channels that a short stride is left."""
+    (source,), step, count = conv.inputs, conv.stride[axis], conv.shape[axis]
+    channels, span = source.shape[2], (conv.size[axis] - 1) * conv.dilation[axis] + 1
+    folds = [n for n in range(1, step + 1) if step % n == 0 and step // n <= STRIDE.bound(target)]
+    folds = [n for n in folds if n * channels <= target.max_channels]
+    if not folds:
+        return conv
+    # Columns fold for nothing, and fill the DPU's lanes. Each row of a fold is a copy, so those are few.
+    fold = folds[-1] if axis else next((n for n in folds if span <= n * KERNEL.bound(target)), folds[-1])
+    fold, taps = (1, 1) if span == 1 else (fold, -(-span // fold))
+    stride = 1 if span == 1 else step // fold
+    at = np.arange(((count - 1) * stride + taps) * fold) * (step if span == 1 else 1) - conv.pad[axis]
+    at, whole = np.where((at >= 0) & (at < source.shape[axis]), at, ZERO), np.arange(source.shape[1 - axis])
+    if axis:
+        folded = Reshape.of(Remap.of(source, whole, at), (len(whole), len(at) // fold, fold * channels))
+    else:
+        folded = Concat.of([Remap.of(source, at[phase::fold], whole) for phase in range(fold)])
+    weights = np.zeros((conv.shape[2], conv.size[1 - axis], taps * fold, channels), np.float32)
+    weights[:, :, : span : conv.dilation[axis]] = np.moveaxis(conv.dense_weights(), 1 + axis, 2)
+    weights = np.moveaxis(weights.reshape(*weights.shape[:2], taps, -1), 2, 1 + axis)
+
+    def changed(values: Pair, value: int) -> Pair:
+        return (values[0], value) if axis else (value, values[1])
+
+    geometry: dict[str, Any] = {"stride": changed(conv.stride, stride), "dilation": changed(conv.dilation, 1)}
+    return replace(conv, inputs=[folded], weights=weights.copy(), groups=1, pad=changed(conv.pad, 0), **geometry)
+
+
 def _within_limits(context: Context, layer: Conv) -> Conv:
     if context.for_amd_compiler:
         layer.check_limits(context.target)
@@ -43,6 +72,10 @@ def _within_limits(context: Context, layer: Conv) -> Conv:
     if max(layer.stride) > STRIDE.bound(context.target) and (patches := _on_patches(layer, context.target)):
         context.note("patches laid side by side")
         layer = patches
+    for axis in (1, 0):
+        if layer.stride[axis] > STRIDE.bound(context.target) and layer.shape[axis] > 1 and not layer.is_depthwise:
+            context.note("a long stride folded into channels")
+            layer = _without_stride(layer, axis, context.target)
     if layer.is_depthwise and not layer.is_transposed and layer.loaded_pad > DEPTHWISE_PAD.bound(context.target):
         above_below, left_right = zip(layer.pad, layer.far_pad)
         layer = replace(layer, inputs=[Remap.padding(layer.inputs[0], above_below, left_right)], pad=(0, 0))
@@ -82,7 +115,7 @@ def _filters_and_pad(node: Node) -> tuple[np.ndarray, Pair]:
 def convolution(node: Node, context: Context) -> Placed:
     """Any dilation, padding and groups. A kernel or channels past the limits are split, and the parts added.
 
-    Patches that do not overlap may have any stride.
+    A stride past the limit is folded into channels, which is exact.
     """
     weights, pad = _filters_and_pad(node)
     return _conv(node, context, weights, stride=pair(node.attrs["strides"], 1), pad=pad)

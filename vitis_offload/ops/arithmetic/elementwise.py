@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -161,13 +162,25 @@ def _for_each_frame(node: Node, operand: Node, layout: Layout, context: Context)
     return layer if own.shape[2] == layout.shape[2] else Select.of(layer, np.zeros(layout.shape[2], int))
 
 
-def _operand(node: Node, operand: Node, layout: Layout, context: Context) -> Layer:
+def broadcast_operand(node: Node, operand: Node, layout: Layout, context: Context) -> Layer:
     shape = layout.broadcast(node.shape, operand.shape)
     extra = len(node.shape) - len(operand.shape)
     if shape is None:
         return _for_each_frame(node, operand, layout, context)
     layer = context.take(operand, Layout(tuple(axis - extra for axis in layout.order if axis >= extra), shape))
     return layer if shape[2] == layout.shape[2] else Select.of(layer, np.zeros(layout.shape[2], int))
+
+
+def _where_it_lies(held: Placed, value: np.ndarray, scales: bool, sign: float) -> Placed | None:
+    """If the value is a whole layer in another arrangement, and the constant is one number for each of its channels."""
+    layer, index = held.layer, held.index
+    if index is None or index.size != math.prod(layer.shape):
+        return None
+    data = np.full(layer.shape, np.nan, np.float32)
+    data.ravel()[index] = np.broadcast_to(value, index.shape)
+    if not (data == data[0, 0]).all():
+        return None
+    return held._replace(layer=Conv.affine(layer, data[0, 0]) if scales else Conv.affine(layer, sign, data[0, 0]))
 
 
 def _with_constant(node: Node, x: Node, value: np.ndarray, context: Context) -> Placed:
@@ -177,12 +190,14 @@ def _with_constant(node: Node, x: Node, value: np.ndarray, context: Context) -> 
     require(np.isfinite(value).all(), "its constant is not finite", "Mask with a large finite number instead.")
     layout = context.layout(x)
     source, sign = context.take(x, layout), -1.0 if node.op == "subtract" and x is node.args[1] else 1.0
+    scales, held = node.op in ("multiply", "divide"), context.placed(x)
+    if held and source.is_input and (unmoved := _where_it_lies(held, value, scales, sign)):
+        return unmoved  # such as the gain of a group norm, between ONNX's two reshapes
     shape = layout.broadcast(node.shape, value.shape) or layout.shape
     value = value.reshape((1,) * (len(node.shape) - value.ndim) + value.shape)
     value = (
         (np.broadcast_to(value, node.shape) if shape == layout.shape else value).transpose(layout.order).reshape(shape)
     )
-    scales = node.op in ("multiply", "divide")
     if shape[:2] == (1, 1):
         return Placed(Conv.affine(source, value) if scales else Conv.affine(source, sign, value), layout.order)
     data = np.broadcast_to(value, (*shape[:2], layout.shape[2])).astype(np.float32)
@@ -209,7 +224,7 @@ def arithmetic(node: Node, context: Context) -> Placed:
     whole = [arg for arg in node.args if arg.shape == node.shape]
     require(whole, f"both {left.shape} and {right.shape} broadcast", "Expand one of them first.")
     layout = context.layout(*whole)
-    first, second = (_operand(node, arg, layout, context) for arg in node.args)
+    first, second = (broadcast_operand(node, arg, layout, context) for arg in node.args)
     if node.op == "multiply":
         swap = left not in whole or first.is_gate
         return Placed(Mul(inputs=[second, first] if swap else [first, second], shape=layout.shape), layout.order)

@@ -1,11 +1,10 @@
-"""Max and average pooling: plain, adaptive, and reductions over the map."""
+"""The pooling layer, and reductions over the map."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,7 @@ from vitis_offload.graph.layer import Builder, ChannelLink, Layer, XirForm
 from vitis_offload.graph.source import Node
 from vitis_offload.graph.views import Shape
 from vitis_offload.ops.arithmetic.channel_reductions import over_channels
-from vitis_offload.ops.arithmetic.elementwise import Mul
 from vitis_offload.ops.arithmetic.reduce import ChannelMax
-from vitis_offload.ops.base.leaves import Constant
 from vitis_offload.ops.base.libraries import functional, relax
 from vitis_offload.ops.base.patterns import (
     USE_NATIVE,
@@ -28,22 +25,19 @@ from vitis_offload.ops.base.patterns import (
     Layout,
     Limit,
     Placed,
-    image,
     lowers,
-    map_shape,
     require,
 )
 from vitis_offload.ops.base.sliding import Sliding
 from vitis_offload.ops.base.xir_reading import KEEP, Site, height_first, reads
-from vitis_offload.ops.moving.frames import by_frame
+from vitis_offload.ops.moving.concat import Concat
 from vitis_offload.ops.moving.movement import Reshape
-from vitis_offload.ops.moving.remap import ZERO, Remap
 
-_MAX_SIDE = 256
+MAX_SIDE = 256
 # With more, AMD's simulator (which sums in float32) would no longer be exact, and a window could outgrow the banks.
 _MAX_AREA = 1024
 STRIDE = Limit("pool", "stride", lambda _: 256, "Pool in two steps.")
-OVERLAPPING_KERNEL = Limit("pool with overlapping windows", "kernel size", lambda _: _MAX_SIDE, "Pool in two steps.")
+OVERLAPPING_KERNEL = Limit("pool with overlapping windows", "kernel size", lambda _: MAX_SIDE, "Pool in two steps.")
 PAD = Limit("pool", "padding", lambda _: 15, "Pad with F.pad first, or chain smaller pools.")
 _AMD_AVERAGES = {(3, 3): (7, 6), (5, 5): (10, 8), (6, 6): (7, 8), (7, 7): (21, 10), (14, 14): (21, 12)}
 
@@ -173,9 +167,9 @@ def _shared(divisor: float, window: int) -> tuple[float, float]:
     return first, first and divisor / first
 
 
-def _fitted(layer: Pool, context: Context) -> Pool:
+def fitted_pool(layer: Pool, context: Context) -> Pool:
     """The pool with its constants, in several steps if its window is too large for one."""
-    if max(layer.window) > _MAX_SIDE or math.prod(layer.window) > _MAX_AREA:
+    if max(layer.window) > MAX_SIDE or math.prod(layer.window) > _MAX_AREA:
         context.note("large pool split into steps")
         source = layer.inputs[0]
         if min(layer.window) > 1:
@@ -185,11 +179,11 @@ def _fitted(layer: Pool, context: Context) -> Pool:
                 step = _along(
                     layer, source, axis, layer.shape[axis], window, layer.stride[axis], layer.pad[axis], divisor
                 )
-                source = step = _fitted(step, context)
+                source = step = fitted_pool(step, context)
             return step
         axis = int(layer.window[1] > 1)
         window, count = layer.window[axis], layer.shape[axis]
-        pieces = [n for n in range(_MAX_SIDE, 1, -1) if window % n == 0 and (count == 1 or layer.stride[axis] % n == 0)]
+        pieces = [n for n in range(MAX_SIDE, 1, -1) if window % n == 0 and (count == 1 or layer.stride[axis] % n == 0)]
         whole_axis = count == 1 and window == source.shape[axis]
         if (
             layer.pad[axis]
@@ -198,12 +192,12 @@ def _fitted(layer: Pool, context: Context) -> Pool:
             or layer.stride[1 - axis] > 1 < layer.shape[1 - axis]
         ):
             OVERLAPPING_KERNEL.check(window, context.target)
-        piece = pieces[0] if pieces else _MAX_SIDE
+        piece = pieces[0] if pieces else MAX_SIDE
         divisors = _shared(layer.divisor, piece)
         first = _along(layer, source, axis, -(-source.shape[axis] // piece), piece, piece, 0, divisors[0])
         stride = max(1, layer.stride[axis] // piece)
-        second = _along(layer, _fitted(first, context), axis, count, -(-window // piece), stride, 0, divisors[1])
-        return _fitted(second, context)
+        second = _along(layer, fitted_pool(first, context), axis, count, -(-window // piece), stride, 0, divisors[1])
+        return fitted_pool(second, context)
     STRIDE.check(max(step if size > 1 else 1 for step, size in zip(layer.stride, layer.shape)), context.target)
     PAD.check(max(layer.pad), context.target)
     if layer.divisor and context.for_amd_compiler:
@@ -217,64 +211,14 @@ def _fitted(layer: Pool, context: Context) -> Pool:
 def mean_of_map(x: Layer, context: Context) -> Layer:
     size = x.shape[:2]
     pool = Pool(inputs=[x], shape=(1, 1, x.shape[2]), window=size, stride=size, divisor=math.prod(size))
-    return x if size == (1, 1) else _fitted(pool, context)
+    return x if size == (1, 1) else fitted_pool(pool, context)
 
 
-def _corrected(layer: Pool, counts: Sequence[np.ndarray], context: Context, frames: int = 1) -> Layer:
-    """An average whose windows hold different numbers of pixels is the sum, times a constant map."""
-    gain, fitted = math.prod(layer.window) / np.outer(*counts), partial(_fitted, context=context)
-    if (gain == gain[0, 0]).all():
-        return by_frame(replace(layer, divisor=float(counts[0][0] * counts[1][0])), frames, fitted)
-    context.note("uneven average pool made a sum and a constant map")
-    data = np.tile(gain[:, :, None], (frames, 1, layer.shape[2])).astype(np.float32)
-    return Mul(inputs=[by_frame(layer, frames, fitted), Constant(shape=layer.shape, data=data)], shape=layer.shape)
-
-
-def _pooled(
-    node: Node, source: Layer, frames: int, shape: Shape, axes: Sequence[int | None], context: Context
-) -> Layer:
-    """`axes` are those of the node's window that the map's rows and columns stand for."""
-
-    def along(values: Sequence[int], neutral: int) -> Pair:
-        rows, columns = (neutral if axis is None else values[axis] for axis in axes)
-        return rows, columns
-
-    attrs, pads = node.attrs, node.attrs["padding"]
-    window, stride, dilation = (along(attrs[key], 1) for key in ("pool_size", "strides", "dilation"))
-    near, far, sizes = along(pads, 0), along(pads[len(pads) // 2 :], 0), (source.shape[0] // frames, source.shape[1])
-    layer = Pool(inputs=[source], shape=shape, window=window, stride=stride, pad=near, dilation=dilation)
-    starts = [np.arange(count) * step - pad for count, step, pad in zip((shape[0] // frames, shape[1]), stride, near)]
-    if "max" in node.op:
-        overhangs = any(at[-1] + (k - 1) * d >= size for at, k, d, size in zip(starts, window, dilation, sizes))
-        require(dilation == (1, 1) or not (any(near) or overhangs), "it is both dilated and padded", "Pad it first.")
-        return by_frame(layer, frames, partial(_fitted, context=context), repeats_edges=True)
-    require(dilation == (1, 1), f"dilation {max(dilation)} is not 1", "Use a depthwise convolution.")
-    counts = []
-    for axis, at in enumerate(starts):
-        low, high = (-near[axis], sizes[axis] + far[axis]) if attrs["count_include_pad"] else (0, sizes[axis])
-        counts.append(np.maximum(1, np.minimum(at + window[axis], high) - np.maximum(at, low)))
-    layer.divisor = math.prod(window)
-    return _corrected(layer, counts, context, frames)
-
-
-@lowers("nn.max_pool2d", "nn.avg_pool2d", "nn.max_pool1d", "nn.avg_pool1d")
-def pool(node: Node, context: Context) -> Placed:
-    """With ceil_mode, and with or without count_include_pad. Large windows are split into steps."""
-    (source, order), axes = image(node.args[0], context), (0, 1) if len(node.shape) == 4 else (None, 0)
-    return Placed(_pooled(node, source, node.shape[0], map_shape(node), axes, context), order)
-
-
-@lowers("nn.max_pool3d", "nn.avg_pool3d")
-def volume_pool(node: Node, context: Context) -> Placed:
-    """Within each slice, and then across them."""
-    (layer, order), depth = image(node.args[0], context), node.args[0].shape[2]
-    samples, channels, slices, height, width = node.shape
-    if node.attrs["pool_size"][1:] != (1, 1) or node.args[0].shape[3:] != (height, width):
-        layer = _pooled(node, layer, samples * depth, (samples * depth * height, width, channels), (1, 2), context)
-    if node.attrs["pool_size"][0] > 1 or slices != depth:
-        rows = Reshape.of(layer, (samples * depth, height * width, channels))
-        layer = _pooled(node, rows, samples, (samples * slices, *rows.shape[1:]), (0, None), context)
-    return Placed(Reshape.of(layer, map_shape(node)), order)
+def largest_of(layers: Sequence[Layer]) -> Layer:
+    """Element by element, and exact in int8: their rows are laid one below the other, for a max pool."""
+    (height, width, channels), window = layers[0].shape, (len(layers), 1)
+    rows = Reshape.of(Concat.of(list(layers), 1), (height * len(layers), width, channels))
+    return Pool(inputs=[rows], shape=layers[0].shape, window=window, stride=window) if layers[1:] else layers[0]
 
 
 def adaptive_windows(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -283,41 +227,11 @@ def adaptive_windows(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return starts, -(-np.arange(1, count + 1) * size // count) - starts
 
 
-@lowers("nn.adaptive_avg_pool2d", "nn.adaptive_avg_pool1d")
-def adaptive_pool(node: Node, context: Context) -> Placed:
-    """As a fixed pool; uneven windows are first laid side by side."""
-    source, order = image(node.args[0], context)
-    shape = map_shape(node)
-    if shape == source.shape:
-        return Placed(source, order)
-    context.note("adaptive pool made a fixed one")
-    tables, windows, strides, counts = [], [], [], []
-    for size, count in zip(source.shape[:2], shape):  # for a batch too: no window crosses from one frame to the next
-        starts, lengths = adaptive_windows(size, count)
-        window, steps = int(lengths.max()), set(np.diff(starts).tolist()) or {size}
-        even = (lengths == window).all() and len(steps) == 1 and 0 not in steps
-        taps = np.arange(window)
-        tables.append(
-            np.arange(size) if even else np.where(taps < lengths[:, None], starts[:, None] + taps, ZERO).ravel()
-        )
-        windows.append(window)
-        strides.append(steps.pop() if even else window)
-        counts.append(lengths)
-    layer = Pool(
-        inputs=[Remap.of(source, *tables)],
-        shape=shape,
-        window=(windows[0], windows[1]),
-        stride=(strides[0], strides[1]),
-    )
-    layer.divisor = math.prod(windows)
-    return Placed(_corrected(layer, counts, context), order)
-
-
 def _tiled(source: Layer, window: Pair, divisor: float, context: Context) -> Layer:
     """Windows that neither overlap nor leave gaps."""
     shape = (source.shape[0] // window[0], source.shape[1] // window[1], source.shape[2])
     layer = Pool(inputs=[source], shape=shape, window=window, stride=window, divisor=divisor)
-    return source if window == (1, 1) else _fitted(layer, context)
+    return source if window == (1, 1) else fitted_pool(layer, context)
 
 
 def _reduced_window(layout: Layout, dims: tuple[int, ...], axes: set[int]) -> Pair | None:

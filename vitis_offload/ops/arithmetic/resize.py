@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,26 @@ from vitis_offload.graph.source import Node, is_heavy
 from vitis_offload.ops.arithmetic.conv import Conv, unit_conv
 from vitis_offload.ops.arithmetic.elementwise import Add, Mul
 from vitis_offload.ops.base.leaves import Constant
-from vitis_offload.ops.base.patterns import BetterOnCpu, Context, Placed, image, lowers, require
+from vitis_offload.ops.base.libraries import relax
+from vitis_offload.ops.base.patterns import (
+    BetterOnCpu,
+    Context,
+    Placed,
+    Unsupported,
+    image,
+    lowers,
+    recognises,
+    require,
+)
 from vitis_offload.ops.base.xir_reading import KEEP, Site, reads, same_fix
 from vitis_offload.ops.moving.remap import Remap, runs
 
 BILINEAR_FACTORS = (2, 4)  # whose weights are exact in 8 bits
 _MOST_PHASES, _MOST_STRIDE = 16, 8
+_CUBIC_REACH = 2  # pixels, to either side
 _MOST_RUNS = 64  # of columns, each of which is a copy of its own
+_SAME_WEIGHT = 2e-4  # the originals compute positions in float32
+_BILINEAR = "Enlarge by a whole factor without align_corners, or use a bilinear resize."
 
 
 class _Filter(NamedTuple):
@@ -99,6 +113,11 @@ def _is_plain_enlargement(filters: list[_Filter | None]) -> bool:
     return len(factors) == 1 and factors <= set(BILINEAR_FACTORS)
 
 
+def _require_a_later_convolution(node: Node, context: Context) -> None:
+    if not any(map(is_heavy, ancestors([node], context.users))):
+        raise BetterOnCpu("no convolution comes after it, so it stays in float")
+
+
 @lowers("resize")
 def resize(node: Node, context: Context) -> Placed:
     """Nearest or bilinear, by any ratio. At the end of a model, bilinear only by 2 or 4, where the CPU is no slower."""
@@ -110,8 +129,8 @@ def resize(node: Node, context: Context) -> Placed:
             context.note("resize from 1x1 made a broadcast")
         return Placed(Remap.of(source, *places), order)
     rows, columns = filters = [_periodic(at, size) for at, size in zip(places, source.shape)]
-    if not _is_plain_enlargement(filters) and not any(map(is_heavy, ancestors([node], context.users))):
-        raise BetterOnCpu("no convolution comes after it, so it stays in float")
+    if not _is_plain_enlargement(filters):
+        _require_a_later_convolution(node, context)
     if rows and columns:
         phases, stride = rows.upsample * columns.upsample, rows.stride * columns.stride
         if phases <= _MOST_PHASES and 1 in (phases, stride):
@@ -120,6 +139,54 @@ def resize(node: Node, context: Context) -> Placed:
         own = filters[axis]
         source = _along(source, axis, own) if own else _interpolated(source, axis, places[axis])
     return Placed(source, order)
+
+
+def _cubic(weights: np.ndarray) -> _Filter | None:
+    """If the [output, input] matrix enlarges by a whole factor, with the same taps everywhere and repeated edges."""
+    (count, size), factor = weights.shape, len(weights) // weights.shape[1]
+    if count % size or not 1 < factor <= _MOST_PHASES:
+        return None
+    table, width = np.arange(-_CUBIC_REACH, size + _CUBIC_REACH).clip(0, size - 1), 2 * _CUBIC_REACH + 1
+    # Each is [position, input], for one tap or one phase.
+    shifted = np.stack([np.eye(size, dtype=np.float32)[table[tap : tap + size]] for tap in range(width)], 2)
+    phases = weights.reshape(size, factor, size).swapaxes(1, 2)
+    taps = np.linalg.lstsq(shifted[:width].reshape(-1, width), phases[:width].reshape(-1, factor), rcond=None)[0]
+    if not np.allclose(shifted @ taps, phases, 0, _SAME_WEIGHT):
+        return None
+    taps = taps[:, ::-1].ravel()
+    used = np.flatnonzero(np.abs(taps) > _SAME_WEIGHT / 100)
+    first = min(int(used[0]), factor - 1)
+    return _Filter(table, count, taps[first : used[-1] + 1], factor, pad=factor - 1 - first)
+
+
+@recognises
+def _with_its_filter(node: Node) -> Node | None:
+    """A resample's tables are no tensors for the DPU to hold."""
+    if node.op != "resample" or (build := node.build) is None:
+        return None
+    taps, shares = (arg.value for arg in node.args[1:])
+    attrs = {"taps": taps, "shares": shares}
+    return replace(node, args=node.args[:1], attrs=attrs, build=lambda x: build(x, *map(relax.const, (taps, shares))))
+
+
+@lowers("resample")
+def resample(node: Node, context: Context) -> Placed:
+    """Bicubic enlarging by a whole factor, without `align_corners`: a fixed transposed convolution along each axis."""
+    _require_a_later_convolution(node, context)
+    (x,) = node.args
+    axes = [axis for axis, size in enumerate(x.shape) if size != node.shape[axis]]
+    require(len(x.shape) == 4 and axes in ([2], [3]), "it does not resize the rows or columns of a map", _BILINEAR)
+    weights = np.zeros((node.shape[axes[0]], x.shape[axes[0]]), np.float32)
+    np.put_along_axis(weights, node.attrs["taps"], node.attrs["shares"], 1)
+    if (own := _cubic(weights)) is None:
+        raise Unsupported("its weights do not repeat from one pixel to the next", _BILINEAR)
+    (source, order), frames = image(x, context), x.shape[0]
+    if axes == [3] or frames == 1:
+        return Placed(_along(source, axes[0] - 2, own), order)
+    pitch, starts = len(own.table) * own.upsample, np.arange(frames)[:, None]  # each frame has its own edges
+    tall = own._replace(table=(starts * x.shape[2] + own.table).ravel(), outputs=(frames - 1) * pitch + own.outputs)
+    kept = (starts * pitch + np.arange(own.outputs)).ravel()
+    return Placed(Remap.of(_along(source, 0, tall), kept, np.arange(source.shape[1])), order)
 
 
 @reads("resize", "upsample", "downsample")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ class Trace(NamedTuple):
 
     node: Node
     index: np.ndarray  # type: ignore[assignment]
-    gain: float = 1.0
+    gain: Any = 1.0  # a positive number; of logits, any but 0, or one for each matrix
     bias: np.ndarray | None = None
 
     @staticmethod
@@ -44,9 +44,13 @@ class Trace(NamedTuple):
             number = float(value.ravel()[0])
             if (value == number).all() and 0 < number < math.inf:
                 return self._replace(node=x, gain=self.gain * (number if node.op == "multiply" else 1 / number))
+            if biases and self.index.ndim > 1 and np.isfinite(value).all() and value.all():
+                factors = self._at(value)
+                if (factors == (each := factors[..., :1, :1].astype(np.float64))).all():
+                    return self._replace(node=x, gain=self.gain * (each if node.op == "multiply" else 1 / each))
         elif biases and (node.op == "add" or (node.op == "subtract" and x is node.args[0])):
             return self._with_bias(x, self._at(value) * np.float32(self.gain if node.op == "add" else -self.gain))
-        elif biases and node.op == "where" and x is not node.args[0] and value.max() * self.gain <= -1e3:
+        elif biases and node.op == "where" and x is not node.args[0] and np.max(np.unique(value) * self.gain) <= -1e3:
             masked = self._at(constants[0]) ^ (x is node.args[1])
             return self._with_bias(x, np.where(masked, np.float32(-np.inf), np.float32(0)))
         return None

@@ -83,7 +83,7 @@ class Attention(Composite):
     @property
     def tokens(self) -> tuple[int, int]:
         """The queries and the keys of a window."""
-        return pixels(self) // self.windows, pixels(self.inputs[0]) // self.windows
+        return pixels(self.inputs[1]) // self.windows, pixels(self.inputs[2]) // self.windows
 
     @property
     def _rows(self) -> tuple[int, int, int]:
@@ -112,20 +112,23 @@ class Attention(Composite):
         mixed = functional.scaled_dot_product_attention(queries, keys, values, bias, scale=self.gain)
         return as_map(mixed, self.shape).permute(0, 3, 1, 2)
 
-    def to_relax(self, *x: Any) -> Any:
-        values, queries, keys = (
+    def _weights_in_relax(self, *x: Any) -> Any:
+        queries, keys = (
             matrices_in_relax(value, source.shape, rows, self.heads)
-            for value, source, rows in zip(x, self.inputs, self._rows)
+            for value, source, rows in zip(x, self.inputs[1:], self.tokens)
         )
         logits = relax.op.matmul(queries, relax.op.permute_dims(keys, [0, 2, 1]))
         logits = relax.op.multiply(logits, relax.const(self.gain, "float32"))
-        logits = logits if self.bias is None else relax.op.add(logits, relax.const(self.bias))
-        return as_map_in_relax(relax.op.matmul(relax.op.nn.softmax(logits), values), self.shape, self.heads)
+        return relax.op.nn.softmax(logits if self.bias is None else relax.op.add(logits, relax.const(self.bias)))
+
+    def to_relax(self, *x: Any) -> Any:
+        values = matrices_in_relax(x[0], self.inputs[0].shape, self.tokens[1], self.heads)
+        return as_map_in_relax(relax.op.matmul(self._weights_in_relax(*x[1:]), values), self.shape, self.heads)
 
     def check_limits(self, target: Target) -> None:
         TERMS.check(max(self.tokens[1], self.inputs[1].shape[2] // self.heads + _MOST_EXTRA_CHANNELS), target)
 
-    def channel_links(self) -> list[ChannelLink]:
+    def channel_links(self) -> list[ChannelLink] | None:
         return self.straight_links()[:1]
 
     def settle_fix(self) -> None:
@@ -178,10 +181,14 @@ class Attention(Composite):
             logits = _with_constant(logits, self.bias / step)
         return Logits(logits, step, top), coarse_step
 
+    def _weights(self, channels: int) -> tuple[list[Layer], Layer]:
+        logits, coarse_step = self._logits()
+        return softmax_weights(logits, 0.7 * math.exp(-min(coarse_step, 3)), channels)
+
     def steps(self) -> Layer:
-        values, (rows, _), (logits, coarse_step) = self.inputs[0], self.tokens, self._logits()
+        values, (rows, _) = self.inputs[0], self.tokens
         width = values.shape[2] // self.heads
-        pair, factor = softmax_weights(logits, 0.7 * math.exp(-min(coarse_step, 3)), width)
+        pair, factor = self._weights(width)
         columns = Product.transposed(values, self.count, self.heads, in_int8=True)
         mixed = added(*(replace(Product.of(x, columns, self.count, rows, width), fix=self.fix) for x in pair))
         return self._all_heads(Mul(inputs=[mixed, factor], shape=mixed.shape, fix=self.fix))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +16,10 @@ from vitis_offload.ops.base.leaves import Constant
 from vitis_offload.ops.base.patterns import Context, Placed, Unsupported, lowers, require
 from vitis_offload.ops.base.tracing import Trace, positions
 from vitis_offload.ops.blocks.attention import MASKED, Attention
+from vitis_offload.ops.blocks.channel_attention import ChannelAttention
+from vitis_offload.ops.blocks.own_channels import channels_of
 from vitis_offload.ops.moving.gather import Gather
-from vitis_offload.ops.moving.movement import Reshape, Select
+from vitis_offload.ops.moving.movement import Reshape
 
 _BEFORE_A_SOFTMAX = ("add", "subtract", "multiply", "divide", "where", "exp", "nn.softmax", "nn.log_softmax")
 _SCATTERED = Unsupported(
@@ -51,10 +52,10 @@ class _Operand(NamedTuple):
     def arranged(self, grid: np.ndarray) -> Layer:
         """As a map. `grid` has the number of the matrix for each head and window."""
         table, channels = self.pixels[grid[0]].reshape(1, -1), self.channels[grid[:, 0]].ravel()
-        layer = Gather.of(_channels_of(self.layer, channels), table)
+        layer = Gather.of(channels_of(self.layer, channels), table)
         if layer is None:
             raise _SCATTERED
-        return layer.inputs[0] if isinstance(layer, Reshape) else layer
+        return layer.inputs[0] if isinstance(layer, Reshape) and layer.moves_only_pixels else layer
 
 
 class _Learned(NamedTuple):
@@ -66,20 +67,6 @@ class _Learned(NamedTuple):
         _, rows, terms = self.values.shape
         shape = (1, grid.shape[1] * rows, len(grid) * terms)
         return Constant(shape=shape, data=as_map(self.values[grid.ravel()], shape))
-
-
-def _channels_of(layer: Layer, channels: np.ndarray) -> Layer:
-    """Made by a convolution of their own where one makes them, so that they get their own fix point."""
-    if len(channels) < layer.shape[2]:
-        shape = (*layer.shape[:2], len(channels))
-        if isinstance(layer, Reshape) and layer.moves_only_pixels:
-            return replace(layer, inputs=[_channels_of(layer.inputs[0], channels)], shape=shape)
-        if type(layer) is Conv and (layer.is_affine or layer.groups == 1):
-            part = replace(layer, shape=shape, weights=layer.weights[channels], bias=layer.bias[channels])
-            if layer.groups == 1:
-                return part
-            return replace(part, inputs=[_channels_of(layer.inputs[0], channels)], groups=len(channels))
-    return Select.of(layer, channels)
 
 
 def _grid(operands: list[_Operand]) -> np.ndarray:
@@ -138,12 +125,54 @@ def _row_bias(bias: np.ndarray | None) -> np.ndarray | None:
     return bias if bias.any() else None
 
 
+def _with_head_gains(inputs: list[Layer], gains: np.ndarray) -> tuple[list[Layer], float]:
+    """And the one positive gain that is left. `gains` is [head, window].
+
+    Queries and keys each take a root of their head's, so that a soft head beside a sharp one keeps most of its bits.
+    """
+    require((gains == gains[:, :1]).all(), "the scale of its logits differs between windows", "Scale each head as one.")
+    largest = float(np.abs(gains).max())
+    roots = np.sqrt(np.abs(gains[:, 0]) / largest)
+    values, *pair = inputs
+    pair = [
+        x if (own == 1).all() else Conv.affine(x, own.repeat(x.shape[2] // len(own)))
+        for x, own in zip(pair, (roots * np.sign(gains[:, 0]), roots))
+    ]
+    return [values, *pair], largest
+
+
+def _among_channels(
+    node: Node, traces: list[Trace], logits: Trace, transposed: bool, block: str, context: Context
+) -> Placed:
+    """The queries and the keys are channels, and their products sum over the pixels."""
+    found = [_Operand.of(x._replace(index=x.index.swapaxes(1, 2)), context) for x in traces if context.placed(x.node)]
+    operands = [operand for operand in found if operand]
+    if len(operands) < len(traces) or (grid := _grid(operands)).shape[1] > 1:
+        raise _SCATTERED
+    (values, *pair), gain = _with_head_gains([x.arranged(grid) for x in operands], _gains(logits, traces)[grid])
+    layer = ChannelAttention(
+        inputs=[values, *(Product.transposed(x, len(grid), len(grid)) for x in pair)],
+        shape=(*values.shape[:2], pair[0].shape[2]),
+        block=block,
+        windows=len(grid),
+        gain=gain,
+        bias=_row_bias(None if logits.bias is None else logits.bias[grid.ravel()]),
+    )
+    layer.check_limits(context.target)
+    return _placed(layer, node, grid, not transposed)
+
+
+def _gains(logits: Trace, operands: list[Trace]) -> np.ndarray:
+    """For each matrix."""
+    return np.broadcast_to(np.ravel(logits.gain * operands[1].gain * operands[2].gain), len(logits.index))
+
+
 def _attention(node: Node, weights: Trace, values: Trace, transposed: bool, block: str, context: Context) -> Placed:
     logits = Trace(weights.node.args[0], weights.index).back(context, biases=True)
     product = logits.node
     require(
         product.op == "matmul" and product in context.order,
-        "its logits are not a product of two tensors, with one scale and a constant bias",
+        "its logits are not a product of two tensors, with a constant scale and bias",
         "Keep masks and scales constant.",
     )
     traces = [values, *_queries_and_keys(logits, context)]
@@ -153,16 +182,18 @@ def _attention(node: Node, weights: Trace, values: Trace, transposed: bool, bloc
         _Operand.of(x, context) if x.node.value is None else _Learned(x.node.value.ravel()[x.index]) for x in traces
     ]
     if None in operands:
-        raise _SCATTERED
+        held = _among_channels(node, traces, logits, transposed, block, context)
+        context.note("attention put together")
+        return held._replace(layer=_times(held.layer, weights.gain * values.gain))
     grid = _grid([operand for operand in operands if isinstance(operand, _Operand)])
-    inputs = [operand.arranged(grid) for operand in operands if operand]
+    inputs, gain = _with_head_gains([x.arranged(grid) for x in operands if x], _gains(logits, traces)[grid])
     layer: Layer = Attention(
         inputs=inputs,
         shape=(*inputs[1].shape[:2], inputs[0].shape[2]),
         block=block,
         heads=len(grid),
         windows=grid.shape[1],
-        gain=logits.gain * traces[1].gain * traces[2].gain,
+        gain=gain,
         bias=_row_bias(None if logits.bias is None else logits.bias[grid.ravel()]),
     )
     layer.check_limits(context.target)

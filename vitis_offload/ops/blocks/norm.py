@@ -26,6 +26,7 @@ FULL_SQUARE = 7  # the shift at which no square saturates
 _ROUGH_GAIN = 0.85  # below 1, so that a rough factor's error does not saturate
 _CELLS, _LONGEST_POOL = 2, 32  # along an axis: what a convolution sums, and what one pool does
 _MOST_SHIFT = 15
+_NO_EPSILON, _SPAN_AFTER_ROUGH = 1e-13, 16
 _MOST_EXCESS = 254  # steps, summed over a pixel
 
 
@@ -165,6 +166,8 @@ class Norm(Composite):
             variances = totals[..., None] * stage.high[:, None]
             return (size * gains / np.sqrt(variances + epsilon)).reshape(len(totals), -1)
 
+        if x.factor and self.epsilon < _NO_EPSILON:  # all that is still far below the rest is 0, such as padding
+            stage = stage._replace(low=np.maximum(stage.low, stage.high / _SPAN_AFTER_ROUGH))
         lows = np.sqrt(stage.low + epsilon)[:, None]
         shift = min(max(widest_fix(float((size * gains / lows).max())) + stage.factor_bits, 0), _MOST_SHIFT)
         fix = shift + self.fix - x.layer.fix

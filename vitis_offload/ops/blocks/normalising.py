@@ -17,7 +17,8 @@ from vitis_offload.ops.base.leaves import Constant
 from vitis_offload.ops.base.patterns import Context, Layout, Placed, Unsupported, constant, lowers
 from vitis_offload.ops.base.tracing import positions
 from vitis_offload.ops.blocks.norm import Norm
-from vitis_offload.ops.moving.movement import Select
+from vitis_offload.ops.blocks.own_channels import channels_of
+from vitis_offload.ops.moving.movement import Reshape, Select
 
 _ODD_SETS = Unsupported(
     "it normalises neither each pixel's channels, nor groups of channels over all pixels", "Use a batch of 1."
@@ -68,6 +69,33 @@ def _with_constant(x: Layer, index: np.ndarray, value: np.ndarray, adds: bool) -
     return (Add if adds else Mul)(inputs=[x, Constant(shape=x.shape, data=data)], shape=x.shape)
 
 
+def _whole_channels(layer: Layer, index: np.ndarray) -> tuple[Layer, np.ndarray]:
+    """The channels that the elements lie in, alone, and where they then are."""
+    pixels, channels = np.divmod(index, layer.shape[2])
+    is_used = np.bincount(channels.ravel()) > 0
+    places = pixels * is_used.sum() + (np.cumsum(is_used) - 1)[channels]
+    return channels_of(layer, np.flatnonzero(is_used)), places.astype(np.int32)
+
+
+def _heads(layer: Layer, index: np.ndarray, axis: int) -> tuple[Layer, np.ndarray] | None:
+    """If each set along the axis is one of a pixel's heads: those heads alone, and where the elements then are."""
+    sets = np.moveaxis(index, axis, -1)
+    width = sets.shape[-1]
+    pixels, channels = np.divmod(sets.reshape(-1, width), layer.shape[2])
+    _, examples, head = np.unique(channels[:, 0], return_index=True, return_inverse=True)
+    places = pixels[:, 0] * len(examples) + head
+    covers = np.array_equal(np.sort(places), np.arange(math.prod(layer.shape[:2]) * len(examples)))
+    if (
+        len(examples) < 2
+        or not covers
+        or (pixels != pixels[:, :1]).any()
+        or (channels != channels[examples][head]).any()
+    ):
+        return None
+    new = (places[:, None] * width + np.arange(width)).astype(np.int32).reshape(sets.shape)
+    return channels_of(layer, channels[examples].ravel()), np.moveaxis(new, -1, axis)
+
+
 def normalised(
     node: Node,
     x: Node,
@@ -91,7 +119,11 @@ def normalised(
     wide = [axis for axis in axes if x.shape[axis] > 1]
     one_axis = len(wide) == 1 and not channel_groups
     held = context.elements(x, positions(x)) if context.placed(x) else None
+    held = _whole_channels(*held) if held and one_axis and held[1].size < math.prod(held[0].shape) else held
     groups = _groups(held[0], sets_of(held[1])) if held and math.prod(held[0].shape[:2]) > 1 else None
+    in_heads = _heads(*held, wide[0]) if held and groups is None and one_axis else None
+    if in_heads:
+        held, groups = in_heads, 0
     if held is None or groups is None:
         layout = Layout.channels_at(wide[0] if one_axis else min(1, len(x.shape) - 1), x.shape)
         order = positions(x).reshape([x.shape[a] for a in layout.order]).transpose(np.argsort(layout.order))
@@ -101,10 +133,13 @@ def normalised(
         raise _ODD_SETS
     layer, index = held
     layer = _less_group_means(layer, groups, context) if groups and centred else layer
+    shape = layer.shape
+    if in_heads:  # each head becomes a pixel of its own, which is the same bytes
+        layer = Reshape.of(layer, (shape[0], shape[1] * shape[2] // x.shape[wide[0]], x.shape[wide[0]]))
     epsilon, about_mean = max(epsilon, 1e-20), centred and not groups
     layer = Norm(inputs=[layer], shape=layer.shape, epsilon=epsilon, groups=groups, about_mean=about_mean, block=block)
     layer.check_limits(context.target)
-    layer = Centring.of(layer) if about_mean else layer
+    layer = Reshape.of(Centring.of(layer) if about_mean else layer, shape)
     layer = layer if np.all(gain == 1) else _with_constant(layer, index, np.asarray(gain), adds=False)
     layer = layer if shift is None or not shift.any() else _with_constant(layer, index, shift, adds=True)
     return context.settled(Placed(layer, None, index))

@@ -15,7 +15,8 @@ from vitis_offload.ops.arithmetic.activation import is_relu, leaky
 from vitis_offload.ops.base.composite import named_after
 from vitis_offload.ops.base.leaves import Input
 from vitis_offload.ops.base.patterns import PATTERNS, Context, Layout, Placed, Unsupported
-from vitis_offload.ops.curves.formula import Chain, Formula, chains_to, evaluate, expression, tabulate
+from vitis_offload.ops.curves.floors import floor_of
+from vitis_offload.ops.curves.formula import Chain, Formula, chains_to, evaluate, expression, from_floor, tabulate
 from vitis_offload.ops.curves.outline import Outline, leaky_slopes, outline_of
 from vitis_offload.ops.curves.ramps import Line, Ramps
 
@@ -168,6 +169,8 @@ def _placed(chain: Chain, context: Context) -> Placed | None:
     if axes:
         return None
     outline = outline_of(formula)
+    if outline.flaw and not native and context.placed(chain.entry) and (floor := floor_of(chain.entry)) >= 0:
+        outline = outline_of(formula := from_floor(formula, floor))  # such as a root, whose operand is never negative
     if outline.flaw and not native:
         raise Unsupported(f"{outline.flaw}, so ramps cannot follow it", "Use a smooth activation, such as SiLU.")
     if outline.flaw or (not outline.gain and (native or _is_plain(chain.nodes[-1]))):

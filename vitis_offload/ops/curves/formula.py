@@ -72,6 +72,12 @@ def expression(formula: Formula, x: Any) -> Any:
     return _run(formula, x, lambda operator: operator.in_relax, relax.const)
 
 
+def from_floor(formula: Formula, floor: float) -> Formula:
+    """The same from `floor` up, and flat below."""
+    later = ((name, *(x + 1 if isinstance(x, int) else x for x in operands)) for name, *operands in formula)
+    return (("maximum", 0, float(floor)), *later)
+
+
 class Chain(NamedTuple):
     """The nodes, in order, that make a value from `entry` alone."""
 
