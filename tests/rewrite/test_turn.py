@@ -61,7 +61,7 @@ def test_a_turn_saves_a_stream_that_has_large_channels(tmp_path, monkeypatch):
         return sqnr(*(side[0] for side in both_outputs(model, built, [SHAPE])))
 
     turned = decibels()
-    monkeypatch.setattr(norms, "with_turned_streams", lambda graph, _: graph)
+    monkeypatch.setattr(norms, "with_turned_streams", lambda graph, *_: graph)
     assert turned > decibels() + 2
 
 

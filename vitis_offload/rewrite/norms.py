@@ -13,6 +13,7 @@ from vitis_offload.ops import Conv, Norm, Reshape
 from vitis_offload.ops.blocks.normalising import Centring
 from vitis_offload.rewrite.fuse import fuse
 from vitis_offload.rewrite.picks import with_early_picks
+from vitis_offload.rewrite.relays import with_relays
 from vitis_offload.rewrite.turn import with_turned_streams
 
 
@@ -105,9 +106,11 @@ def _into_earlier_convolutions(graph: LayerGraph, notes: Counter[str]) -> LayerG
 def with_folded_norms(graph: LayerGraph, target: Target, notes: Counter[str]) -> LayerGraph:
     if not graph.of(Norm):
         return _without_reshapes_between(graph) if any(layer.is_composite for layer in graph.layers) else graph
-    graph, more = _into_later_convolutions(_without_reshapes_between(graph), notes), Counter[str]()
+    relayed = with_relays(graph := _without_reshapes_between(graph))
+    has_relays, more = relayed is not graph, Counter[str]()
+    graph = _into_later_convolutions(relayed, notes)
     fused = with_early_picks(fuse(graph, target, more), more)  # so that a stream's writers have their biases and gains
-    if (turned := with_turned_streams(fused, more)) is not fused:
+    if (turned := with_turned_streams(fused, more, has_relays)) is not fused:
         graph = turned
         notes += more
     return _into_earlier_convolutions(graph, notes)

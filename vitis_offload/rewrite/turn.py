@@ -50,12 +50,12 @@ class _Stream:
     is_centred: bool  # nothing sees its mean, so the writers leave that out and the norms need not find it
 
 
-def _stream(members: list[Layer], users: dict[Layer, list[Layer | None]]) -> _Stream | None:
+def _stream(members: list[Layer], users: dict[Layer, list[Layer | None]], however_short: bool) -> _Stream | None:
     norms, width = [x for x in members if isinstance(x, Norm)], members[0].shape[2]
     readers = [user for layer in members for user in users[layer] if not (user and _passes(user))]
     exits = sum(not _is_dense(user) for user in readers)
     entries = sum(not _can_write(x) for layer in members if _passes(layer) for x in layer.inputs)
-    if len(norms) < _NORMS_FOR_A_CONVOLUTION * max(1, exits + entries):
+    if len(norms) < (1 if however_short else _NORMS_FOR_A_CONVOLUTION * max(1, exits + entries)):
         return None
     weights = [x.weights for x in readers if isinstance(x, Conv)]
     is_blind = not exits and all(np.abs(x.sum(3)).max() < 1e-3 * np.abs(x).max() for x in weights)
@@ -93,10 +93,10 @@ def _turned(graph: LayerGraph, streams: list[_Stream]) -> LayerGraph:
     return LayerGraph(turned.inputs, outputs)
 
 
-def with_turned_streams(graph: LayerGraph, notes: Counter[str]) -> LayerGraph:
-    """The graph itself, if it has none."""
+def with_turned_streams(graph: LayerGraph, notes: Counter[str], however_short: bool) -> LayerGraph:
+    """The graph itself, if it has none. Between two relays a stream has only one norm."""
     users = graph.users()
     groups = components({x: 0 for x in graph.layers if _can_write(x)}, lambda x: x.inputs if _passes(x) else [])
-    streams = [stream for members in groups if (stream := _stream(members, users))]
+    streams = [stream for members in groups if (stream := _stream(members, users, however_short))]
     notes["a residual stream turned, to spread its large channels"] += len(streams)
     return _turned(graph, streams) if streams else graph
