@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from vitis_offload.codegen.layer_order import running_order
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Copy, Elementwise, Kernel
 from vitis_offload.graph.layer import Layer, LayerGraph
@@ -21,7 +22,7 @@ class KernelBuilder:
             self.homes.setdefault(layer, view)
         for layer in reversed(graph.layers):
             layer.place_inputs(self)
-        for layer in graph.layers:
+        for layer in running_order(graph):
             self._layer = layer
             layer.lower(self)
             for output, view in zip(graph.outputs, self.outputs):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 from vitis_offload.codegen.emitting import ordering
@@ -12,6 +13,7 @@ from vitis_offload.codegen.parameters import ParameterLoader
 from vitis_offload.codegen.planning.dataflow import Buffer, BufferUse, Dataflow, Step
 from vitis_offload.codegen.planning.plan import Part, Task
 from vitis_offload.codegen.planning.planes import Layout
+from vitis_offload.codegen.planning.slack import with_slack
 from vitis_offload.codegen.planning.tiling import Placement, Rounds, Slot, Strips
 from vitis_offload.codegen.reshaping import forms
 from vitis_offload.dpu.addressing import TRIP_BASES
@@ -23,6 +25,8 @@ from vitis_offload.graph.views import CONSTANTS, View
 _MAX_DDR_STEP = field_limit("LOAD", "jump_read")
 # Filters are taken in batches of this share of a bank through all of a round's rows, so the next batch loads meanwhile.
 _BATCH_SHARE = 1 / 4
+_MUCH_STORED = 1 / 4  # of the lines that a task fetches
+_SHORT_FETCH = 200  # lines
 
 
 def _shift_code(shift: int, zero: int) -> int:
@@ -30,13 +34,20 @@ def _shift_code(shift: int, zero: int) -> int:
 
 
 def _stages(flow: Dataflow) -> dict[Step, int]:
-    """For each step, how many times the work has come back from the misc engine to the conv engine before it."""
-    stages, stage, last = {}, 0, CONV
-    for step in flow.steps:
-        if step.engine not in (LOAD, SAVE):
-            stage, last = stage + (step.engine == CONV != last), step.engine
-        stages[step] = stage
-    return stages
+    """A stage is one step of the conv engine, with those of the misc engine that follow it."""
+    return dict(zip(flow.steps, itertools.accumulate(int(step.engine == CONV) for step in flow.steps)))
+
+
+def _fetch_lines(flow: Dataflow, strips: int) -> float:
+    """How long a LOAD should be. A SAVE waits for a whole one, so where there is much to store, they take turns."""
+
+    def lines(engine: int) -> int:
+        views = [step.view for step in flow.steps if step.engine == engine]
+        return sum(view.height * view.width * flow.target.lines(view.shape[2]) for view in views)
+
+    if lines(SAVE) < _MUCH_STORED * lines(LOAD):
+        return math.inf
+    return max(_SHORT_FETCH, 2 * lines(SAVE) / sum(store.view.height * strips for store in flow.stores))
 
 
 def _flows(task: Task, target: Target) -> Iterator[tuple[Part, Dataflow, bool]]:
@@ -110,7 +121,8 @@ class Emitter:
             rings: dict[int, tuple[list[Placement], list[int]]] = {}
             for part, flow, first_chunk in flows:
                 if id(part) not in rings:  # one part at a time has the banks
-                    rings = {id(part): (self._banks.turned(flow, part.tiling.placements), [0] * len(flow.buffers))}
+                    placements = with_slack(flow, part.tiling) if self._fast else part.tiling.placements
+                    rings = {id(part): (self._banks.turned(flow, placements), [0] * len(flow.buffers))}
                 self._run(flow, part, *rings[id(part)], first_chunk)
             self._stage += max(_stages(flow).values()) + 1
 
@@ -119,6 +131,7 @@ class Emitter:
     ) -> None:
         strips, rounds = Strips(flow, part.tiling.strips), Rounds(flow, part.tiling.bands)
         streams = {step: ordering.stream(step.engine, self._stage + stage) for step, stage in _stages(flow).items()}
+        fetch_lines = _fetch_lines(flow, strips.count) if self._fast else math.inf
         for index in range(strips.count):
             strip = _Strip(flow, placements, turns, [int(strips.origins[b][index]) for b in flow.buffers], self._banks)
             for turn, step in itertools.product(range(rounds.count), flow.steps):
@@ -130,7 +143,7 @@ class Emitter:
                     continue
                 if step.engine in (LOAD, SAVE):
                     for channel, piece in self._layout.pieces(step.view):
-                        self._transfer(strip, step, piece, channel, rows, columns)
+                        self._transfer(strip, step, piece, channel, rows, columns, fetch_lines)
                 elif isinstance(step.kernel, Window):
                     (self._conv if step.engine == CONV else self._alu)(strip, step, step.kernel, rows, columns)
                 elif isinstance(step.kernel, Elementwise):
@@ -150,14 +163,20 @@ class Emitter:
             fields |= {"pad_idx": len(beyond), "pad_end": beyond[0] + spare}
         return fields
 
-    def _transfer(self, strip: _Strip, step: Step, view: View, channel: int, rows: range, columns: range) -> None:
+    def _transfer(
+        self, strip: _Strip, step: Step, view: View, channel: int, rows: range, columns: range, fetch_lines: float
+    ) -> None:
         """`view` is the piece of the step's view that starts at `channel`."""
         jump = view.step * view.pitch
         buffer, held = (step.buffer, step.view) if step.buffer else step.reads[0][:2]
         if view.shape != step.view.shape:
             held = held.pick(channels=range(channel, channel + view.shape[2]))
         pitch, row_lines = strip.flow.pitch(buffer), strip.placement(buffer).row_lines
-        runs = [(0, len(columns))] if jump <= _MAX_DDR_STEP else [(x, 1) for x in range(len(columns))]
+        count = 1 if jump <= _MAX_DDR_STEP else len(columns)
+        if step.engine == LOAD and view.margins == (0, 0):
+            count = max(count, round(len(columns) * min(1, self.target.lines(view.shape[2]) / fetch_lines)))
+        edges = [len(columns) * index // count for index in range(count + 1)]
+        runs = [(start, stop - start) for start, stop in itertools.pairwise(edges)]
         jump = min(jump, _MAX_DDR_STEP)
         if step.engine == LOAD:
             op, fields = "LOAD", {"jump_read": jump, "jump_write": pitch, **self._mask(view, columns)}

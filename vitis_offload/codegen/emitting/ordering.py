@@ -1,7 +1,8 @@
 """Orders the instructions by when they can start, so that no engine waits while it has other work to do.
 
 File order matters on hardware, which fetches instructions in that order into queues of unknown depth. Writing them in
-the order in which they start keeps every queue short.
+the order in which they start keeps every queue short. Times are summed over both rulers, since an order that is made
+for one of them stalls on the other.
 
 A CONV that depends on one still in flight lets other CONVs go first. Where none is ready, another engine moves one line
 between the two, so that a token leaves the conv engine and comes back. That is a spacer.
@@ -9,8 +10,11 @@ between the two, so that a token leaves the conv engine and comes back. That is 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from vitis_offload.dpu import timing
 from vitis_offload.dpu.addressing import Operation
@@ -22,26 +26,13 @@ from vitis_offload.graph.views import CONSTANTS
 
 # Instructions of one stream keep their order; an engine takes turns among its streams. Parameters load apart from
 # feature maps, and each stage of a task has a stream, so that it can start its next rows while a later stage waits.
-_STAGES = 8
+_STAGES = 16
 PARAMETER_STREAM = 2
 _STREAM_ENGINES = (LOAD, SAVE, LOAD, *[CONV, MISC] * _STAGES)
 
 
 def stream(engine: int, stage: int) -> int:
     return engine if engine in (LOAD, SAVE) else engine + 1 + 2 * (stage % _STAGES)
-
-
-def _ordering_ruler(target: Target) -> Ruler:
-    """The yardstick, whose memory and ALU are the slower, with the cautious ruler's late tokens and read ports.
-
-    The conv engine is what binds, and an order that keeps it busy here does so on both.
-    """
-    cautious = target.cautious_ruler
-    return target.ruler._replace(
-        read_ports=cautious.read_ports,
-        transfer_token_cycles=cautious.transfer_token_cycles,
-        compute_token_cycles=cautious.compute_token_cycles,
-    )
 
 
 def _setups(instructions: list[Instruction]) -> dict[int, list[int]]:
@@ -86,9 +77,11 @@ class _ConvsInFlight:
                 ended = count
         return ended
 
-    def hold_back(self, position: int, earlier: list[int]) -> bool:
+    def holding_back(self, position: int, earlier: list[int]) -> int | None:
+        """The latest CONV in flight that this one depends on."""
         flying = self.placed[max(self._ended_before(CONV, earlier), len(self.placed) - CONVS_IN_FLIGHT) :]
-        return any(self._footprints[position].depends_on(self._footprints[other]) for other in flying)
+        own = self._footprints[position]
+        return next((other for other in reversed(flying) if own.depends_on(self._footprints[other])), None)
 
     def add(self, position: int, engine: int, earlier: list[int]) -> None:
         self._ended[engine] = self._ended_before(engine, earlier)
@@ -97,89 +90,166 @@ class _ConvsInFlight:
         self._told[position] = engine, len(self.placed) if engine == CONV else self._ended[engine]
 
 
+class _Clock:
+    """The instructions placed so far, on one ruler."""
+
+    def __init__(self, instructions: list[Instruction], target: Target, ruler: Ruler) -> None:
+        self.ruler, self.engines, self._instructions = ruler, timing.Engines(ruler), instructions
+        self.costs = timing.costs(instructions, target, ruler)
+        self.ends: dict[int, float] = {}
+        self._delays = [ruler.token_cycles(engine) for engine in range(4)]
+
+    def ready(self, engine: int, earlier: list[int]) -> float:
+        """When the last token arrives."""
+        time = 0.0
+        for other in earlier:
+            if (sender := self._instructions[other].engine) != engine:
+                time = max(time, self.ends[other] + self._delays[sender])
+        return time
+
+
+class _Move(NamedTuple):
+    """What an engine would do next."""
+
+    time: float
+    rank: float
+    stream: int
+    spacer: tuple[int, list[int]] | None = None  # if one must come first: its engine, and what it waits for
+
+
+_NO_MOVE = _Move(math.inf, 0, 0)
+
+
 class _Sequencer:
+    """Always starts the instruction that can start first; on a tie, the one of lowest rank."""
+
     def __init__(
         self, instructions: list[Instruction], operations: list[Operation], waits: dict[int, list[int]], target: Target
     ) -> None:
         self.instructions, self.waits, self.order, self._target = instructions, waits, list[int](), target
-        self._ruler = _ordering_ruler(target)
-        self._costs, self._engines = timing.costs(instructions, target, self._ruler), timing.Engines(self._ruler)
+        self._clocks = [_Clock(instructions, target, ruler) for ruler in target.rulers]
         self._groups = timing.groups_read(instructions, target)
         self._operations = {operation.position: operation for operation in operations}
         self._convs = _ConvsInFlight(self._operations, target)
         self._setups = _setups(instructions)
         self._in_force: dict[str, dict[str, int]] = {}
-        self._ends = [math.inf] * len(instructions)
+        self._queues: list[deque[int]] = [deque() for _ in _STREAM_ENGINES]
+        # For each engine, its streams whose heads wait for nothing unplaced, with when they are ready on each ruler.
+        self._ready: list[dict[int, list[float]]] = [{} for _ in range(4)]
+        self._blocked: dict[int, list[int]] = {}  # the other streams, by an instruction that they wait for
 
-    def _ready(self, engine: int, earlier: list[int]) -> float:
-        senders = ((self._ends[other], self.instructions[other].engine) for other in earlier)
-        return max([end + self._ruler.token_cycles(sender) * (sender != engine) for end, sender in senders], default=0)
+    @property
+    def cycles(self) -> float:
+        """On the slower ruler."""
+        return max(max(clock.engines.free) for clock in self._clocks)
 
-    def _place(self, position: int, ready: float) -> None:
+    def ranks_by_urgency(self, streams: list[int]) -> list[float]:
+        """The longer the chain of work that waits for an instruction, the lower its rank."""
+        ranks, behind = [0.0] * len(streams), [0.0] * len(_STREAM_ENGINES)
+        delays = self._clocks[-1].ruler.token_cycles
+        for position in reversed(self._setups):
+            op, own = self.instructions[position].op, streams[position]
+            cycles = sum(max(clock.costs[position]) + clock.ruler.issue(op) for clock in self._clocks)
+            ranks[position] = behind[own] = min(ranks[position], behind[own]) - cycles
+            for other in self.waits[position]:
+                ranks[other] = min(ranks[other], ranks[position] - delays(self.instructions[other].engine))
+        # Neighbours under one INIT stay together, or it would be written again for each.
+        for first, then in itertools.pairwise(p for p in self._setups if streams[p] != PARAMETER_STREAM):
+            if streams[first] == streams[then] and self._setups[then] and self._setups[first] == self._setups[then]:
+                ranks[then] = ranks[first]
+        return ranks
+
+    def _place(self, position: int, ready: list[float]) -> None:
         """An INIT is written again only if another has replaced it."""
-        instruction, free = self.instructions[position], self._engines.free
+        instruction = self.instructions[position]
         for setup in self._setups[position]:
             init = self.instructions[setup]
             if init.op == "ELEWINIT" or self._in_force.get(init.op) != init.fields:
                 self._in_force[init.op] = init.fields
-                self._engines.run(init, free[init.engine], 0, 0)
+                for clock in self._clocks:
+                    clock.engines.free[init.engine] += clock.ruler.issue(init.op)
                 self.order.append(setup)
-        start = max(ready, free[instruction.engine])
-        self._ends[position] = self._engines.run(instruction, start, *self._costs[position], self._groups[position])
+        for clock, at in zip(self._clocks, ready):
+            start = max(at, clock.engines.free[instruction.engine])
+            clock.ends[position] = clock.engines.run(instruction, start, *clock.costs[position], self._groups[position])
         self._convs.add(position, instruction.engine, self.waits[position])
         self.order.append(position)
 
-    def _spacer_engine(self, ready: float) -> int:
-        """The one whose token would be back first."""
-        free = self._engines.free
-        return min((MISC, LOAD), key=lambda engine: max(ready, free[engine]) + self._ruler.token_cycles(engine))
-
-    def _place_spacer(self, conv: int, ready: float) -> None:
-        engine, first = self._spacer_engine(ready), len(self.instructions)
-        spacer = _spacer(engine, self._operations[conv], self._target)
+    def _place_spacer(self, conv: int, engine: int, earlier: list[int]) -> None:
+        first, spacer = len(self.instructions), _spacer(engine, self._operations[conv], self._target)
         self.instructions += spacer
-        self._costs += timing.costs(spacer, self._target, self._ruler)
+        for clock in self._clocks:
+            clock.costs += timing.costs(spacer, self._target, clock.ruler)
         self._groups += timing.groups_read(spacer, self._target)
-        self._ends += [math.inf] * len(spacer)
         *self._setups[len(self.instructions) - 1], position = range(first, len(self.instructions))
-        self.waits[position] = [*self.waits[conv], self._convs.placed[-1]]
-        self._place(position, self._ready(engine, self.waits[position]))
-        self.waits[conv].append(position)
+        self.waits[position] = earlier
+        self._place(position, [clock.ready(engine, earlier) for clock in self._clocks])
+        self.waits[conv] = [*self.waits[conv], position]
 
-    def run(self, streams: list[int]) -> list[int]:
-        free, waits = self._engines.free, self.waits
-        queues: list[deque[int]] = [deque() for _ in _STREAM_ENGINES]
-        for position in self._setups:
-            queues[streams[position]].append(position)
-        ready: dict[int, float] = {}  # for each stream whose head has nothing unplaced to wait for
-        blocked: dict[int, list[int]] = {}  # the other streams, by an instruction that they wait for
-        held: dict[int, float] = {}  # when a spacer could start, for ready CONVs that were found to need one
-        changed = list(range(len(queues)))
-        while True:
-            for index in (index for index in changed if queues[index]):
-                earlier = waits[queues[index][0]]
-                missing = [other for other in earlier if self._ends[other] == math.inf]
-                if missing:
-                    blocked.setdefault(max(missing), []).append(index)
-                else:
-                    ready[index] = self._ready(_STREAM_ENGINES[index], earlier)
-            if not ready:
-                return self.order
-            _, position, index = min(
-                (held[i] if i in held else max(at, free[_STREAM_ENGINES[i]]), queues[i][0], i)
-                for i, at in ready.items()
-            )
-            is_conv = _STREAM_ENGINES[index] == CONV
-            if index in held:
-                self._place_spacer(position, held.pop(index))
-                changed = [index]
-            elif is_conv and self._convs.hold_back(position, waits[position]):
-                held[index], changed = max(ready[index], free[CONV] + self._ruler.token_cycles(CONV)), []
+    def _look_at(self, stream: int) -> None:
+        if self._queues[stream]:
+            engine, earlier = _STREAM_ENGINES[stream], self.waits[self._queues[stream][0]]
+            if missing := [other for other in earlier if other not in self._clocks[0].ends]:
+                self._blocked.setdefault(max(missing), []).append(stream)
             else:
-                self._place(queues[index].popleft(), ready.pop(index))
-                changed = [index, *blocked.pop(position, ())]
-                if is_conv:
-                    held.clear()
+                self._ready[engine][stream] = [clock.ready(engine, earlier) for clock in self._clocks]
+
+    def _with_spacer(self, move: _Move, earlier: list[int]) -> tuple[float, _Move]:
+        """By the engine whose token would be back first: when the CONV could start, and the move."""
+        options = []
+        for engine, op in ((MISC, "ELEW"), (LOAD, "LOAD")):
+            start = back = 0.0
+            for clock in self._clocks:
+                at = max(clock.ready(engine, earlier), clock.engines.free[engine])
+                start += at
+                back += max(at + clock.ruler.issue(op) + clock.ruler.token_cycles(engine), clock.engines.free[CONV])
+            options.append((back, move._replace(time=start, spacer=(engine, earlier))))
+        return min(options)
+
+    def _next_move(self, engine: int, ranks: Sequence[float]) -> _Move:
+        first, second = (clock.engines.free[engine] for clock in self._clocks)
+        moves = [
+            _Move(max(first, one) + max(second, other), ranks[self._queues[stream][0]], stream)
+            for stream, (one, other) in self._ready[engine].items()
+        ]
+        if engine != CONV:
+            return min(moves, default=_NO_MOVE)
+        soonest, best = math.inf, _NO_MOVE
+        for move in sorted(moves):
+            if move.time >= soonest:
+                break
+            position = self._queues[move.stream][0]
+            other = self._convs.holding_back(position, self.waits[position])
+            if other is None:
+                return move
+            # A CONV's waits leave out those of its stream's earlier ones, and one of these may be later than `other`.
+            later = self._convs.placed[-CONVS_IN_FLIGHT:]
+            waiting = [position, *later[later.index(other) + 1 :]]
+            start, spaced = self._with_spacer(move, [other, *(x for conv in waiting for x in self.waits[conv])])
+            if start < soonest:
+                soonest, best = start, spaced
+        return best
+
+    def run(self, streams: list[int], ranks: Sequence[float]) -> None:
+        for position in self._setups:
+            self._queues[streams[position]].append(position)
+        moves, changed = [_NO_MOVE] * 4, list(range(len(self._queues)))
+        while True:
+            for stream in changed:
+                self._look_at(stream)
+            for engine in {_STREAM_ENGINES[stream] for stream in changed} | ({CONV} if moves[CONV].spacer else set()):
+                moves[engine] = self._next_move(engine, ranks)
+            time, _, stream, spacer = min(moves)
+            if time == math.inf:
+                return
+            ready, changed = self._ready[_STREAM_ENGINES[stream]].pop(stream), [stream]
+            if spacer:
+                self._place_spacer(self._queues[stream][0], *spacer)
+                moves[spacer[0]] = self._next_move(spacer[0], ranks)
+            else:
+                position = self._queues[stream].popleft()
+                self._place(position, ready)
+                changed += self._blocked.pop(position, ())
 
 
 def start_order(
@@ -189,8 +259,16 @@ def start_order(
     waits: dict[int, list[int]],
     target: Target,
 ) -> list[int]:
-    """Always start the instruction that can start first; on a tie, the one emitted first. An INIT may recur.
+    """The quicker of two: with ties going to the instruction emitted first, or to the most urgent. An INIT may recur.
 
     Spacers are added to `instructions` and `waits`.
     """
-    return _Sequencer(instructions, operations, waits, target).run(streams)
+
+    def sequenced(by_urgency: bool) -> tuple[float, list[int], list[Instruction], dict[int, list[int]]]:
+        own = _Sequencer(list(instructions), operations, dict(waits), target)
+        own.run(streams, own.ranks_by_urgency(streams) if by_urgency else range(len(streams)))
+        return own.cycles, own.order, own.instructions, own.waits
+
+    _, order, instructions[:], spaced = min(map(sequenced, (False, True)), key=lambda result: result[0])
+    waits.update(spaced)
+    return order

@@ -106,14 +106,14 @@ class CostModel:
         self.flow, self._depth = flow, flow.target.bank_depth
         self._work = {step: step_work(step, flow) for step in flow.steps if step.engine in (CONV, MISC)}
         self.readers = Readers(flow, {step: work.per_pixel for step, work in self._work.items()})
-        self._spacers = sum(map(self._is_chained, self._work, [None, *self._work]))
+        self._spacers = sum(map(self.is_chained, self._work, [None, *self._work]))
         weighted = [(s, s.kernel.filters) for s in self._work if isinstance(s.kernel, Window) and s.kernel.filters]
         self.parameters = self._parameters({filters: (step, filters) for step, filters in weighted}.values())
         self._users_of_a_filter = len(weighted) / max(1, len({filters for _, filters in weighted}))
         if self.streams_weights:  # then steps that share their filters each load them
             self.parameters = self._parameters(weighted)
 
-    def _is_chained(self, step: Step, before: Step | None) -> bool:
+    def is_chained(self, step: Step, before: Step | None) -> bool:
         """Whether its first CONV reads what one that is still in flight writes."""
         if not (before and step.engine == before.engine == CONV and before in step.reads[0].producers):
             return False
@@ -169,6 +169,16 @@ class CostModel:
         (bands, rest), lanes = divmod(rows, self.flow.target.rows), self.flow.lanes(step)
         passes = bands * -(-self.flow.target.rows // lanes) + -(-rest // lanes)
         return passes * self._work[step].cycles(step, ruler, strips.total_columns[step], strips.count)
+
+    def step_cycles(self, strips: Strips, rounds: Rounds) -> dict[Step, float]:
+        """How long each step keeps its engine busy, on the yardstick."""
+        ruler = self.flow.target.ruler
+        return {
+            step: self._arithmetic(ruler, step, rows, strips)
+            if step in self._work
+            else self._transfer(ruler, step, rows, strips)[0]
+            for step, rows in rounds.total.items()
+        }
 
     def load(
         self,

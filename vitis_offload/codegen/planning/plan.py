@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vitis_offload.codegen.planning.tiling import Placement
 from vitis_offload.codegen.reshaping.phases import Instances
+
+# The cautious ruler is the slower one for most programs, and the nearer to boards' times.
+_CAUTIOUS_SHARE = 0.7
+
+
+def mixed(cycles: Sequence[float], cautious_share: float = _CAUTIOUS_SHARE) -> float:
+    """One figure from the yardstick's and the cautious ruler's."""
+    return (1 - cautious_share) * cycles[0] + cautious_share * cycles[1]
 
 
 @dataclass
@@ -36,4 +45,4 @@ class Task:
     @property
     def cycles(self) -> float:
         """What a task's own search minimises: it cannot know which ruler the whole program will be slower on."""
-        return sum(self.estimates) / len(self.estimates)
+        return mixed(self.estimates)

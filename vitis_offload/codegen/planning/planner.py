@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vitis_offload.codegen.planning.plan import Task
+from vitis_offload.codegen.planning.plan import Task, mixed
 from vitis_offload.codegen.planning.search import TaskSearch
 from vitis_offload.codegen.reshaping import forms, phases, thin
 from vitis_offload.codegen.reshaping.interleave import interleaved
@@ -37,7 +37,7 @@ def _cheapest_path(groupings: _Groupings, cautious_share: float) -> list[Task]:
     best: dict[int, tuple[float, int]] = {}  # from each cut to the end: the least cycles, and the next cut
 
     def cycles(tasks: list[Task], stop: int) -> float:
-        own = sum((1 - cautious_share) * task.estimates[0] + cautious_share * task.estimates[1] for task in tasks)
+        own = sum(mixed(task.estimates, cautious_share) for task in tasks)
         return own + (best[stop][0] if stop in best else 0)
 
     for start in sorted(groupings, reverse=True):

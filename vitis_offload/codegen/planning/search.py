@@ -12,7 +12,8 @@ from vitis_offload.codegen.limits import Unfit
 from vitis_offload.codegen.planning.cost import CostModel, Load, Repeats
 from vitis_offload.codegen.planning.dataflow import Buffer, Dataflow
 from vitis_offload.codegen.planning.engines import assignments
-from vitis_offload.codegen.planning.plan import Part, Task, Tiling
+from vitis_offload.codegen.planning.plan import Part, Task, Tiling, mixed
+from vitis_offload.codegen.planning.slack import brief_buffers
 from vitis_offload.codegen.planning.tiling import Demand, Placement, Rounds, Strips
 from vitis_offload.codegen.reshaping import forms
 from vitis_offload.codegen.reshaping.phases import Instances
@@ -88,12 +89,12 @@ class _PartSearch:
 
     def _refinements(self, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: Repeats) -> Iterator[_Option]:
         """The fewest strips that fit. A few more keep the readers apart, or let the first start sooner."""
-        flow = self.flow
-        demand = Demand(flow, rounds, overlap, kept, repeats=True)
+        flow, brief = self.flow, brief_buffers(self.model, rounds) if overlap else set()
+        demand = Demand(flow, rounds, overlap, kept, brief, repeats=True)
         found = self._fewest_strips(demand, 1, 1 if kept else self.most_strips)
         if overlap and repeats.instances * repeats.chunks == 1 and (found is None or found[0].count > 1):
             # With one strip nothing follows the last round, so no ring need be longer than its map.
-            found = self._fewest_strips(Demand(flow, rounds, overlap, kept, repeats=False), 1, 1) or found
+            found = self._fewest_strips(Demand(flow, rounds, overlap, kept, brief, repeats=False), 1, 1) or found
         before = math.inf
         while found:
             strips, placements, parted = found
@@ -106,7 +107,7 @@ class _PartSearch:
                 self.model.resident_weights(ruler, repeats.share, load.conv / repeats.share / turns)
                 for ruler, load in zip(flow.target.rulers, loads)
             ]
-            cycles = sum(load.cycles for load in _sum(loads, resident))
+            cycles = mixed([load.cycles for load in _sum(loads, resident)])
             yield _Option(cycles, loads, resident, Tiling(strips.count, rounds.bands, placements))
             if overlap and not parted and not kept and strips.count < self.most_strips:
                 found, before = self._fewest_strips(demand, strips.count + 1, self.most_strips, parted=True), cycles

@@ -98,6 +98,7 @@ class Ring(NamedTuple):
     bands: int  # that are alive at once
     advance: int  # the most bands that one round adds
     carries: bool  # whether it holds rows from one round to the next
+    late: float  # with only those bands, the share of a round's new rows that go where the round before still reads
 
 
 def _store_schedule(flow: Dataflow, bands: int) -> dict[Step, np.ndarray]:
@@ -140,7 +141,10 @@ def _ring(flow: Dataflow, buffer: Buffer, done: dict[Step, np.ndarray]) -> Ring:
     newest = (written - 1 + buffer.skew) // flow.band_rows(buffer)
     alive = newest[1:] - (oldest + buffer.skew) // flow.band_rows(buffer) + 1
     advance = np.diff(newest[1:]).max() if len(oldest) > 1 else alive.max()
-    return Ring(max(1, int(alive.max())), max(1, int(advance)), bool((oldest < written[:-1]).any()))
+    bands = max(1, int(alive.max()))
+    late = (written[2:] - oldest[:-1]).max(initial=0) - bands * flow.band_rows(buffer)
+    share = min(1, max(0, late) / max(1, np.diff(written).max())) if len(oldest) > 2 else 1
+    return Ring(bands, max(1, int(advance)), bool((oldest < written[:-1]).any()), float(share))
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -253,11 +257,14 @@ def _runs(flow: Dataflow) -> dict[Step, int]:
 class Demand:
     """The bank space that a dataflow asks for, for each column of a strip.
 
-    With `overlap`, a buffer between two engines gets room for one more round, so that both can work at once. Nor
-    does it share lines with a buffer of another run of steps on one engine, which would make the runs take turns.
+    With `overlap`, a buffer between two engines gets room for one more round, so that both can work at once, unless
+    its use is `brief`. Nor does it share lines with a buffer of another run of steps on one engine, which would make
+    the runs take turns.
     """
 
-    def __init__(self, flow: Dataflow, rounds: Rounds, overlap: bool, kept: list[Buffer], repeats: bool) -> None:
+    def __init__(
+        self, flow: Dataflow, rounds: Rounds, overlap: bool, kept: list[Buffer], brief: set[Buffer], repeats: bool
+    ) -> None:
         self.flow, self.kept = flow, kept
         position = {step: index for index, step in enumerate(flow.steps)}
         self.bands: list[int] = []
@@ -266,12 +273,12 @@ class Demand:
         self.runs = [runs[buffer.writers[0]] * overlap for buffer in flow.buffers]
         for buffer in flow.buffers:
             ring, users = rounds.rings[buffer], buffer.writers + [step for step, _ in buffer.readers]
-            doubled = overlap and len({step.engine for step in users}) > 1
-            bands = ring.bands + ring.advance * doubled
+            handed_over = overlap and len({step.engine for step in users}) > 1
+            bands = ring.bands + ring.advance * (handed_over and buffer not in brief)
             self.bands.append(
                 flow.bands(buffer) if buffer in kept else bands if repeats else min(bands, flow.bands(buffer))
             )
-            always = doubled or ring.carries or buffer in kept
+            always = handed_over or ring.carries or buffer in kept
             indexes = [0, len(flow.steps)] if always else [position[step] for step in users]
             self.lifetimes.append((min(indexes), max(indexes)))
 

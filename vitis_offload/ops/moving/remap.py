@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -162,6 +162,12 @@ class Remap(Movement):
         )
 
     def lower(self, builder: Builder) -> None:
+        distinct, places = np.unique(self.rows, return_inverse=True)
+        if self not in builder.homes and 2 * len(distinct) <= len(self.rows):  # a repeated row is stored only once
+            once = replace(self, rows=distinct, shape=(len(distinct), *self.shape[1:]))
+            once.lower(builder)
+            builder.alias(self, builder.home(once).pick(places.tolist()))
+            return
         source = builder.home(self.inputs[0])
         rows: list[tuple[Any, Any]] = list(runs(self.rows))
         columns = runs(self.columns)
