@@ -1,12 +1,17 @@
 """What a DETR needs: norms after the sums, positions added to queries and keys, sharp attention, and exact boxes."""
 
+import numpy as np
+import pytest
 import torch
-from support import Net, analyse, both_outputs, build_on_noise, noise
+from support import ZCU104, Net, analyse, both_outputs, build_on_noise, noise
 from torch import nn
 
-from vitis_offload.fixedpoint import sqnr
-from vitis_offload.ops import Norm
-from vitis_offload.quantize.measuring.activations import float_outputs
+from vitis_offload.codegen import compile_graph
+from vitis_offload.codegen.verify import verify
+from vitis_offload.fixedpoint import dequantize, quantize, sqnr
+from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.ops import Attention, Input, Norm
+from vitis_offload.quantize.measuring.activations import float_outputs, to_numpy, to_torch
 from vitis_offload.rewrite import norms
 
 WIDTH, SHAPE = 32, (1, 3, 16, 16)
@@ -59,3 +64,19 @@ def test_relays_save_a_stream_that_has_a_large_channel(tmp_path, monkeypatch):
     relayed = decibels()
     monkeypatch.setattr(norms, "with_relays", lambda graph: graph)
     assert relayed > decibels() + 2
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_whose_logits_run_into_the_hundreds(masked):
+    """Every key shares a part that the queries see, which lifts a row's logits and changes none of its weights."""
+    shape, mask = (1, 40, 32), np.where(np.tri(40, dtype=bool), 0, -1e4).astype(np.float32)
+    x = [noise(shape, seed) for seed in range(3)]
+    x[1][..., ::2], x[2][..., ::2] = np.linspace(4, 7.9, 40)[:, None], 7.5
+    inputs = [Input(shape=shape, fix=4, name=name) for name in "vqk"]
+    layer = Attention(inputs=inputs, shape=shape, heads=2, gain=0.7, peak=340, fix=5, name="y")
+    layer.bias = np.stack([mask, mask]) if masked else None
+    levels, graph = [quantize(v, 4) for v in x], LayerGraph(inputs, [layer.in_int8()])
+    (actual,) = graph.reference(*levels)
+    wanted = to_numpy(layer.forward(*(to_torch(dequantize(v, 4)[None]) for v in levels)))[0]
+    assert sqnr(wanted, dequantize(actual, 5)) > 22
+    verify(compile_graph(graph, ZCU104).program, dict(zip("vqk", levels)), {"y": actual})

@@ -2,6 +2,7 @@
 
 In int8 the logits are made twice. A coarse, transposed copy gives each row's maximum, by max pooling. That goes into
 more channels of the queries, against constant ones of the keys, so the fine logits lose it before they are rounded.
+Where the logits are very large, that is done twice.
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ from vitis_offload.ops.moving.remap import Remap
 
 MASKED = -1e4  # a bias that stands for minus infinity
 _HEADROOM = 1.6
+_ROUGHEST_MAXIMUM = 2.0  # a step of a row's maximum, past which its weights could all be lost: DETR's reach 235
 _PRODUCTS = 5
 _COARSEST_STEP = 0.25  # of the logits, that a shift must be able to reach
 _LONGEST_POOL = 256
@@ -126,7 +128,7 @@ class Attention(Composite):
         return as_map_in_relax(relax.op.matmul(self._weights_in_relax(*x[1:]), values), self.shape, self.heads)
 
     def check_limits(self, target: Target) -> None:
-        TERMS.check(max(self.tokens[1], self.inputs[1].shape[2] // self.heads + _MOST_EXTRA_CHANNELS), target)
+        TERMS.check(max(self.tokens[1], self.inputs[1].shape[2] // self.heads + _MOST_EXTRA_CHANNELS + LANES), target)
 
     def channel_links(self) -> list[ChannelLink] | None:
         return self.straight_links()[:1]
@@ -149,6 +151,26 @@ class Attention(Composite):
         parts = [Remap.of(x, np.arange(1), head * len(each) + each) for head in range(self.heads)]
         return like(Reshape.of(Concat.of(parts), self.shape), x)
 
+    def _less_maxima(self, queries: Layer, keys: Layer, heads: int, cut: int) -> tuple[Layer, Layer]:
+        """As one head, and with the channels that take each row's maximum off their product, to within 2**cut."""
+        rows, columns = self.tokens
+        rough: Layer = Product.of(keys, queries, self.count, columns, rows, (heads, heads, 1))
+        rough.fix = queries.fix + keys.fix - cut
+        if self.bias is not None:
+            rough = _with_constant(rough, self.bias.swapaxes(1, 2) / (self.gain * 2.0**-rough.fix))
+        maxima = row_maxima(like(Reshape.of(rough, (self.count, columns, rows)), rough))
+        # A step is added, for what rounding may have taken off: the largest weight must not pass 1.
+        lanes = max(LANES, 2**cut // 128)
+        spread = step_conv(maxima, np.ones((lanes, 1, 1, 1)), np.arange(lanes) % 2.0, queries.fix)
+        minus = (np.arange(lanes) < 2**cut) * -max(1, 2**cut // lanes)
+        shape = (1, self.count * columns, lanes)
+        against = Constant(shape=shape, data=np.ascontiguousarray(np.broadcast_to(minus, shape), np.int8), fix=keys.fix)
+        first, second = (
+            replace(Concat.of([self._one_head(x) if heads == self.heads else x, more]), fix=x.fix)
+            for x, more in ((queries, spread), (keys, against))
+        )
+        return first, second
+
     def _logits(self) -> tuple[Logits, float]:
         """Less their rows' maxima; and the step of those."""
         (_, queries, keys), (rows, columns) = self.inputs, self.tokens
@@ -160,26 +182,17 @@ class Attention(Composite):
 
         fine = cut_for((REACH + MARGIN + self.overshoot) / 255)
         coarse = min(cut_for(_HEADROOM * max(self.peak, 2) / 127), (128 * _MOST_EXTRA_CHANNELS).bit_length() - 1)
-        step, coarse_step = unit * 2**fine, unit * 2**coarse
+        step = unit * 2**fine
         top = max(0, 127 - math.ceil((MARGIN + self.overshoot) / step))
 
-        rough: Layer = Product.of(keys, queries, self.count, columns, rows, (self.heads, self.heads, 1))
-        rough.fix = product - coarse
-        if self.bias is not None:
-            rough = _with_constant(rough, self.bias.swapaxes(1, 2) / coarse_step)
-        maxima = row_maxima(like(Reshape.of(rough, (self.count, columns, rows)), rough))
-        # A step is added, for what rounding may have taken off: the largest weight must not pass 1.
-        lanes = max(LANES, 2**coarse // 128)
-        spread = step_conv(maxima, np.ones((lanes, 1, 1, 1)), np.arange(lanes) % 2.0, queries.fix)
-        minus = (np.arange(lanes) < 2**coarse) * -max(1, 2**coarse // lanes)
-        shape = (1, self.count * columns, lanes)
-        against = Constant(shape=shape, data=np.ascontiguousarray(np.broadcast_to(minus, shape), np.int8), fix=keys.fix)
-        pairs = ((queries, spread), (keys, against))
-        first, second = (replace(Concat.of([self._one_head(x), more]), fix=x.fix) for x, more in pairs)
+        first, second = self._less_maxima(queries, keys, self.heads, coarse)
+        finer = cut_for((2 * unit * 2**coarse + self.overshoot) / 127)
+        if unit * 2**coarse > _ROUGHEST_MAXIMUM and 2**finer <= 128 * LANES and finer < coarse:
+            (first, second), coarse = self._less_maxima(first, second, 1, finer), finer
         logits: Layer = replace(Product.of(first, second, self.count, rows, columns), fix=product - fine, lift=top)
         if self.bias is not None:
             logits = _with_constant(logits, self.bias / step)
-        return Logits(logits, step, top), coarse_step
+        return Logits(logits, step, top), unit * 2**coarse
 
     def _weights(self, channels: int) -> tuple[list[Layer], Layer]:
         logits, coarse_step = self._logits()
