@@ -19,14 +19,12 @@ from accuracy import DATA, MODELS, calibration_sets
 
 from vitis_offload import cli
 from vitis_offload.data.samples import Samples
-from vitis_offload.fixedpoint import dequantize
-from vitis_offload.graph.layer import LayerGraph
+from vitis_offload.pipeline.build import _Build
 from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.pipeline.checks.accuracy import compare
-from vitis_offload.pipeline.stages import Stages
 from vitis_offload.quantize import passes
 from vitis_offload.quantize.fitting import ranges, refit
-from vitis_offload.quantize.measuring.activations import Batch, int8_inputs
+from vitis_offload.quantize.measuring.activations import in_int8
 from vitis_offload.quantize.widening import Widenings
 
 _MOST_PHOTOS = 128
@@ -67,15 +65,11 @@ def copied(photos: list[Path], folder: Path) -> Path:
     return folder
 
 
-def in_int8(graph: LayerGraph, batch: Batch) -> Batch:
-    outputs = graph.reference(*int8_inputs(graph, batch))
-    return [layer.real(dequantize(y, layer.fix))[None] for layer, y in zip(graph.outputs, outputs)]
-
-
 def ablate(name: str, parts: list[str], scratch: Path, table: Path) -> None:
     data, flags = MODELS[name]
 
-    def instead_of_calibrating(stages: Stages, manifest, model, specs, aim, exact) -> None:
+    def instead_of_calibrating(build: _Build, model, specs, aim, exact) -> None:
+        stages, manifest = build.stages, build.manifest
         photos = Samples(copied(other_photos(data), scratch / "judges"), specs, stages.analysis.preprocessing)
         judges, judge = list(map(photos.inputs, photos.read(range(photos.count)))), partial(compare, manifest)
         expected = list(map(exact.bound(), judges))
@@ -83,7 +77,7 @@ def ablate(name: str, parts: list[str], scratch: Path, table: Path) -> None:
             with ExitStack() as patches:
                 for change in PARTS[part]:
                     patches.enter_context(change)
-                found = calibration.calibrate(stages.analysis, model, specs, aim, exact, judge).subgraphs
+                found = calibration.calibrate(stages.analysis, model, specs, aim, exact).subgraphs
             run = model.bound({key: partial(in_int8, result.graph) for key, result in found.items()})
             error, spent = judge(expected, list(map(run, judges)))[0], [x.spent for x in found.values() if x.spent]
             figures = f"{error['match']:.2f} | {error['sqnr_db']:.2f} | {sum(x['extra_time'] for x in spent):.1f}"
@@ -91,8 +85,12 @@ def ablate(name: str, parts: list[str], scratch: Path, table: Path) -> None:
                 print(f"| {name} | {part} | {figures} |", file=file)
         raise Measured
 
+    def calibrated(build: _Build, exact, allowed, as_ever=_Build.calibrated) -> None:
+        with patch.object(build.stages, "calibrate", partial(instead_of_calibrating, build)):
+            as_ever(build, exact, allowed)
+
     calib = copied(calibration_sets(data)[0], scratch / "calib")
-    with patch.object(Stages, "calibrate", instead_of_calibrating), suppress(Measured):
+    with patch.object(_Build, "calibrated", calibrated), suppress(Measured):
         raise SystemExit(cli.main(["build", *flags, "--calib", str(calib), "-o", str(scratch / "bundle")]))
 
 

@@ -99,28 +99,28 @@ class Analysis:
     def partitioned(self, allowed: Sequence[str]) -> Partition:
         return self._partition(approximate(self.source, allowed))
 
-    def leaving_on_cpu(self, blocks: dict[str, Unsupported]) -> Analysis:
-        """With these attention blocks and norms there too, and without importing the model again."""
+    def _partitioned_again(self, step: str, **changes: Any) -> Analysis:
+        """Without importing the model again."""
         other = copy(self)
-        other.inexact = self.inexact | blocks
+        vars(other).update(changes)
         vars(other).pop("_own_ms", None)
-        with self.progress.step(f"Partitioning again, with {len(other.inexact)} inexact block(s) on the CPU"):
+        with self.progress.step(step):
             other.partition = other.partitioned(self.allowed)
         return other
+
+    def leaving_on_cpu(self, blocks: dict[str, Unsupported]) -> Analysis:
+        """With these attention blocks and norms there too."""
+        inexact = self.inexact | blocks
+        step = f"Partitioning again, with {len(inexact)} inexact block(s) on the CPU"
+        return self._partitioned_again(step, inexact=inexact)
+
+    def on(self, target: Target) -> Analysis:
+        return self._partitioned_again(f"Partitioning for {target.name}", options=replace(self.options, target=target))
 
     @property
     def frame_ms(self) -> float:
         """As `inspect` estimates it."""
         return self._total_ms(self.partition, self._own_ms)
-
-    def on(self, target: Target) -> Analysis:
-        """For another DPU, without importing the model again."""
-        other = copy(self)
-        other.options = replace(self.options, target=target)
-        vars(other).pop("_own_ms", None)
-        with self.progress.step(f"Partitioning for {target.name}"):
-            other.partition = other.partitioned(self.allowed)
-        return other
 
     def module(self) -> Any:
         return float_module(self.partition, self.imported.input_names)

@@ -195,10 +195,10 @@ class _Build:
             maps_outputs=maps_ports,
             level_outputs=is_native and would_lose,
             finds_objects=manifest.task == "detect",
-            one_sided=verdict.is_one_sided(self.analysis, manifest, exact.bound(), outputs),
+            one_sided=verdict.is_one_sided(self.analysis, manifest, exact.bound(), samples, outputs),
             for_amd_compiler=not is_native,
         )
-        return self.stages.calibrate(manifest, allowed, manifest.inputs, aim, exact)
+        return self.stages.calibrate(allowed, manifest.inputs, aim, exact)
 
     def judge(
         self, report: Report, calibration: Calibration, usual: list[str], unusual: dict[str, verdict.Comparison]

@@ -20,7 +20,6 @@ import torch
 import tvm
 
 from vitis_offload.bundle.contents import checksum
-from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.cache.encoding import digest
 from vitis_offload.cache.store import Store, size_limit
 from vitis_offload.dpu.program import Program
@@ -30,7 +29,6 @@ from vitis_offload.media.images import find_images
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.pipeline.calibrate.calibration import Calibration
-from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.execution import HostModel
 from vitis_offload.pipeline.writing.board_runtime import cache_folder
 from vitis_offload.pipeline.writing.proof_folder import Fallback, fallback
@@ -96,14 +94,11 @@ class Stages:
             self._store.put(key, result)
         return result, False
 
-    def calibrate(self, manifest: Manifest, model: HostModel, *arguments: Any) -> Calibration:
+    def calibrate(self, model: HostModel, *arguments: Any) -> Calibration:
         """The arguments are those of `calibration.calibrate`. No target counts, so another DPU may reuse it."""
         analysis, data = self.analysis, self.options.calib
 
-        def compute() -> Calibration:
-            judged = partial(calibration.calibrate, compare=partial(accuracy.compare, manifest))
-            return judged(analysis, model, *arguments)
-
+        compute = partial(calibration.calibrate, analysis, model, *arguments)
         if data is None:  # a trial build calibrates more quickly than its result can be stored
             return compute()
 
@@ -113,7 +108,7 @@ class Stages:
             ]
             options = {name: repr(value) for name, value in vars(self.options).items() if name not in _NOT_CALIBRATION}
             setting = [repr(analysis.preprocessing), analysis.model.stand_in_weights, _arithmetic()]
-            return [given, manifest.task, manifest.detection, options, setting, _data(Path(data))]
+            return [given, options, setting, _data(Path(data))]
 
         result, reused = self._remembered("the calibration", depends_on, compute)
         for warning in result.warnings if reused else []:

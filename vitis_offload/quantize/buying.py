@@ -11,10 +11,10 @@ from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops import Curve, Norm
 from vitis_offload.ops.curves.ramps import Ramps
 from vitis_offload.quantize.fitting.ramp_fitting import Fit
-from vitis_offload.quantize.fitting.ranges import settle
+from vitis_offload.quantize.fitting.ranges import Ranges, settle
 from vitis_offload.quantize.job import Job
 from vitis_offload.quantize.measuring import sensitivity
-from vitis_offload.quantize.measuring.activations import with_rounded_activations
+from vitis_offload.quantize.measuring.activations import output_sqnr, with_rounded_activations
 from vitis_offload.quantize.remedies import pairs, remainders, twins
 from vitis_offload.quantize.remedies.offers import Offer, all_or_the_better_half, best_first, merged, predicted_noise
 from vitis_offload.quantize.widening import Widenings
@@ -50,13 +50,10 @@ def _as_many(fits: Iterator[Fit], planned: Ramps) -> Ramps:
     return ramps
 
 
-def _is_closer(after: OutputError, before: OutputError) -> bool:
-    """By the task's own measure and the SQNR together. On a few samples the first is too much a matter of luck."""
-
-    def error(x: OutputError) -> float:
-        return (100.01 - (x["match"] or 0)) * 10 ** (-(x["sqnr_db"] or 0) / 20)
-
-    return error(after) < error(before)
+def _before_refitting(job: Job, settled: LayerGraph) -> OutputError:
+    """Not by the task's own measure, which on so few samples is a matter of luck."""
+    decibels = output_sqnr(settled, *job.wanted, with_rounded_activations(settled))
+    return {"name": settled.outputs[0].name, "sqnr_db": decibels, "agreement": None, "match": None}
 
 
 def _widened(plain: LayerGraph, bought: list[Offer], widen: Callable[..., LayerGraph] = twins.widened) -> LayerGraph:
@@ -66,35 +63,41 @@ def _widened(plain: LayerGraph, bought: list[Offer], widen: Callable[..., LayerG
     return widen(graph, merged(bought, "twins"))
 
 
-def buy_twins_and_ramps(job: Job) -> None:
-    """They are kept only if the choosers gain by them."""
-    if not (ranges := job.equalized):
-        return
-    plain = ranges.settled()
-    noise = predicted_noise(plain, job.gains)
-    if not (job.judge and job.spender.has_time and _NEGLIGIBLE_NOISE < noise < math.inf):
-        job.fixed = ranges.fixed(job.gains, job.remainders)
-        return
-    ladders = {curve: list(itertools.islice(fits, 2)) for curve, fits in ranges.fits(plain, job.gains).items()}
-    for curve, fits in ladders.items():
-        curve.ramps = fits[0].ramps
-    job.fixed, widenings = ranges.completed(plain, job.remainders), Widenings(plain, job.gains)
+def _with_twins_and_ramps(
+    job: Job, ranges: Ranges, plain: LayerGraph, ladders: dict[Curve, list[Fit]], noise: float
+) -> LayerGraph:
+    """Or `plain` itself, if the spender takes nothing, or the choosers do not gain by it."""
+    widenings = Widenings(plain, job.gains)
     strands = [] if job.original else twins.strands(plain, ranges.pairs)  # an original has no twins to aim at
     offers = best_first([widenings.of_ramps(ladders), *map(widenings.of_twins, strands)])
     if not (bought := job.spender.buy(offers, lambda x: _widened(plain, x), noise)):
-        return
+        return plain
     better, counts, ramps = _widened(plain, bought, twins.with_twins), merged(bought, "twins"), merged(bought, "ramps")
     settle(better, ranges.loose)
     for old, (curve, refits) in zip(ladders, ranges.fits(better, twins.repeated(job.gains, counts), counts).items()):
         if any((a.shape, a.fix) != (b.shape, b.fix) for a, b in zip((old, *old.inputs), (curve, *curve.inputs))):
             curve.ramps = _as_many(refits, ramps.get(old.name, ladders[old][0].ramps))
-    before, after = (job.judge(with_rounded_activations(ranges.paired(graph))) for graph in (plain, better))
-    if _is_closer(after, before):
-        fewest = {old.name: len(fits[0].ramps.lines) for old, fits in ladders.items()}
-        job.fixed = ranges.completed(better, job.remainders)
-        job.widening = {
-            "twins": {name: int(each.sum()) - len(each) for name, each in counts.items()},
-            "ramps": {name: len(more.lines) - fewest[name] for name, more in ramps.items()},
-            "before": before,
-            "after": after,
-        }
+    before, after = (_before_refitting(job, ranges.paired(graph)) for graph in (plain, better))
+    if (after["sqnr_db"] or 0) <= (before["sqnr_db"] or 0):
+        return plain
+    fewest = {old.name: len(fits[0].ramps.lines) for old, fits in ladders.items()}
+    job.widening = {
+        "twins": {name: int(each.sum()) - len(each) for name, each in counts.items()},
+        "ramps": {name: len(more.lines) - fewest[name] for name, more in ramps.items()},
+        "before": before,
+        "after": after,
+    }
+    return better
+
+
+def buy_twins_and_ramps(job: Job) -> None:
+    if not (ranges := job.equalized):
+        return
+    graph = ranges.settled()
+    noise = predicted_noise(graph, job.gains)
+    is_buying = job.spender.has_time and _NEGLIGIBLE_NOISE < noise < math.inf
+    ladders = {x: list(itertools.islice(fits, 1 + is_buying)) for x, fits in ranges.fits(graph, job.gains).items()}
+    for curve, fits in ladders.items():
+        curve.ramps = fits[0].ramps
+    graph = _with_twins_and_ramps(job, ranges, graph, ladders, noise) if is_buying else graph
+    job.fixed = ranges.completed(graph, job.remainders)

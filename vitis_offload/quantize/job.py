@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from vitis_offload.bundle.reports import OutputError, Spent, Step
+from vitis_offload.bundle.reports import Spent, Step
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize.aim import Aim
 from vitis_offload.quantize.fitting.ranges import Ranges
@@ -16,7 +16,6 @@ from vitis_offload.quantize.measuring.sensitivity import Channels, Gains
 from vitis_offload.quantize.remedies.pairs import Tail
 from vitis_offload.quantize.spender import Spender
 
-Judge = Callable[[Callable[[Batch], Batch]], OutputError]  # the whole model's error, with this as the subgraph
 _SURVEYED = 24  # samples that the channels' statistics come from
 
 
@@ -36,7 +35,6 @@ class Job:
     choosers: int  # so many of the last samples are not fitted to, and choose between results. With 0, nothing is.
     spender: Spender
     original: Original | None = None
-    judge: Judge | None = None
     progress: Callable[[float], None] = lambda _: None
     loose: frozenset[str] = frozenset()
     stats: dict[str, Channels] = field(default_factory=dict)
@@ -58,7 +56,8 @@ class Job:
         return self.plain.fixed(self.gains, self.remainders)
 
     @cached_property
-    def _wanted(self) -> tuple[Batch, Batch]:
+    def wanted(self) -> tuple[Batch, Batch]:
+        """The choosers, and their outputs in float."""
         teacher = self.original or Original(self.plain.graph, self.batch)
         ours, theirs = ([x[-self.choosers :] for x in batch] for batch in (self.batch, teacher.batch))
         return ours, float_outputs(teacher.graph, theirs)
@@ -82,7 +81,7 @@ class Job:
         if not self.choosers:
             self.best = new
             return
-        decibels = output_sqnr(graph, *self._wanted)
+        decibels = output_sqnr(graph, *self.wanted)
         is_better = all(decibels > earlier["sqnr_db"] for earlier in steps)
         kept = new if is_better or self.best is None else self.best
         self.best = replace(kept, steps=[*steps, {"step": step, "sqnr_db": decibels, "kept": is_better}])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.quantize import passes
 from vitis_offload.quantize.aim import Aim
-from vitis_offload.quantize.job import Job, Judge, Quantized
+from vitis_offload.quantize.job import Job, Quantized
 from vitis_offload.quantize.measuring.activations import Batch
 from vitis_offload.quantize.measuring.original import Original
 from vitis_offload.quantize.spender import Spender
@@ -38,9 +38,8 @@ class Quantizer:
             job.plain.observe(sample)
         return (job.equalized or job.plain).observe(sample)
 
-    def finish(self, progress: Callable[[float], None], judge: Judge | None = None) -> Quantized:
-        """Without a `judge`, no twins or ramps are bought."""
-        self._job.progress, self._job.judge = progress, judge
+    def finish(self, progress: Callable[[float], None]) -> Quantized:
+        self._job.progress = progress
         for step in passes.AFTER_RANGES:
             step(self._job)
         assert self._job.best

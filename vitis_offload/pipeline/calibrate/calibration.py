@@ -5,20 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
 
 from vitis_offload.bundle.manifest import TensorSpec
-from vitis_offload.bundle.reports import OutputError
 from vitis_offload.errors import OffloadError
 from vitis_offload.ops import Norm
 from vitis_offload.partitioning.logits import logit_channels
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate.samples import LEAST_FOR_FITTING, MOST_OBSERVED, Shares, Source, as_photos
 from vitis_offload.pipeline.calibrate.unusual import KINDS, Photos
-from vitis_offload.pipeline.checks.accuracy import Runs
 from vitis_offload.pipeline.execution import Function, HostModel
 from vitis_offload.quantize.aim import Aim
 from vitis_offload.quantize.job import Quantized
@@ -32,7 +29,6 @@ MEMORY_BUDGET = 4 << 30  # for the kept samples and their activations
 _BYTES_PER_LIVE_ELEMENT = 10  # float, int8 and temporaries
 _ENOUGH_FOR_RANGES = 96
 _VIEW_MULTIPLICATIONS = 15 * 10**10  # which bounds the views that a step may add for a large model
-Compare = Callable[[Runs, Runs], list[OutputError]]
 
 
 @dataclass
@@ -88,21 +84,6 @@ def _originals(original: HostModel, samples: list[list[np.ndarray]]) -> dict[str
     return {name: Original(original.graphs[name], x) for name, x in _subgraph_inputs(original, samples).items()}
 
 
-class _Judge:
-    """By the task's own measure, which needs no labels."""
-
-    def __init__(self, model: HostModel, samples: Runs, compare: Compare) -> None:
-        self._model, self._samples, self._compare = model, samples, compare
-
-    @cached_property
-    def _expected(self) -> Runs:
-        return list(map(self._model.bound(), self._samples))
-
-    def __call__(self, subgraph: str, function: Function) -> OutputError:
-        run = self._model.bound(self._model.functions | {subgraph: function})
-        return self._compare(self._expected, list(map(run, self._samples)))[0]
-
-
 def _quantizers(
     analysis: Analysis,
     model: HostModel,
@@ -147,9 +128,8 @@ def calibrate(
     specs: list[TensorSpec],
     aim: Aim,
     original: HostModel | None = None,
-    compare: Compare | None = None,
 ) -> Calibration:
-    """`original` is the model without --allow. Without `compare`, no twins or ramps are bought."""
+    """`original` is the model without --allow."""
     options, progress, source = analysis.options, analysis.progress, Source(analysis, specs)
     thorough = options.effort != "fast" and source.samples is not None and not analysis.model.stand_in_weights
     with progress.step("Reading the calibration data"):
@@ -168,12 +148,8 @@ def calibrate(
         raise OffloadError(f"None of the images in {options.calib} could be read.")
     with progress.step("Tuning the int8 weights" if choosers else "Rounding") as advance:
         results: dict[str, Quantized] = {}
-        tried = [*shares.choosers, *shares.views(shares.choosers, MOST_KEPT)]
-        judge = _Judge(model, tried, compare) if choosers and compare else None
         for name, quantizer in quantizers.items():
-            results[name] = quantizer.finish(
-                lambda done: advance((len(results) + done) / len(quantizers)), partial(judge, name) if judge else None
-            )
+            results[name] = quantizer.finish(lambda done: advance((len(results) + done) / len(quantizers)))
     with progress.step("Tracing the error to its layers"):
         errors = {
             name: layer_errors(r.exact, r.graph, [x[-2:] for x in batches[name]], not analysis.model.stand_in_weights)

@@ -9,7 +9,7 @@ from vitis_offload.bundle.manifest import Manifest
 from vitis_offload.bundle.reports import OutputError
 from vitis_offload.pipeline.analysis import Analysis
 from vitis_offload.pipeline.calibrate.calibration import Calibration
-from vitis_offload.pipeline.calibrate.samples import as_photos, every_sample, first_look
+from vitis_offload.pipeline.calibrate.samples import as_photos, every_sample
 from vitis_offload.pipeline.calibrate.unusual import KINDS
 from vitis_offload.pipeline.checks import accuracy
 from vitis_offload.pipeline.checks.accuracy import Runs
@@ -25,13 +25,12 @@ def columns_may_differ_in_kind(analysis: Analysis) -> bool:
     return not (subgraphs and accuracy.gives_pooled_features(subgraphs[-1].graph))
 
 
-def is_one_sided(analysis: Analysis, manifest: Manifest, in_float: Function, first_outputs: Runs) -> bool:
+def is_one_sided(analysis: Analysis, manifest: Manifest, in_float: Function, first: Runs, first_outputs: Runs) -> bool:
     """Refuses data that gets only one answer, unless marks drawn on it get another. No mark stands in for an object."""
     if manifest.timing_only or not only_answer(manifest, first_outputs):
         return False
-    answer = only_answer(manifest, map(in_float, every_sample(analysis, manifest.inputs)))
-    is_detector = manifest.task == "detect"
-    if answer and (photos := as_photos(analysis, first_look(analysis, manifest.inputs))):
+    is_detector, photos = manifest.task == "detect", as_photos(analysis, first)
+    if photos and (answer := only_answer(manifest, map(in_float, every_sample(analysis, manifest.inputs)))):
         marked = map(in_float, photos.views("marked", _TRIED_MARKS))
         if is_detector or only_answer(manifest, chain(first_outputs, marked)):
             wanted = "the objects that it should find" if is_detector else "its other classes, such as faulty parts"
@@ -61,5 +60,5 @@ def on_unusual_frames(
         views = list(photos.views(kind, _JUDGED_VIEWS, _OTHER_MARKS))
         outputs, losses = compared(analysis, manifest, list(map(in_float, views)), list(map(in_int8, views)), True)
         where = KINDS[kind].frames.capitalize()
-        found[kind] = Comparison(outputs, [loss.replace("In int8", f"{where}, in int8", 1) for loss in losses])
+        found[kind] = Comparison(outputs, [f"{where}, {loss[0].lower()}{loss[1:]}" for loss in losses])
     return found

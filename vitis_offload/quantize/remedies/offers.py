@@ -64,12 +64,15 @@ def all_or_the_better_half(offers: list[Offer]) -> Iterator[Offer]:
 
 
 def best_first(sequences: list[Iterator[Offer]]) -> Iterator[Offer]:
-    """In each sequence the offers build on each other, so it ends at the first that is refused."""
+    """In each sequence the offers build on each other, so it ends at the first that is refused.
+
+    A large saving goes before a slightly cheaper small one, which might leave it no room.
+    """
     heads = {offers: next(offers, None) for offers in sequences}
     for _ in range(_MOST_PLANS):
         worthy = {key: x for key, x in heads.items() if x and x.saving > max(_LEAST_SAVING, WORTH * x.work / 2)}
         if not worthy:
             return
-        offers, offer = max(worthy.items(), key=lambda item: item[1].saving / item[1].work)
+        offers, offer = max(worthy.items(), key=lambda item: item[1].saving ** 2 / item[1].work)
         yield offer
         heads[offers] = next(offers, None) if offer.taken else None
