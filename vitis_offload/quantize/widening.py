@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Curve
+from vitis_offload.ops import Curve, Norm
 from vitis_offload.quantize.fitting.ramp_fitting import Fit
 from vitis_offload.quantize.measuring.sensitivity import Gains
 from vitis_offload.quantize.remedies import twins
@@ -19,6 +19,7 @@ from vitis_offload.quantize.remedies.offers import (
     PRICED_ON,
     WORTH,
     Offer,
+    is_promising,
     rounding_noise,
     together,
     work_of,
@@ -27,6 +28,17 @@ from vitis_offload.quantize.scaling.scales import ScaleClasses
 
 _WORK_IN_A_LOT = 0.02  # a share of the subgraph's, which the planner's figures can tell from none
 _COHERENCE = 0.15  # a larger map is smoother, so its errors average out less: by about this power of its pixels
+
+
+def _in_lots(offers: Iterable[Offer]) -> Iterator[Offer]:
+    """Small steps come several at a time: a plan takes seconds, and could not tell one of them from none."""
+    lot: list[Offer] = []
+    for offer in offers:
+        if lot and max(offer.work, sum(x.work for x in lot)) >= _WORK_IN_A_LOT:
+            yield together(lot)
+            lot = []
+        lot.append(offer)
+    yield from [together(lot)] if lot else []
 
 
 class Widenings:
@@ -38,8 +50,12 @@ class Widenings:
         total = sum(noise.sum() for noise in noises.values())
         self._noises = {layer: noise / total for layer, noise in noises.items()}
         self._classes = ScaleClasses(settled, through_relu6=True)
+        self._feeds_norms = bool(settled.of(Norm))  # which enlarge a dark frame's errors with its signal
 
     def of_twins(self, strand: list[Layer]) -> Iterator[Offer]:
+        return _in_lots(itertools.takewhile(is_promising, self._lines_of_twins(strand)))
+
+    def _lines_of_twins(self, strand: list[Layer]) -> Iterator[Offer]:
         """To the end of the last line, whose idle lanes cost only their traffic, and then line by line."""
         noises = np.sum([self._noises[x] * (self._classes.of[x] > 0) for x in strand], 0)
         each, line = (
@@ -50,21 +66,15 @@ class Widenings:
         for channels in range((len(noises) // line + 1) * line, twins.most_channels(self.graph, strand) + 1, line):
             counts, added = twins.shared_out(noises, channels), channels - int(now.sum())
             saving, work = float(noises @ (1 / now - 1 / counts)), each * added * (1 if added == line else 0.25)
-            yield Offer("twins", saving, work, dict.fromkeys((layer.name for layer in strand), counts))
+            yield Offer("twins", saving, work, dict.fromkeys((x.name for x in strand), counts), self._feeds_norms)
             now = counts
 
     def of_ramps(self, ladders: dict[Curve, list[Fit]]) -> Iterator[Offer]:
-        """One is too small a step to plan on its own, so they come several at a time, the best first."""
+        """The best first."""
         singles = []
         for curve, fits in ladders.items():
             for fewer, more in itertools.pairwise(fits):
                 saving = 12 * float(self._noises[curve] @ (fewer.errors - more.errors))  # rounding's is 1/12
                 work = (len(more.ramps.lines) - len(fewer.ramps.lines)) * PASS_MULTIPLICATIONS * math.prod(curve.shape)
                 singles.append(Offer("ramps", saving, work / self._whole, {curve.name: more.ramps}))
-        lot: list[Offer] = []
-        for single in sorted((x for x in singles if x.saving > WORTH * x.work), key=lambda x: -x.saving / x.work):
-            lot.append(single)
-            if sum(x.work for x in lot) >= _WORK_IN_A_LOT:
-                yield together(lot)
-                lot = []
-        yield from [together(lot)] if lot else []
+        return _in_lots(sorted((x for x in singles if x.saving > WORTH * x.work), key=lambda x: -x.saving / x.work))

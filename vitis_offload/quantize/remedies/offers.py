@@ -63,6 +63,11 @@ def all_or_the_better_half(offers: list[Offer]) -> Iterator[Offer]:
         offers = [] if offer.taken else offers[: len(offers) // 2]
 
 
+def is_promising(offer: Offer) -> bool:
+    """Worth a plan: its price may be as little as half of its work."""
+    return offer.saving > WORTH * offer.work / 2
+
+
 def best_first(sequences: list[Iterator[Offer]]) -> Iterator[Offer]:
     """In each sequence the offers build on each other, so it ends at the first that is refused.
 
@@ -70,7 +75,7 @@ def best_first(sequences: list[Iterator[Offer]]) -> Iterator[Offer]:
     """
     heads = {offers: next(offers, None) for offers in sequences}
     for _ in range(_MOST_PLANS):
-        worthy = {key: x for key, x in heads.items() if x and x.saving > max(_LEAST_SAVING, WORTH * x.work / 2)}
+        worthy = {key: x for key, x in heads.items() if x and x.saving > _LEAST_SAVING and is_promising(x)}
         if not worthy:
             return
         offers, offer = max(worthy.items(), key=lambda item: item[1].saving ** 2 / item[1].work)
