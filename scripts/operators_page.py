@@ -44,7 +44,7 @@ They need no `--allow`, since the float model keeps the true function. A functio
 CPU, with the reason. A root or a reciprocal is a curve where its operand can be shown never to be negative, or near 0,
 as in GDN and local response norms.
 
-The root of a sum of up to 16 squares, such as a complex signal's magnitude, is made without squaring: as the largest of
+The root of a sum of up to 8 squares, such as a complex signal's magnitude, is made without squaring: as the largest of
 four projections, which is within 1.3% for each pair. Like a norm, it goes back to the CPU if calibration finds it
 inexact.
 

@@ -93,7 +93,7 @@ ON_DPU = {
         lambda: Net(lambda x: (0.3 + sum(part * part for part in x[:, 1:].chunk(3, 1))) ** 0.5),
         30,
     ),
-    "length of a few channels": (lambda: Net(lambda x: x[:, :3].norm(dim=1, keepdim=True)), 28),
+    "length of a few channels": (lambda: Net(lambda x: x[:, :7].norm(dim=1, keepdim=True)), 28),
     "L2 pool": (lambda: Net(lambda x: F.avg_pool2d(x * x, 2).sqrt()), 24),
     "unit length": (lambda: Net(F.normalize), 28),
     "unit length, as SSD has it": (lambda: Net(lambda x: x / (x.pow(2).sum(1, True).sqrt() + 1e-10)), 28),

@@ -21,7 +21,7 @@ from vitis_offload.ops.base.leaves import Constant
 from vitis_offload.ops.base.libraries import relax
 from vitis_offload.ops.base.patterns import Context, Layout, Placed
 from vitis_offload.ops.blocks.spelled_norms import base_of_square, reduced_axes
-from vitis_offload.ops.blocks.totals import step_conv
+from vitis_offload.ops.blocks.totals import LANES, step_conv
 from vitis_offload.ops.curves.ramps import Line
 from vitis_offload.ops.moving.concat import Concat
 from vitis_offload.ops.moving.movement import Reshape, Select
@@ -30,7 +30,7 @@ _DIRECTIONS = 4  # in a quadrant
 _HALF_GAP = math.pi / 4 / _DIRECTIONS
 _ANGLES = (2 * np.arange(_DIRECTIONS) + 1) * _HALF_GAP
 _GAIN = _HALF_GAP / math.sin(_HALF_GAP)  # so that it is right on average
-_MOST_TERMS = 16  # over more, a length varies little, and each halving is one more rounding
+_MOST_TERMS = 8  # with more, the CPU is as quick
 _MOST_SHIFT = 4  # between any two of its fix points
 _TINY = 1e-30  # gives the root a gradient at 0
 
@@ -86,13 +86,16 @@ class Magnitude(Composite):
             x.cap_fix(coarsest + _MOST_SHIFT)
 
     def steps(self) -> Layer:
-        first, second = map(_absolute, self.inputs)
+        height, width, channels = self.shape
+        side = max(n for n in range(1, max(1, LANES // channels) + 1) if width % n == 0)
+        wide = (height, width // side, side * channels)  # so that a thin map fills the DPU's lanes
+        first, second = (_absolute(_at(Reshape.of(x, wide), x.fix, [x])) for x in self.inputs)
         length = _length(first, second, self.fix)
         floor = quantize_weights(math.sqrt(self.epsilon) * self.scales, self.fix)
-        if not floor.any():
-            return length
-        data = np.ascontiguousarray(np.broadcast_to(floor, self.shape))
-        return _length(length, Constant(shape=self.shape, data=data, fix=self.fix), self.fix)
+        if floor.any():
+            data = np.tile(floor, (*wide[:2], side))
+            length = _length(length, Constant(shape=wide, data=data, fix=self.fix), self.fix)
+        return _at(Reshape.of(length, self.shape), self.fix, [length])
 
 
 def _summands(node: Node) -> list[Node]:
@@ -104,7 +107,7 @@ def _summands(node: Node) -> list[Node]:
 
 
 def _slices(total: Node, context: Context) -> tuple[list[Layer], tuple[int, ...]] | None:
-    """If it sums the squares of a few channels: each of those, and the order of its own axes."""
+    """If it sums the squares of a few channels: those, and the order of its own axes."""
     x = base_of_square(total.args[0]) if total.op == "sum" and total in context.order else None
     if x is None or len(axes := reduced_axes(total)) != 1 or not context.placed(x):
         return None
@@ -114,7 +117,7 @@ def _slices(total: Node, context: Context) -> tuple[list[Layer], tuple[int, ...]
     summed = {axis % len(x.shape) for axis in total.attrs["axis"] or range(len(x.shape))}
     kept = [axis for axis in range(len(x.shape)) if total.attrs["keepdims"] or axis not in summed]
     order = tuple(kept.index(axis) for axis in layout.order if axis in kept)
-    return [Select.of(source, np.array([channel])) for channel in range(layout.shape[2])], order
+    return [source], order
 
 
 def _bases(squares: list[Node], node: Node, context: Context) -> tuple[list[Layer], tuple[int, ...]] | None:
@@ -125,6 +128,16 @@ def _bases(squares: list[Node], node: Node, context: Context) -> tuple[list[Laye
         return None
     layout = context.layout(*bases)
     return [context.take(x, layout) for x in bases], layout.order
+
+
+def _halved(x: Layer, block: str) -> list[Layer]:
+    """Maps of one channel, whose squares sum to those of all of its channels."""
+    odd: list[Layer] = []
+    while (count := x.shape[2]) > 2:
+        odd += [Select.of(x, np.array([count - 1]))] * (count % 2)
+        halves = [Select.of(x, start + np.arange(count // 2)) for start in (0, count // 2)]
+        x = Magnitude(inputs=halves, shape=halves[0].shape, block=block)
+    return [*odd, *(Select.of(x, np.array([channel])) for channel in range(count))]
 
 
 def root_of_squares(node: Node, context: Context) -> Placed | None:
@@ -140,6 +153,8 @@ def root_of_squares(node: Node, context: Context) -> Placed | None:
     if found is None:
         return None
     (terms, order), block = found, context.block(node)
+    if len(terms) == 1:
+        terms = _halved(terms[0], block)
     while len(terms) > 1:
         epsilon = float(sum(x.item() for x in numbers)) * (len(terms) == 2)
         terms = [*terms[2:], Magnitude(inputs=terms[:2], shape=terms[0].shape, epsilon=epsilon, block=block)]
