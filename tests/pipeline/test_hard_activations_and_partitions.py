@@ -7,10 +7,9 @@ from vitis_offload.fixedpoint import sqnr
 
 EVERY = import_file(DATA / "hard_cases.py")["CASES"] if (DATA / "hard_cases.py").exists() else {}
 NAMES = [name for name, case in EVERY.items() if case[3] in ("activations", "partition")] or ["missing"]
-SLOW = ["recurrent_tail"]  # TVM compiles each of its unrolled steps
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in NAMES])
+@pytest.mark.parametrize("name", NAMES)
 def test_hard_case(name, tmp_path):
     shared("hard_cases.py")
     make, shapes, subgraphs, topic = EVERY[name]

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vitis_offload.graph.layer import ancestors
 
 DECODING = "decode()"  # the origin of what a FILE.py's own decoding adds to its model
+
+
+class Work(NamedTuple):
+    """What a loop of our own does, which its shapes do not tell. Its node has it as the attribute "work"."""
+
+    streamed: int  # floats
+    multiplications: int
+    transcendentals: int = 0  # from the C library, one at a time
 
 
 @dataclass(eq=False, repr=False)

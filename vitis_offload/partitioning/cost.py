@@ -13,6 +13,7 @@ from vitis_offload.graph.source import Node, is_heavy
 
 CALL_MS = 0.25  # one call through VART, from Python
 _NS_PER_MULTIPLICATION = 0.6
+_NS_IN_OUR_LOOPS = 1.8  # for a multiplication in a recurrent step or a Fourier transform, by llvm-mca
 _NS_PER_FLOAT = 4.1  # to stream it through memory
 _NS_PER_INT8 = 0.4  # for VART to pass it on
 _NS_PER_TRANSCENDENTAL, _NS_WITH_NEON = 68.0, 27.0
@@ -23,7 +24,7 @@ _FREE = ("reshape", "squeeze", "expand_dims", "flatten")
 
 def multiplications(node: Node) -> int:
     if not is_heavy(node):
-        return 0
+        return node.attrs["work"].multiplications if "work" in node.attrs else 0
     x, weights = node.args[:2]
     if node.op == "matmul":
         return math.prod(node.shape) * x.shape[-1]
@@ -43,6 +44,9 @@ def _milliseconds(streamed: int, multiplied: int, transcendental_ns: float) -> f
 def cpu_milliseconds(node: Node, is_looked_up: bool = False) -> float:
     touched = (node,) if node.move else (node, *node.args)  # a slice reads only what it keeps
     elements = 0 if node.op in _FREE else max(math.prod(value.shape) for value in touched)
+    if work := node.attrs.get("work"):
+        arithmetic = work.multiplications * _NS_IN_OUR_LOOPS + work.transcendentals * _NS_PER_TRANSCENDENTAL
+        return _milliseconds(work.streamed, 0, arithmetic)
     return _milliseconds(elements, multiplications(node), 0 if is_looked_up else elements * _transcendental_ns(node.op))
 
 

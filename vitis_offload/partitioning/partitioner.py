@@ -23,6 +23,7 @@ from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
 from vitis_offload.rewrite.norms import with_folded_norms
+from vitis_offload.rewrite.spectra import kept_in_float
 
 Item = Node | Layer
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
@@ -223,6 +224,7 @@ class _Attempt:
 
 def _barred(nodes: list[Node], keep_on_cpu: Sequence[str]) -> dict[Node, Unsupported]:
     barred = dict.fromkeys(_decoding(nodes), reasons.DECODES) | given.before_any_rounding(nodes)
+    barred |= dict.fromkeys(kept_in_float(nodes), reasons.WEAK_BINS)
     barred |= dict.fromkeys(powers.under_roots(nodes), reasons.UNDER_A_ROOT)
     for pattern in keep_on_cpu:
         matched = [node for node in nodes if node.args and reasons.matches(pattern, node.origin)]

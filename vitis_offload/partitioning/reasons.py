@@ -11,6 +11,10 @@ _CHEAP_MS = 1.0
 _NORM = "Use one of PyTorch's own norms, which the DPU runs."
 _AT_THE_END = "Replace it, or move it to the end of the model, where it splits no subgraph."
 _WAYS_OUT = {"variance": _NORM, "rsqrt": _NORM, "nn.conv3d_transpose": "Use a resize and a convolution, and fine-tune."}
+_WAYS_OUT |= dict.fromkeys(("lstm", "gru", "rnn"), "Only its steps run there. Fewer hidden values make them quicker.")
+_WAYS_OUT |= dict.fromkeys(("fft", "ifft"), "Nothing is needed: it is a fast transform, and exact.")
+_WAYS_OUT["framing"] = "Nothing is needed: it only cuts the signal into frames."
+_WAYS_OUT["deformable_sampling"] = "Only its sampling runs there. A plain convolution, fine-tuned, needs none."
 
 ONLY_MOVES = Unsupported(
     "it only rearranges data that the CPU holds or needs", "It goes away with the CPU operators next to it."
@@ -26,6 +30,9 @@ NO_CONVOLUTION = Unsupported(
 INPUTS_ELSEWHERE = Unsupported(
     "none of its inputs is made in the DPU subgraph that would run it, so it stays in float",
     "It joins the DPU when the CPU operator before it does.",
+)
+WEAK_BINS = Unsupported(
+    "it works on a spectrum, whose weak bins would all be 0 in int8", "Nothing is needed: it is exact on the CPU."
 )
 CURVE_AT_THE_END = BetterOnCpu("no convolution comes after it in its subgraph, so it stays in float")
 NOT_WORTH_A_TRIP = BetterOnCpu("a trip to the DPU, with its conversions, would take longer than the CPU does")

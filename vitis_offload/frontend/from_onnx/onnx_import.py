@@ -15,7 +15,14 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 from vitis_offload.errors import OffloadError, first_line
 from vitis_offload.frontend.examples import example_inputs
-from vitis_offload.frontend.from_onnx import onnx_front, onnx_maps, onnx_recurrent, onnx_tensors, ultralytics_models  # noqa: F401 (they register)
+from vitis_offload.frontend.from_onnx import (  # noqa: F401 (they register)
+    onnx_front,
+    onnx_maps,
+    onnx_recurrent,
+    onnx_spectra,
+    onnx_tensors,
+    ultralytics_models,
+)
 from vitis_offload.frontend.from_onnx.onnx_node import CONVERTERS, Call, evaluate, session
 from vitis_offload.frontend.from_onnx.onnx_pairs import join_pairs
 from vitis_offload.frontend.from_onnx.onnx_quantized import Grid, dequantized, input_grid, refuse_other_formats

@@ -12,7 +12,7 @@ from tvm import relax
 
 from vitis_offload.frontend.from_onnx.onnx_front import OLD_ROUNDING
 from vitis_offload.frontend.from_onnx.onnx_node import Call, converts, evaluate
-from vitis_offload.frontend.lowering import windows
+from vitis_offload.frontend.lowering import deformable, windows
 from vitis_offload.frontend.lowering.expressions import (
     Refused,
     cast,
@@ -56,6 +56,13 @@ def _convolution(call: Call) -> Any:
     weights = call[1]
     y = windows.convolved(call[0], weights, _sliding(call, dims(weights)[2:]), call.attrs.get("group", 1))
     return windows.with_bias(y, call[2])
+
+
+@converts("DeformConv")
+def _deformable(call: Call) -> Any:
+    if len(dims(call[0])) != 4:
+        raise Refused("its map is not two-dimensional")
+    return deformable.convolved(call[0], call[1], call[2], call[4], call[3], _geometry(call, dims(call[1])[2:]))
 
 
 @converts("ConvTranspose")

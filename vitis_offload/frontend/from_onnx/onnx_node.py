@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 from onnx import helper
 
+from vitis_offload.frontend.lowering.converters import Converters
 from vitis_offload.frontend.lowering.expressions import Refused, constant
 from vitis_offload.frontend.lowering.resizing import Coordinates
 
@@ -66,13 +67,5 @@ class Call:
         return default if value is None or not value.size else value.ravel().tolist()
 
 
-Converter = Callable[[Call], Any]  # returns the output, or a list of them
-CONVERTERS: dict[str, Converter] = {}
-
-
-def converts(*ops: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(ops, converter))
-        return converter
-
-    return register
+CONVERTERS = Converters()  # each takes the call
+converts = CONVERTERS.register

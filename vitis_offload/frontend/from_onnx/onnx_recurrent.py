@@ -1,4 +1,4 @@
-"""ONNX's recurrent layers, unrolled, as text recognisers have them after their convolutions."""
+"""ONNX's recurrent layers, as text recognisers have them after their convolutions."""
 
 from __future__ import annotations
 
@@ -8,77 +8,47 @@ import numpy as np
 from tvm import relax
 
 from vitis_offload.frontend.from_onnx.onnx_node import Call, converts
-from vitis_offload.frontend.lowering.expressions import (
-    Refused,
-    constant,
-    dims,
-    emit,
-    joined,
-    like,
-    reshaped,
-    sliced,
-    taken,
-)
+from vitis_offload.frontend.lowering.expressions import Refused, dims, emit, reshaped
+from vitis_offload.frontend.lowering.recurrence import ACTIVATIONS, USUAL_ACTIVATIONS, Recurrent, recurred
 
-_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
-sigmoid, tanh = relax.op.sigmoid, relax.op.tanh
+_GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}  # where ONNX has each of PyTorch's
 
 
-def _gates(x: Any, count: int) -> list[Any]:
-    x = emit(x)
-    width = dims(x)[-1] // count
-    return [sliced(x, -1, slice(gate * width, (gate + 1) * width)) for gate in range(count)]
+def _activations(call: Call, directions: int) -> list[str]:
+    usual = USUAL_ACTIVATIONS[call.op.lower()]
+    names = [name.lower() for name in call.attrs.get("activations", usual * directions)]
+    if unknown := set(names) - set(ACTIVATIONS):
+        raise Refused(f"its activation is {min(unknown)}, and only sigmoid, tanh and ReLU are read")
+    if names[: len(usual) * directions] != names[: len(usual)] * directions:
+        raise Refused("its two directions have different activations")
+    return names[: len(usual)]
 
 
-def _step(call: Call, fed: Any, state: list[Any], weights: Any, bias: Any) -> list[Any]:
-    """`fed` is the input's share of the gates. The state is the hidden values, and an LSTM's cells."""
-    recurrent = relax.op.add(relax.op.matmul(state[0], weights), bias)
-    if call.op == "RNN":
-        return [emit(tanh(relax.op.add(fed, recurrent)))]
-    if call.op == "LSTM":
-        let_in, let_out, forget, new = _gates(relax.op.add(fed, recurrent), 4)
-        cells = emit(sigmoid(forget) * state[1] + sigmoid(let_in) * tanh(new))
-        return [emit(sigmoid(let_out) * tanh(cells)), cells]
-    (keep, reset, new), (old_keep, old_reset, old_new) = _gates(fed, 3), _gates(recurrent, 3)
-    keep, reset = emit(sigmoid(keep + old_keep)), emit(sigmoid(reset + old_reset))
-    if call.attrs.get("linear_before_reset"):
-        old_new = reset * old_new
-    else:
-        old_new = _gates(relax.op.add(relax.op.matmul(reset * state[0], weights), bias), 3)[2]
-    return [emit((like(1, keep) - keep) * tanh(new + old_new) + keep * state[0])]
-
-
-def _check(call: Call, steps: int, directions: int) -> None:
+def _check(call: Call) -> None:
     unusual = [name for name in ("clip", "input_forget", "layout") if call.attrs.get(name)]
-    unusual += ["peepholes"] * (call.given(7) is not None)
-    unusual += ["sequence_lens"] * (set(call.known(4, "sequence_lens", [steps])) != {steps})
-    usual = _ACTIVATIONS[call.op] * directions
-    unusual += ["activations"] * (call.attrs.get("activations", usual) != usual)
+    unusual += ["peepholes"] * any(call.known(7, "P", []))
     if unusual:
         raise Refused(f"it sets {', '.join(unusual)}")
     if not all(isinstance(call.given(index), (np.ndarray, type(None))) for index in (1, 2, 3)):
         raise Refused("its weights depend on the data")
 
 
-@converts(*_ACTIVATIONS)
+@converts(*_GATE_ORDER)
 def _recurrent(call: Call) -> Any:
-    x, (weights, recurrent) = call[0], call.inputs[1:3]
-    (steps, samples, _), directions = dims(x), dims(call[1])[0]
-    _check(call, steps, directions)
-    width = recurrent.shape[2]
-    biases = np.zeros((directions, 2 * weights.shape[1])) if call.given(3) is None else call.given(3)
-    sequences, finals = [], []
-    for direction in range(directions):
-        fed_bias, bias = (like(half, x) for half in np.split(biases[direction], 2))
-        fed = emit(relax.op.add(relax.op.matmul(x, constant(weights[direction].T)), fed_bias))
-        state = [
-            like(np.zeros((samples, width)), x) if call.given(index) is None else taken(call[index], direction, 0)
-            for index in ((5, 6) if call.op == "LSTM" else (5,))
-        ]
-        backwards, hidden, matrix = direction or call.attrs.get("direction") == "reverse", {}, recurrent[direction].T
-        for step in range(steps)[:: -1 if backwards else 1]:
-            state = _step(call, taken(fed, step, 0), state, constant(matrix), bias)
-            hidden[step] = reshaped(state[0], [1, 1, samples, width])
-        sequences.append(joined([hidden[step] for step in range(steps)], 0))
-        finals.append([reshaped(value, [1, samples, width]) for value in state])
-    return [joined(sequences, 1), *(joined(values, 0) for values in zip(*finals))]
+    _check(call)
+    (weights, recurrent), biases = call.inputs[1:3], call.given(3)
+    (steps, samples, _), (directions, columns, width) = dims(call[0]), recurrent.shape
+    order = np.arange(columns).reshape(-1, width)[_GATE_ORDER[call.op]].ravel()
+    biases = np.zeros((directions, 2, columns)) if biases is None else biases.reshape(directions, 2, columns)
+    layer = Recurrent(
+        call.op.lower(),
+        weights[:, order],
+        recurrent[:, order],
+        biases[..., order],
+        _activations(call, directions),
+        reverse=call.attrs.get("direction") == "reverse",
+        resets_first=call.op == "GRU" and not call.attrs.get("linear_before_reset"),
+    )
+    sequence, *state = recurred(layer, call[0], [call[5], call[6]], call[4])
+    sequence = reshaped(sequence, [steps, samples, directions, width])
+    return [emit(relax.op.permute_dims(sequence, [0, 2, 1, 3])), *state]

@@ -18,9 +18,16 @@ from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 from vitis_offload.errors import OffloadError, first_line
-from vitis_offload.frontend.from_torch import torch_arithmetic, torch_indexing, torch_maps  # noqa: F401 (they register)
-from vitis_offload.frontend.from_torch.torch_node import CONVERTERS, Call, type_name
+from vitis_offload.frontend.from_torch import (  # noqa: F401 (they register)
+    torch_arithmetic,
+    torch_complex,
+    torch_indexing,
+    torch_maps,
+)
+from vitis_offload.frontend.from_torch.torch_complex import Complex
+from vitis_offload.frontend.from_torch.torch_node import CONVERTERS, OWN_OPERATORS, Call, type_name
 from vitis_offload.frontend.from_torch.torch_plain import lower_if_plain
+from vitis_offload.frontend.from_torch.torch_recurrent import WholeLayers, keep_layers_whole
 from vitis_offload.frontend.lowering.expressions import Refused, cast, constant, dims, emit, main_module
 from vitis_offload.frontend.lowering.relax_reader import read_relax
 from vitis_offload.frontend.lowering.resizing import Coordinates
@@ -28,7 +35,9 @@ from vitis_offload.frontend.model import Imported
 from vitis_offload.graph.layer import ancestors
 
 # Operators that our converters do better than PyTorch's decompositions.
-_KEPT_WHOLE = (*(f"{name}.vec" for name in torch_maps.RESIZES), "unfold.default", "col2im.default")
+_KEPT_WHOLE = (*(f"{name}.vec" for name in torch_maps.RESIZES), "unfold.default", "col2im.default", "istft.default")
+_NAMESPACES = ("aten", "torchvision", OWN_OPERATORS)
+_AS_PAIRS = "A bundle takes and returns real numbers: use torch.view_as_complex and torch.view_as_real in the model."
 
 
 def _origin(node: Any) -> str:
@@ -39,6 +48,8 @@ def _origin(node: Any) -> str:
 def _as_relax(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_as_relax(item) for item in value]
+    if isinstance(value, torch.Tensor) and value.is_complex():
+        return Complex(_as_relax(value.real), _as_relax(value.resolve_conj().imag))
     return constant(value.detach().numpy()) if isinstance(value, torch.Tensor) else value
 
 
@@ -99,8 +110,26 @@ class _Importer(ExportedProgramImporter):
                 "Move that step (such as non-maximum suppression) out of the model"
             )
         self.env |= {source: _as_relax(self.known[source]) for source in node.all_input_nodes if source not in self.env}
+        return self._with_complex(call) if torch_complex.touches_complex(node) else self._with_real(call)
+
+    def _with_complex(self, call: Call) -> Any:
+        node, converters = call.node, torch_complex.CONVERTERS
+        if convert := converters.get(node.target.__name__) or converters.get(call.op):
+            return convert(call, *torch.fx.node.map_arg(call.arguments(), self.env.__getitem__))
+        fills = call.op in ("constant_pad_nd", "full_like") and call.arguments()[2 if "pad" in call.op else 1]
+        if call.op not in torch_complex.PART_BY_PART or fills:
+            raise Refused("there is no converter for it on complex values. Apply it to .real and .imag")
+        own, parts = {source: self.env[source] for source in node.all_input_nodes}, []
+        for index in range(2):
+            self.env |= {source: torch_complex.part_of(x, index) for source, x in own.items()}
+            parts.append(self._with_real(call))
+        self.env |= own
+        return list(map(Complex, *parts)) if isinstance(parts[0], list) else Complex(*parts)
+
+    def _with_real(self, call: Call) -> Any:
+        node = call.node
         convert = CONVERTERS.get(node.target.__name__) or CONVERTERS.get(call.op)
-        if convert is None or getattr(node.target, "namespace", "") != "aten":
+        if convert is None or getattr(node.target, "namespace", "") not in _NAMESPACES:
             result = self._by_tvm(call)
         else:
             result = convert(call, *torch.fx.node.map_arg(call.arguments(), self.env.__getitem__))
@@ -124,9 +153,10 @@ class _Importer(ExportedProgramImporter):
             self.known[node] = value.zero_() if node.target.__name__.startswith("empty") else value
             return
         result = self.env[node] = self._result(node)
-        for var in result if isinstance(result, list) else [result]:
-            if isinstance(var, relax.Var):
-                self.origins.setdefault(var.name, _origin(node))
+        for value in result if isinstance(result, list) else [result]:
+            for var in value.parts if isinstance(value, Complex) else [value]:
+                if isinstance(var, relax.Var):
+                    self.origins.setdefault(var.name, _origin(node))
 
     def _convert_or_refuse(self, node: Any) -> None:
         try:
@@ -140,10 +170,14 @@ class _Importer(ExportedProgramImporter):
     def module(self, program: Any) -> Any:
         nodes = {node.name: node for node in program.graph.nodes}
         state, needed = {**program.constants, **program.state_dict}, _needed(program)
+        if any(node.meta["val"].is_complex() for node in _returned(program) if torch.is_tensor(node.meta.get("val"))):
+            raise OffloadError(f"The model returns a complex tensor. {_AS_PAIRS}")
         for spec in program.graph_signature.input_specs:
             node = nodes[spec.arg.name]
             if spec.kind == InputKind.USER_INPUT:
                 fake = node.meta["val"]
+                if fake.is_complex():
+                    raise OffloadError(f"The model's input {node.name} is complex. {_AS_PAIRS}")
                 self.env[node] = relax.Var(node.name, relax.TensorType(list(fake.shape), type_name(fake.dtype)))
             else:
                 self.known[node] = state[spec.target]
@@ -180,9 +214,13 @@ def _described(value: Any, path: tuple[str, ...], names: list[str]) -> Any:
 
 
 def export(module: Any, examples: Sequence[np.ndarray]) -> Any:
+    is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
     try:
-        with contextlib.redirect_stderr(io.StringIO()):  # when it fails, it prints the whole graph so far
+        # When it fails, it prints the whole graph so far.
+        with contextlib.redirect_stderr(io.StringIO()), WholeLayers() if is_recurrent else contextlib.nullcontext():
             return torch.export.export(module, tuple(torch.from_numpy(example.copy()) for example in examples))
+    except OffloadError:
+        raise
     except Exception as error:
         raise OffloadError(
             f"torch.export cannot trace the model ({first_line(error)}). Control flow and shapes must not depend on "
@@ -194,6 +232,7 @@ def lowered(program: Any) -> Any:
     """Without the decompositions, TVM's importer gets batch norm and in-place writes wrong."""
     if lower_if_plain(program):
         return program
+    keep_layers_whole(program)
     table = torch.export.default_decompositions()
     for name in _KEPT_WHOLE:
         table.pop(functools.reduce(getattr, name.split("."), torch.ops.aten), None)

@@ -10,7 +10,7 @@ import torch
 from tvm import relax
 
 from vitis_offload.frontend.from_torch.torch_node import Call, converts
-from vitis_offload.frontend.lowering import windows
+from vitis_offload.frontend.lowering import deformable, windows
 from vitis_offload.frontend.lowering.expressions import dims, emit, like, padded, reshaped, standardized, taken
 from vitis_offload.frontend.lowering.resizing import resized
 from vitis_offload.ops.arithmetic.pool import adaptive_windows
@@ -49,6 +49,12 @@ def _convolution(
         return windows.with_bias(windows.convolved(x, weights, geometry, groups), bias)
     geometry.after = np.subtract(geometry.after, output_padding).tolist()
     return windows.with_bias(windows.transposed(x, weights, geometry, groups), bias)
+
+
+@converts("deform_conv2d")
+def _deformable(call: Call, x: Any, weights: Any, offsets: Any, mask: Any, bias: Any, *options: Any) -> Any:
+    geometry = _geometry(2, dims(weights)[2:], options[0:2], options[2:4], options[4:6])
+    return deformable.convolved(x, weights, offsets, mask if options[-1] else None, bias, geometry)
 
 
 @converts("max_pool2d_with_indices", "max_pool3d_with_indices")

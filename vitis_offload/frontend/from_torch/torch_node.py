@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tvm
 
+from vitis_offload.frontend.lowering.converters import Converters
 from vitis_offload.frontend.lowering.resizing import Coordinates
+
+OWN_OPERATORS = "vitis_offload"  # their namespace in PyTorch
 
 
 def type_name(kind: Any) -> str:
@@ -42,7 +44,8 @@ class Call:
 
     @property
     def dtype(self) -> str:
-        return type_name(self.result.dtype)
+        """Of each part, if it is complex."""
+        return type_name(self.result.dtype.to_real())
 
     def arguments(self) -> list[Any]:
         """All of them, in the order of the operator's schema."""
@@ -50,16 +53,6 @@ class Call:
         return [*self.node.args, *(self.node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
 
 
-# Takes the call and its arguments, with tensors as Relax expressions. Returns the output, or a list of them.
-Converter = Callable[..., Any]
-CONVERTERS: dict[str, Converter] = {}
-
-
-def converts(*ops: str) -> Callable[[Converter], Converter]:
-    """A name without an overload stands for all of them."""
-
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(ops, converter))
-        return converter
-
-    return register
+# Each takes the call and its arguments, with tensors as Relax expressions. A name without an overload stands for all.
+CONVERTERS = Converters()
+converts = CONVERTERS.register

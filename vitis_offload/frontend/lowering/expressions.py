@@ -113,6 +113,11 @@ def joined(parts: Sequence[Any], axis: int) -> Any:
     return parts[0] if len(parts) == 1 else emit(relax.op.concat(list(parts), axis))
 
 
+def stacked(parts: Sequence[Any]) -> Any:
+    """Along a new last axis."""
+    return joined([reshaped(part, [*dims(part), 1]) for part in parts], len(dims(parts[0])))
+
+
 def rearranged(x: Any, positions: np.ndarray) -> Any:
     """Each element of the result is the element of the flattened x at that position."""
     return taken(reshaped(x, [math.prod(dims(x))]), positions, 0)

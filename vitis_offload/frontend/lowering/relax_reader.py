@@ -11,9 +11,10 @@ import tvm_ffi
 from tvm import relax
 
 from vitis_offload.errors import OffloadError
-from vitis_offload.frontend.lowering import resizing
+from vitis_offload.frontend.lowering import loops, resizing
 from vitis_offload.frontend.lowering.indices import bound_indices
 from vitis_offload.graph.source import Node, SourceGraph
+from vitis_offload.rewrite.spectra import simplify_spectra
 
 Move = Callable[[np.ndarray], np.ndarray]
 _RESHAPES = ("reshape", "squeeze", "expand_dims", "flatten")
@@ -132,6 +133,7 @@ class _Reader:
             return resizing.as_resize(node, self.coordinates[var.name])
         elif node.op == "call_tir":
             node.op = call.args[0].name_hint.rstrip("0123456789")
+            node.attrs = loops.attributes(self.module[call.args[0]])
             return node
         bound_indices(node)
         node.move = _move(node, extras)
@@ -176,4 +178,4 @@ def read_relax(
     for binding, origin in zip(bindings, reversed(paths)):
         reader.bind(binding, origin)
     outputs = reader.value(function.body.body)
-    return SourceGraph(inputs, outputs if isinstance(outputs, list) else [outputs])
+    return simplify_spectra(SourceGraph(inputs, outputs if isinstance(outputs, list) else [outputs]))
