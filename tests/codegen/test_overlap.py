@@ -12,7 +12,7 @@ from vitis_offload.codegen.layer_order import running_order
 from vitis_offload.codegen.verify import verify
 from vitis_offload.dpu import timing
 from vitis_offload.ops import Concat, Input, Remap
-from vitis_offload.ops.synthetic import random_conv
+from vitis_offload.ops.synthetic import plain_pool, random_conv
 
 conv = partial(random_conv, np.random.default_rng(0))
 
@@ -69,3 +69,9 @@ def test_an_upsampled_row_is_stored_once():
     code = verified(x, conv(upsampled, 16, (3, 3))).program.instructions
     saves = [instruction.fields for instruction in code if instruction.op == "SAVE"]
     assert sum(fields["length"] * fields["channel"] for fields in saves) == 8 * 16 * 64 + 16 * 16 * 16
+
+
+def test_whole_rows_are_pooled_two_at_a_time():
+    x = Input(shape=(256, 10, 4), fix=4)
+    code = verified(x, plain_pool(conv(x, 32), (1, 10), (1, 1))).program.instructions
+    assert sum(instruction.op == "ALU" for instruction in code) == 256 // 2 // ZCU104.alu_rows

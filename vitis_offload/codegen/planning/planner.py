@@ -12,7 +12,7 @@ from vitis_offload.codegen.planning.search import TaskSearch
 from vitis_offload.codegen.reshaping import forms, phases, thin
 from vitis_offload.codegen.reshaping.interleave import interleaved
 from vitis_offload.codegen.reshaping.phases import Instances
-from vitis_offload.codegen.reshaping.pooling import stepwise_pools
+from vitis_offload.codegen.reshaping.pooling import paired_rows, stepwise_pools
 from vitis_offload.dpu.target import Target
 from vitis_offload.errors import OffloadError
 from vitis_offload.graph.kernels import Kernel, Products, Window
@@ -20,6 +20,7 @@ from vitis_offload.graph.views import WORKSPACE, Storage, View
 
 _LONGEST_RUN = 12  # in units
 _MOST_KERNELS = 32  # longer runs gain little, and are slow to plan
+_SHORT_RUN = 12  # in kernels
 _MANY_PHASES = 16
 _FEW_UNITS = 16  # in a graph so small, every run is tried
 _LONGEST_UNIT = 8  # in kernels
@@ -77,7 +78,7 @@ class Planner:
 
     def __init__(self, kernels: list[Kernel], target: Target, fast: bool) -> None:
         self.target, self.fast = target, fast
-        kernels = interleaved(stepwise_pools(kernels, target), target) if fast else kernels
+        kernels = interleaved(paired_rows(stepwise_pools(kernels, target), target), target) if fast else kernels
         self.jobs, self._search = _jobs(kernels, target), TaskSearch(target, fast)
         self._kernels_of = Counter(job.kernel.layer for job in self.jobs)
 
@@ -168,18 +169,28 @@ class Planner:
     def _groupings(self, progress: Callable[[float], None]) -> _Groupings:
         cuts, count = self._cuts(), len(self.jobs)
         groupings: _Groupings = {}
-        least = {count: 0.0}  # cycles from each cut to the end
+        least = {count: {count: 0.0}}  # cycles from each cut to the end, and to those within a short run of it
+
+        def add(start: int, stop: int, tasks: list[Task]) -> None:
+            groupings[start][stop], cycles, own = tasks, _cycles(tasks), least[start]
+            for end, rest in least[stop].items():
+                if end - start <= _SHORT_RUN or end == count:
+                    own[end] = min(own.get(end, math.inf), cycles + rest)
+
         for index, start in reversed(list(enumerate(cuts[:-1]))):
             progress(1 - start / count)
             first, further = cuts[index + 1], self._stops(cuts[index:]) if self.fast else []
             alone = self._together(start, first) or self._last_resort(self.jobs[start])
-            groupings[start], least[start], losses = {first: alone}, _cycles(alone) + least[first], 0
+            groupings[start], least[start], losses = {}, {start: 0.0}, 0
+            add(start, first, alone)
             for stop in further:
                 tasks = self._together(start, stop)
                 if tasks is None:
                     break
-                groupings[start][stop], least[start] = tasks, min(least[start], _cycles(tasks) + least[stop])
-                losses = losses + 1 if _cycles(tasks) > _LOSING * (least[start] - least[stop]) else 0
+                add(start, stop, tasks)
+                # A long run is slow to plan, so it also loses by stopping at a bad place for the rest to start.
+                apart = least[start].get(stop, least[start][count] - least[stop][count])
+                losses = losses + 1 if _cycles(tasks) > _LOSING * apart else 0
                 if losses == 2 and len(cuts) > _FEW_UNITS:
                     break
         return groupings

@@ -1,13 +1,17 @@
-"""A maximum can be taken in steps without changing it. That makes large max pools several times quicker."""
+"""Quicker forms of large pools. A maximum can be taken in steps, and whole rows can be pooled two at a time."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
+from vitis_offload.codegen.reshaping.forms import filters_of, is_pointwise
 from vitis_offload.dpu.isa import AluMode
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.kernels import Kernel, Window
-from vitis_offload.graph.views import fresh
+from vitis_offload.graph.views import WORKSPACE, fresh
+
+_MANY_PASSES = 32  # with fewer, a pipeline of half as many rounds loses more than their instructions cost
 
 
 def _keeps_size(pool: Window) -> bool:
@@ -54,4 +58,35 @@ def stepwise_pools(kernels: list[Kernel], target: Target) -> list[Kernel]:
             pools.append(kernel)
         else:
             result.append(kernel)
+    return result
+
+
+def _paired(conv: Kernel, pool: Kernel, target: Target) -> list[Kernel] | None:
+    height, width, channels = conv.output.shape
+    if not isinstance(pool, Window) or pool.filters or pool.inputs != [conv.output] or not filters_of(conv):
+        return None
+    whole_rows = (pool.size, pool.pad, pool.output.shape) == ((1, width), (0, 0), (height, 1, channels))
+    fits = channels % target.channels == 0 and 4 * width * target.lines(channels) <= target.bank_depth
+    if not (whole_rows and fits and is_pointwise(conv)) or height % 2 or height < _MANY_PASSES * target.rows:
+        return None
+    between, output = fresh((height // 2, width, 2 * channels)), pool.output.reshaped((height // 2, 1, 2 * channels))
+    halves = [
+        replace(
+            conv,
+            inputs=[conv.inputs[0].pick(range(half, height, 2))],
+            output=between.pick(channels=range(half * channels, (half + 1) * channels)),
+        )
+        for half in range(2)
+    ]
+    return [*halves, replace(pool, inputs=[between], output=output)] if output else None
+
+
+def paired_rows(kernels: list[Kernel], target: Target) -> list[Kernel]:
+    """A PointNet pools each row of a convolution to one pixel. Two rows side by side need only one ALU."""
+    readers = Counter(view.storage for kernel in kernels for view in kernel.reads)
+    result = kernels[:1]
+    for kernel in kernels[1:]:
+        between = result[-1].output.storage
+        private = between.region == WORKSPACE and readers[between] == 1
+        result[-1:] = (private and _paired(result[-1], kernel, target)) or [result[-1], kernel]
     return result
