@@ -20,6 +20,7 @@ ITERATIONS = 200
 # The pixels or values of one turn of each loop.
 UNITS = {"pick_and_look_up": 4, "average": 4, "mix": 4, "look_up": 4, "weigh_down": 64, "weigh_across": 8}
 UNITS |= {f"average_across_{factor}": 4 for factor in FACTORS} | {f"sum_down_{factor}": 32 for factor in FACTORS}
+UNITS |= {"apply_lines": 16, "as_bytes": 20, "average_row_2": 20, "average_row_3": 20}
 ENDS = "_ends"  # of the function that is named before it: all but its loop
 
 
@@ -37,11 +38,15 @@ def around_the_loop(assembly: str, name: str) -> list[str]:
     return code.replace("\n".join(main_loop(assembly, name)) + "\n", "").splitlines()
 
 
+def counted_cycles(lines: list[str], iterations: int) -> float:
+    words = ["llvm-mca", "-mtriple=aarch64", "-mcpu=cortex-a53", f"-iterations={iterations}", "-all-views=0"]
+    code = "\n".join([*lines, ""])
+    said = subprocess.run([*words, "-summary-view"], input=code, capture_output=True, text=True, check=True).stdout
+    return int(said.partition("Total Cycles:")[2].split()[0]) / iterations
+
+
 def cycles(lines: list[str]) -> float:
-    code = "\n".join([*(f"{label}:" for label in re.findall(r"\.LBB\w+", lines[-1])), *lines, ""])
-    words = ["llvm-mca", "-mtriple=aarch64", "-mcpu=cortex-a53", f"-iterations={ITERATIONS}"]
-    said = subprocess.run(words, input=code, capture_output=True, text=True, check=True).stdout
-    return int(said.partition("Total Cycles:")[2].split()[0]) / ITERATIONS
+    return counted_cycles([*(f"{label}:" for label in re.findall(r"\.LBB\w+", lines[-1])), *lines], ITERATIONS)
 
 
 def main() -> None:

@@ -81,6 +81,31 @@ def check_large(count):
         assert abs(errors.mean()) < 0.6 and np.abs(errors).mean() < 1 and np.abs(errors).max() < 48, case
 
 
+def check_whole_boxes():
+    """Where boxes alone give the width, every row of a frame without detail downwards is their averages."""
+    random = np.random.default_rng(0)
+    for case, (columns, factor) in enumerate([(640, 1), (640, 2), (640, 3), (341, 2), (221, 3), (130, 5)] * 2):
+        steps = Preprocessing(interpolation=INTERPOLATIONS[case // 6], crop=None, bgr=case % 4 < 2)
+        row = random.integers(0, 256, (1, columns * factor, 3), np.uint8)
+        averages = row.reshape(columns, factor, 3).mean(1)[:, :: 1 if steps.bgr else -1]
+        levels = steps.resized(frame_in(row.repeat(500, 0), "bgr"), (300, columns))[:, :, :: 1 if steps.bgr else -1]
+        assert np.abs(levels - averages).max() <= 0.51, case
+
+
+def check_lines():
+    """A large input's table is computed where it is a line, which must change no byte."""
+    random, steps, size = np.random.default_rng(0), Preprocessing(interpolation="opencv", crop=None), (371, 357)
+    frame = frame_in(random.integers(0, 256, (*size, 3), np.uint8), "bgr")
+    levels = steps.resized(frame, size)[:, :, ::-1]
+    for case in range(40):
+        slopes, starts = random.uniform(-5, 5, (3, 1)) / (1 + case % 7), random.uniform(-150, 150, (3, 1))
+        tables = np.floor(slopes * (np.arange(256) - 128) + starts).clip(-128, 127).astype(int)
+        tables[1, 100] ^= case % 5 == 0  # not quite a line
+        assert np.array_equal(InputTable(tables.tolist(), steps, size).applied(frame)[0], tables[np.arange(3), levels])
+
+
 if __name__ == "__main__":
+    check_lines()
+    check_whole_boxes()
     check_large(8)
     check(120, opencv_slack=1)

@@ -17,10 +17,12 @@ from vitis_offload.pipeline.writing import board_runtime
 
 def test_it_gives_opencvs_and_the_plain_filters_bytes():
     fitting_cases.check(420)
+    fitting_cases.check_lines()
 
 
 def test_a_large_frame_comes_close_to_the_plain_filter():
     fitting_cases.check_large(16)
+    fitting_cases.check_whole_boxes()
 
 
 @pytest.mark.slow

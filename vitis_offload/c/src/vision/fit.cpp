@@ -56,6 +56,26 @@ VISION_LOOP void vision_look_up(const uint8_t* levels, int pixels, const uint8_t
   for (int at = 0; at < 3 * (pixels & 3); at++) out[at] = table[at % 3 * 256 + levels[at]];
 }
 
+// `pixels` is a multiple of 16.
+VISION_LOOP void vision_apply_lines(const uint8_t* levels, int pixels, const Line* lines, uint8_t* __restrict out) {
+  Ints slopes[3], starts[3];
+  for (int at = 0; at < 12; at++)
+    slopes[at / 4][at % 4] = lines[at % 3].slope, starts[at / 4][at % 4] = lines[at % 3].start;
+#pragma GCC unroll 1
+  for (const uint8_t* end = levels + 3 * pixels; levels < end; levels += 48, out += 48) {
+    Ints values[12];
+#pragma GCC unroll 3
+    for (int at = 0; at < 3; at++) widen(loaded<Bytes>(levels + 16 * at), values + 4 * at);
+#pragma GCC unroll 12
+    for (int at = 0; at < 12; at++) values[at] = values[at] * slopes[at % 3] + starts[at % 3];
+#pragma GCC unroll 3
+    for (int at = 0; at < 12; at += 4) {
+      const SignedShorts low = high_halves(values[at], values[at + 1]);
+      store(out + 4 * at, narrowed<kLineBits - 16>(low, high_halves(values[at + 2], values[at + 3])));
+    }
+  }
+}
+
 // From a row of the frame itself, whose first byte is for the model's channel `first`. `pixels` is a multiple of 4.
 VISION_LOOP void vision_pick_and_look_up(const uint8_t* row, const int32_t* offsets, int pixels, ptrdiff_t first,
                                          const uint8_t* table, uint8_t* out) {
@@ -123,6 +143,8 @@ const uint8_t* SourceRows::row(int index) {
 
 InputRows::InputRows(const Fitting& fitting, uint8_t* input)
     : down(fitting.down, fitting.rows), across(fitting.across, fitting.columns), fitting_(fitting), input_(input) {
+  by_lines_ = fitting.table && int64_t(down.count) * across.count >= kPixelsForLines;
+  for (int at = 0; at < 3; at++) by_lines_ = by_lines_ && find_line(fitting.table + 256 * at, lines_[at]);
 #if defined(__SSSE3__)
   by_vectors_ = fitting.table && across.count > 5 && !std::memcmp(fitting.table, fitting.table + 256, 512);
 #endif
@@ -153,6 +175,11 @@ uint8_t* InputRows::start_of(int row) const {
 void InputRows::write(int row, const uint8_t* levels) const {
   const uint8_t* table = fitting_.table;
   if (!table) return void(std::memcpy(start_of(row), levels, 3 * across.count));
+  if (by_lines_) {
+    const int most = across.count & ~15;
+    vision_apply_lines(levels, most, lines_, start_of(row));
+    return vision_look_up(levels + 3 * most, across.count - most, table, start_of(row) + 3 * most);
+  }
 #if defined(__SSSE3__)
   if (by_vectors_) return vision_look_up_all(levels, 3 * across.count, table, start_of(row));
 #endif

@@ -20,6 +20,7 @@ using Bytes = uint8_t __attribute__((vector_size(16)));
 using Shorts = uint16_t __attribute__((vector_size(16)));
 using SignedShorts = int16_t __attribute__((vector_size(16)));
 using FourShorts = uint16_t __attribute__((vector_size(8)));
+using Ints = int32_t __attribute__((vector_size(16)));
 using Longs = uint64_t __attribute__((vector_size(16)));
 using Floats = float __attribute__((vector_size(16)));
 
@@ -46,6 +47,21 @@ inline Bytes shuffled(Bytes values, Bytes places) {
 #else
   Bytes result;
   for (int lane = 0; lane < 16; lane++) result[lane] = places[lane] < 16 ? values[places[lane]] : 0;
+  return result;
+#endif
+}
+
+// The same from two or three vectors, one after the other in memory.
+template <int kVectors>
+inline Bytes picked(const uint8_t* from, Bytes places) {
+#if defined(__aarch64__)
+  const uint8x16_t first = vld1q_u8(from), second = vld1q_u8(from + 16);
+  if constexpr (kVectors == 2) return Bytes(vqtbl2q_u8({first, second}, uint8x16_t(places)));
+  return Bytes(vqtbl3q_u8({first, second, vld1q_u8(from + 32)}, uint8x16_t(places)));
+#else
+  Bytes result = {};
+  for (int at = 0; at < kVectors; at++, places -= 16)
+    result |= shuffled(loaded<Bytes>(from + 16 * at), places | Bytes(places > 15));
   return result;
 #endif
 }
@@ -81,6 +97,39 @@ inline FourShorts rounded_product(FourShorts values, int16_t share) {
   for (int lane = 0; lane < 4; lane++) values[lane] = uint16_t((values[lane] * share + 16384) >> 15);
   return values;
 #endif
+}
+
+inline Shorts rounded_product(Shorts values, int16_t share) {
+#if defined(__aarch64__)
+  return Shorts(vqrdmulhq_n_s16(int16x8_t(values), share));
+#elif defined(__SSSE3__)
+  return Shorts(_mm_mulhrs_epi16(__m128i(values), _mm_set1_epi16(share)));
+#else
+  for (int lane = 0; lane < 8; lane++) values[lane] = uint16_t((values[lane] * share + 16384) >> 15);
+  return values;
+#endif
+}
+
+// To four vectors.
+inline void widen(Bytes bytes, Ints* ints) {
+#if defined(__aarch64__)
+  const uint8x16_t all = uint8x16_t(bytes), none = vdupq_n_u8(0);
+  const uint8x16_t halves[2] = {vzip1q_u8(all, none), vzip2q_u8(all, none)};
+  for (int at = 0; at < 2; at++) {
+    ints[2 * at] = Ints(vzip1q_u16(uint16x8_t(halves[at]), uint16x8_t(none)));
+    ints[2 * at + 1] = Ints(vzip2q_u16(uint16x8_t(halves[at]), uint16x8_t(none)));
+  }
+#else
+  using Wide = int32_t __attribute__((vector_size(64)));
+  const Wide wide = __builtin_convertvector(bytes, Wide);
+  std::memcpy(ints, &wide, sizeof wide);
+#endif
+}
+
+// Each value >> 16.
+inline SignedShorts high_halves(Ints low, Ints high) {
+  const SignedShorts a = SignedShorts(low), b = SignedShorts(high);
+  return SignedShorts{a[1], a[3], a[5], a[7], b[1], b[3], b[5], b[7]};
 }
 
 // Signed values, shifted right and then held to a signed byte's range.

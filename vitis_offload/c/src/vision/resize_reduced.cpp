@@ -15,6 +15,7 @@ constexpr int kBits = 7;  // of a weight's fraction
 // The filters work on levels less 128, so that a cubic's overshoot either way fits a signed sum.
 constexpr uint16_t kHalf = 1 << (kBits - 1), kLessMiddle = uint16_t(-(128 << kBits));
 constexpr int kPixelsAtOnce = 8, kValuesAtOnce = 64;
+constexpr int kFivesAtOnce = 4, kTwenty = 5 * kFivesAtOnce;  // five pixels fill a vector of bytes
 
 // One axis of the reduced frame, and its filters with whole weights. A filter's weights add up to exactly 1.
 struct Axis {
@@ -75,7 +76,37 @@ inline void average_across(const uint16_t* sums, int pixels, int16_t share, uint
   }
 }
 
+// Both of those at once, for boxes of one row. `pixels` is a multiple of twenty. It reads and writes a little too far.
+template <int kColumns>
+inline void average_row(const uint8_t* __restrict row, int pixels, int16_t share, uint16_t* __restrict levels) {
+  using Wide = uint16_t __attribute__((vector_size(32)));
+  const Bytes firsts = {0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0};
+  const Bytes places = firsts + Bytes{0, 0, 0, 3, 3, 3, 6, 6, 6, 9, 9, 9, 12, 12, 12, 0} * kColumns;
+#pragma GCC unroll 1
+  for (const uint16_t* end = levels + 3 * pixels; levels < end; row += 3 * kTwenty * kColumns, levels += 3 * kTwenty) {
+    Wide sums[kFivesAtOnce] = {};
+#pragma GCC unroll 16
+    for (int at = 0; at < kFivesAtOnce * kColumns; at++) {
+      const int five = at % kFivesAtOnce, column = at / kFivesAtOnce;
+      sums[five] += __builtin_convertvector(picked<kColumns>(row + 15 * kColumns * five, places + uint8_t(3 * column)), Wide);
+    }
+#pragma GCC unroll 8
+    for (int half = 0; half < 2 * kFivesAtOnce; half++) {
+      const Shorts sum = loaded<Shorts>(reinterpret_cast<const uint16_t*>(sums) + 8 * half);
+      store(levels + half / 2 * 15 + half % 2 * 8, rounded_product(sum, share));
+    }
+  }
+}
+
 }  // namespace
+
+VISION_LOOP void vision_average_row_2(const uint8_t* row, int pixels, int16_t share, uint16_t* levels) {
+  average_row<2>(row, pixels, share, levels);
+}
+
+VISION_LOOP void vision_average_row_3(const uint8_t* row, int pixels, int16_t share, uint16_t* levels) {
+  average_row<3>(row, pixels, share, levels);
+}
 
 #define VISION_REDUCING_BY(factor)                                                                                  \
   VISION_LOOP void vision_sum_down_##factor(const uint8_t* const* rows, int count, uint16_t* sums) {                \
@@ -129,6 +160,18 @@ VISION_LOOP void vision_weigh_across(const uint16_t* row, const int32_t* first, 
   store(levels + 12, shuffled(narrowed<kBits>(two(4), two(6)) ^ 128, order));
 }
 
+// In place of that, for a row that its boxes have already made as wide as it should be.
+VISION_LOOP void vision_as_bytes(const uint16_t* row, int pixels, Bytes order, uint8_t* __restrict levels) {
+#pragma GCC unroll 1
+  for (const uint8_t* end = levels + 3 * pixels; levels < end; row += 3 * kTwenty, levels += 3 * kTwenty) {
+#pragma GCC unroll 4
+    for (int at = 0; at < 3 * kTwenty; at += 15) {
+      const Bytes five = narrowed<1>(loaded<SignedShorts>(row + at) * 2, loaded<SignedShorts>(row + at + 8) * 2);
+      store(levels + at, shuffled(five ^ 128, order));
+    }
+  }
+}
+
 bool resize_reduced(SourceRows& source, const InputRows& input, bool swaps, bool cubic) {
   const Axis across(input.across, cubic), down(input.down, cubic);
   if (across.failed() || down.failed()) return false;
@@ -143,19 +186,27 @@ bool resize_reduced(SourceRows& source, const InputRows& input, bool swaps, bool
   for (int x = 1; x < columns; x++) source.place_of(left * across.factor + x);
   for (int x = 0; x < count; x++) lefts[x] = 3 * (lefts[x] - left);
   const auto share = int16_t(std::min(std::lrint(32768.0 / (across.factor * down.factor)), 32767L));
-  const Bytes order = packing(4, 4, 1, swaps);
+  const bool is_wide_enough = input.across.before == input.across.size * across.factor;
+  const Bytes order = is_wide_enough ? packing(5, 3, 1, swaps) : packing(4, 4, 1, swaps);
+  // A row's last pixel goes the usual way, so that nothing past the row is read.
+  const bool has_flat_boxes = down.factor == 1 && (across.factor == 2 || across.factor == 3);
+  const int quick = has_flat_boxes ? (span - 1) / kTwenty * kTwenty : 0;
+  const auto average_row = across.factor == 2 ? vision_average_row_2 : vision_average_row_3;
   const auto reduced = [&](int row) { return ring + size_t(row % taps) * pitch; };
   for (int y = 0, next = 0; y < input.down.count; y++) {
     for (next = std::max(next, tops[y]); next < tops[y] + taps; next++) {
       const uint8_t* rows[SourceRows::kHeld];
       for (int at = 0; at < down.factor; at++) rows[at] = source.row(next * down.factor + at) + 3 * start;
-      kReducing[down.factor - 1].sum_down(rows, 3 * columns, sums);
-      kReducing[across.factor - 1].average_across(sums, span, share, reduced(next));
+      average_row(rows[0], quick, share, reduced(next));
+      rows[0] += 3 * quick * across.factor;
+      kReducing[down.factor - 1].sum_down(rows, 3 * (columns - quick * across.factor), sums);
+      kReducing[across.factor - 1].average_across(sums, span - quick, share, reduced(next) + 3 * quick);
     }
     for (int tap = 0; tap < taps; tap++) reached[tap] = reduced(tops[y] + tap);
     for (int at = 0; at < 3 * span; at += kValuesAtOnce)
       vision_weigh_down(reached, at, down.weights_of(y), taps, filtered);
-    for (int x = 0; x < count; x += kPixelsAtOnce)
+    if (is_wide_enough) vision_as_bytes(filtered + 3 * (input.across.first - left), count, order, levels);
+    for (int x = 0; x < count && !is_wide_enough; x += kPixelsAtOnce)
       vision_weigh_across(filtered, lefts + x, across.weights_of(x), across.filters.taps, order, levels + 3 * x);
     input.write(y, levels);
   }

@@ -4,6 +4,7 @@
 
 #include "vision/fit.hpp"
 #include "vision/lanes.hpp"
+#include "vision/lines.hpp"
 
 namespace vision {
 
@@ -57,7 +58,8 @@ class InputRows {
 
   const Fitting& fitting_;
   uint8_t* input_;
-  bool by_vectors_ = false;  // how the table is looked up
+  Line lines_[3] = {};
+  bool by_lines_ = false, by_vectors_ = false;  // how the table is looked up
 };
 
 // Each returns false if it had no memory. `swaps` exchanges the first and third channels.
