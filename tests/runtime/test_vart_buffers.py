@@ -5,7 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from vitis_offload.bundle.contents import Bundle
+from vitis_offload.runtime import vm
 from vitis_offload.runtime.board.runners import Runners
+from vitis_offload.runtime.network import open_library
 
 SHAPE = (1, 2, 2, 3)
 
@@ -45,3 +48,12 @@ def test_only_what_cannot_be_shared_is_copied(batch, shared):
     run(arrays)
     np.testing.assert_equal(arrays[2:], [-arrays[0], -arrays[1]])
     assert [any(np.shares_memory(array, seen) for seen in runner.seen) for array in arrays] == shared
+
+
+def test_what_the_vm_lends_stays_a_calls_own_for_as_long_as_it_is_held(segmenter):
+    """So VART may write its outputs there, though a call that was given up may still be writing."""
+    bundle, held = Bundle(segmenter.path), []
+    run = vm.Vm(open_library(bundle), {"vitis_ai_0": lambda arrays: held.append(arrays[-1])}).run
+    for _ in range(3):
+        run([np.zeros(bundle.manifest.inputs[0].shape, np.float32)])
+    assert all(map(vm.holds_its_memory, held)) and len({array.ctypes.data for array in held}) == 3

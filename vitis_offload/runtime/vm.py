@@ -74,12 +74,19 @@ def _bytes_type(size: int) -> Any:
 
 
 def _view(tensor: Any) -> np.ndarray:
-    """NumPy 1.21 has no DLPack. The view is valid only while the tensor lives."""
+    """NumPy 1.21 has no DLPack. The view keeps the tensor alive, and so out of TVM's pool."""
     dtype, shape = np.dtype(str(tensor.dtype)), tuple(tensor.shape)
     size = dtype.itemsize
     for extent in shape:
         size *= extent
-    return np.ndarray(shape, dtype, _bytes_type(size).from_address(tensor.data_ptr()))
+    memory = _bytes_type(size).from_address(tensor.data_ptr())
+    memory.owner = tensor
+    return np.ndarray(shape, dtype, memory)
+
+
+def holds_its_memory(array: np.ndarray) -> bool:
+    """Whether that lasts as long as the array does."""
+    return array.flags.owndata or hasattr(array.base, "owner")
 
 
 def load_library(path: Path) -> Any:

@@ -14,7 +14,7 @@ from vitis_offload.bundle.manifest import SubgraphSpec
 from vitis_offload.dpu.program import Port
 from vitis_offload.errors import DeviceError
 from vitis_offload.runtime.board import dpu_facts, vart_calls, vart_faults, vart_modules
-from vitis_offload.runtime.vm import Handler
+from vitis_offload.runtime.vm import Handler, holds_its_memory
 
 Result = TypeVar("Result")
 
@@ -128,7 +128,7 @@ class Runners:
             for at, buffer in outputs:
                 array = arrays[len(inputs) + at]
                 # A call that is given up may still write, by when memory that was only lent could be gone.
-                if not (is_direct := array.flags.owndata and _serves_as(array, buffer)):
+                if not (is_direct := holds_its_memory(array) and _serves_as(array, buffer)):
                     copied.append((array, buffer))
                 wanted.append(array.reshape(buffer.shape) if is_direct else buffer)
             if status := self._protected(lambda: execute(given, wanted), subgraph):
