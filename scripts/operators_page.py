@@ -113,8 +113,11 @@ in float:
 - DPU work with no convolution or dense layer next to it.
 - An add or multiplication none of whose inputs is made in its own subgraph.
 - Box decoding: arithmetic with constants after the last convolution, where one int8 scale would not serve.
+- The arithmetic that says where `grid_sample` samples, and a detector's anchors.
 
-There, a slow function of a subgraph's output is looked up in a table of 256 entries.
+There, a slow function of a subgraph's output is looked up in a table of 256 entries. A gather, a top-k or a
+`grid_sample` converts only the values that it takes. So a layer of deformable attention costs one more trip, and no
+map is converted for it.
 
 ## ONNX's own tests
 

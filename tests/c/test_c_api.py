@@ -12,6 +12,7 @@ from pathlib import Path
 
 import answering
 import cv2
+import deformable_detectors
 import interface
 import numpy as np
 import pytest
@@ -166,6 +167,13 @@ def test_a_detr(programs, photos, tmp_path):
     bundle = vitis_offload.build(Net(forward, nn.Conv2d(3, 7, 8, 8)), (1, 3, 48, 64), **options)
     found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
     assert bundle.report["subgraphs"]
+    check_boxes(found, vitis_offload.load(bundle).predict(FRAME), 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:This bundle was built with --accept-loss")
+def test_a_detr_that_samples_its_maps(programs, tmp_path):
+    bundle = deformable_detectors.built("rf_detr")[0]
+    found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
     check_boxes(found, vitis_offload.load(bundle).predict(FRAME), 1e-4)
 
 

@@ -18,6 +18,7 @@ from vitis_offload.graph.resampling import MODES, source_positions
 _TILE_ROWS, _TILE_COLUMNS = 6, 16
 _OPAQUE = 8  # TVM's op pattern for "fuse nothing into this"
 SCHEDULED = "offload.scheduled"
+AS_WRITTEN = {"op_pattern": _OPAQUE, SCHEDULED: True}
 
 
 def _dims(x: Any) -> list[int]:
@@ -32,14 +33,14 @@ def _ravel(indices: Sequence[Any], sizes: Sequence[int]) -> Any:
     return sum(index * math.prod(sizes[axis + 1 :]) for axis, index in enumerate(indices))
 
 
-def _call(
+def scheduled_call(
     builder: Any, name: str, compute: Callable[..., Any], args: list[Any], schedule: Callable[[Any], None]
 ) -> Any:
     inputs = [te.placeholder(_dims(arg), str(arg.ty.dtype), f"input{index}") for index, arg in enumerate(args)]
     output = compute(*inputs)
     plan = s_tir.Schedule(te.create_prim_func([*inputs, output], index_dtype_override="int64"))
     schedule(plan)
-    function = plan.mod["main"].without_attr("global_symbol").with_attr({"op_pattern": _OPAQUE, SCHEDULED: True})
+    function = plan.mod["main"].without_attr("global_symbol").with_attr(AS_WRITTEN)
     result = relax.TensorType([int(size) for size in output.shape], str(output.dtype))
     return relax.call_tir(builder.add_func(function, name), args, result)
 
@@ -100,7 +101,7 @@ def _matmul(builder: Any, call: Any) -> Any:
             name="result",
         )
 
-    return _call(
+    return scheduled_call(
         builder,
         "matmul",
         *((compute, list(call.args), _schedule_product) if rows > 1 else (row_by_row, list(call.args), _schedule_rows)),
@@ -167,7 +168,9 @@ def _convolution(builder: Any, call: Any) -> Any:
             name="result",
         )
 
-    return _call(builder, "conv", compute, list(call.args), _schedule_rows if count == 1 else _schedule_product)
+    return scheduled_call(
+        builder, "conv", compute, list(call.args), _schedule_rows if count == 1 else _schedule_product
+    )
 
 
 def _position_tables(where: np.ndarray) -> list[Any]:
@@ -187,7 +190,7 @@ def _resized_along(builder: Any, x: Any, axis: int, where: np.ndarray) -> Any:
     def compute(x: Any, *tables: Any) -> Any:
         return te.compute(shape, lambda *at: _between(x, tables, axis, at, is_linear), name="result")
 
-    return builder.emit(_call(builder, "resize", compute, [x, *_position_tables(where)], lambda plan: None))
+    return builder.emit(scheduled_call(builder, "resize", compute, [x, *_position_tables(where)], lambda plan: None))
 
 
 def _resize(builder: Any, call: Any) -> Any:
@@ -230,7 +233,7 @@ def best_classes(x: Any, axis: int, places: tuple[np.ndarray, np.ndarray] | None
             plan.reorder(k, column)
             plan.decompose_reduction(block, k)
 
-    return _call(builder, "classes", compute, [x, *(_position_tables(places[0]) if places else [])], schedule)
+    return scheduled_call(builder, "classes", compute, [x, *(_position_tables(places[0]) if places else [])], schedule)
 
 
 def _take(builder: Any, call: Any) -> Any:

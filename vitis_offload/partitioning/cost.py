@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from vitis_offload.cpu.sampling import Sampling
 from vitis_offload.graph.layer import Layer
 from vitis_offload.graph.source import Node, is_heavy
 
@@ -20,6 +21,14 @@ _NS_PER_TRANSCENDENTAL, _NS_WITH_NEON = 68.0, 27.0
 _WITH_NEON = ("exp", "sigmoid", "silu", "tanh", "erf", "gelu", "softmax")  # those of cpu/transcendental.py
 _TRANSCENDENTAL = ("sigmoid", "tanh", "exp", "log", "erf", "gelu", "softmax", "sin", "cos", "softplus", "silu", "selu")
 _FREE = ("reshape", "squeeze", "expand_dims", "flatten")
+# llvm-mca's cycles for kernels of our own. scripts/kernel_cost.py checks them.
+# Of weighted samples: for each sum, point and corner, and more for each vector of four channels.
+_CYCLES = {"sum": 52, "sum's vector": 10, "point": 38, "corner": 3, "corner's vector": 1.9}
+_CYCLES |= {"run": 3, "element": 14, "tap": 46, "reflected tap": 160}  # for a value that is read where it lies
+_CYCLES |= {"candidate": 26, "sinking": 45, "wave": 10.4}
+NS_PER_CYCLE = 1.5 / 1.2  # half as many again, at 1.2 GHz
+_NS_PER_BYTE = 1.0  # the least, for each that it passes over
+_TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}  # along each axis
 
 
 def multiplications(node: Node) -> int:
@@ -41,8 +50,44 @@ def _milliseconds(streamed: int, multiplied: int, transcendental_ns: float) -> f
     return max(streamed * _NS_PER_FLOAT, multiplied * _NS_PER_MULTIPLICATION + transcendental_ns) / 1e6
 
 
+def _by_its_code(cycles: float, passed_bytes: int) -> float:
+    return max(cycles * NS_PER_CYCLE, passed_bytes * _NS_PER_BYTE) / 1e6
+
+
+def of_sampling(plan: Sampling) -> float:
+    points, parts = plan.sums * plan.points, plan.channels // plan.lanes
+    each, corner = (_CYCLES[part] + _CYCLES[f"{part}'s vector"] * -(-plan.lanes // 4) for part in ("sum", "corner"))
+    cycles = plan.sums * parts * each + points * (_CYCLES["point"] + 4 * parts * corner)
+    return _by_its_code(cycles, points * (4 * plan.channels + 12) + 4 * plan.sums * plan.channels)
+
+
+def _of_top_k(node: Node) -> float:
+    """For values in no order, of which so many beat the worst that is kept."""
+    shape, count = node.args[0].shape, node.attrs["k"]
+    length, values = shape[node.attrs["axis"]], math.prod(shape)
+    sunk = count * (2 + math.log(length / count)) * math.log2(2 * count) / length if count else 0
+    return _by_its_code(values * (_CYCLES["candidate"] + sunk * _CYCLES["sinking"]), 4 * values)
+
+
+def of_reading(node: Node, lies_in_runs: bool) -> float:
+    """For an operator that takes elements of its first operand, whose last axis may be contiguous."""
+    if node.op == "topk":
+        return _of_top_k(node)
+    values, rank = math.prod(node.shape), len(node.args[0].shape)
+    if node.op == "image.grid_sample":
+        tap = _CYCLES["reflected tap" if node.attrs["padding_mode"] == "reflection" else "tap"]
+        return _by_its_code(values * tap * (1 + _TAPS[node.attrs["method"]] ** (rank - 2)), 0)
+    takes_runs = node.op == "take" and node.attrs["axis"] % rank < rank - 1 and lies_in_runs
+    runs = values // node.shape[-1] if takes_runs else values
+    return _by_its_code(runs * _CYCLES["element"] + values * _CYCLES["run"], 5 * values)
+
+
 def cpu_milliseconds(node: Node, is_looked_up: bool = False) -> float:
-    touched = (node,) if node.move else (node, *node.args)  # a slice reads only what it keeps
+    if node.op in ("topk", "image.grid_sample"):
+        return of_reading(node, False)
+    if node.op == "position_code":
+        return _by_its_code(math.prod(node.shape) * _CYCLES["wave"], 4 * math.prod(node.shape))
+    touched = (node,) if node.move or node.op == "take" else (node, *node.args)  # a slice reads only what it keeps
     elements = 0 if node.op in _FREE else max(math.prod(value.shape) for value in touched)
     if work := node.attrs.get("work"):
         arithmetic = work.multiplications * _NS_IN_OUR_LOOPS + work.transcendentals * _NS_PER_TRANSCENDENTAL

@@ -11,12 +11,15 @@ import numpy as np
 import tvm
 from tvm import relax, te
 
+from vitis_offload.cpu.in_place import Levels
+from vitis_offload.cpu.schedules import AS_WRITTEN
 from vitis_offload.fixedpoint import dequantize
 from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.graph.source import Node, moved_values
 from vitis_offload.ops.curves.formula import Formula, tabulate
 from vitis_offload.partitioning.partitioner import Partition, Subgraph
 from vitis_offload.partitioning.rearrange import same_order
+from vitis_offload.partitioning.sparse import Reading
 
 # (builder, subgraph, its inputs) -> its outputs
 CallSubgraph = Callable[[Any, Subgraph, list[Any]], list[Any]]
@@ -69,13 +72,16 @@ class _Function:
         self._tabled = {} if quantized is None else partition.tabled
 
     def _uploaded(self, key: Any) -> Any:
+        if isinstance(key, Layer) and key in self._levels:  # anew, so that it is fused with the quantizing after it
+            levels, port = self._levels[key]
+            return _converted(self.builder, _dequantize, [levels], [port])[0]
         if isinstance(key, Layer):
             return self._values[key]
         node, layout = key
         return _reshaped(self.builder, _permuted(self.builder, self._value(node), layout.order), (1, *layout.shape))
 
-    def _downloaded(self, node: Node, held: Any) -> Any:
-        order = self.partition.downloads[node][1]
+    def _downloaded(self, node: Node, held: Any, order: Sequence[int] | None = None) -> Any:
+        order = self.partition.downloads[node][1] if order is None else order
         x = _reshaped(self.builder, held, [node.shape[axis] for axis in order])
         return _permuted(self.builder, x, np.argsort(order).tolist())
 
@@ -91,9 +97,25 @@ class _Function:
         kernel = {"primfunc_name_hint": "look_up", "primfunc_attrs": {"op_pattern": _INJECTIVE}}
         return self._downloaded(node, self.builder.emit_te(_looked_up, levels, table, **kernel))
 
+    def _read(self, node: Node, reading: Reading) -> Any:
+        data, port = self._levels.get(reading.port) or (self._values[reading.port], None)
+        step, maps = (math.ldexp(1, -port.fix), port.port_map or ()) if port else (1.0, ())
+        operands = list(map(self._value, reading.operands))
+        result = self.builder.emit_te(
+            lambda data, *x: reading.kernel(Levels(data, step, x[: len(maps)]), x[len(maps) :]),
+            data,
+            *map(relax.const, maps),
+            *operands,
+            primfunc_name_hint=f"{node.op.rpartition('.')[2]}_in_place",
+            primfunc_attrs=AS_WRITTEN,
+        )
+        return self._downloaded(node, result, reading.order) if reading.order else result
+
     def _computed(self, node: Node) -> Any:
         if node.value is not None:
             return relax.const(np.array(node.value, order="C"), node.dtype)
+        if reading := self.partition.readings.get(node):
+            return self._read(node, reading)
         if chain := self._tabled.get(node):
             return self._through_table(chain.entry, chain.formula())
         if node not in self.partition.downloads:
@@ -107,8 +129,7 @@ class _Function:
         """It is emitted when it is first needed, so that an entry leaves out what it does without."""
 
         def missing(node: Node) -> list[Node]:
-            known = node in self._values or node in self._tabled or node in self.partition.downloads
-            return [] if known else node.args
+            return [] if node in self._values or node in self._tabled else self.partition.operands(node)
 
         for each in ancestors([node], missing):
             if each not in self._values:

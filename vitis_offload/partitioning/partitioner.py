@@ -18,7 +18,7 @@ from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Attention, Input, Norm
 from vitis_offload.ops.base.patterns import Layout, Unsupported
 from vitis_offload.ops.curves.formula import OPERATORS, Chain
-from vitis_offload.partitioning import cost, given, powers, reasons, tables
+from vitis_offload.partitioning import cost, given, positions, powers, reasons, sparse, tables
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
@@ -59,10 +59,34 @@ class Partition:
         return tables.tabled([step for step in self.steps if isinstance(step, Node)], self.downloads)
 
     @cached_property
+    def readings(self) -> dict[Node, sparse.Reading]:
+        return sparse.readings(self.cpu_ops, self.downloads)
+
+    def operands(self, node: Node) -> list[Node]:
+        """The values that the CPU makes it from."""
+        return self.readings[node].operands if node in self.readings else [] if node in self.downloads else node.args
+
+    @cached_property
+    def _made(self) -> set[Node]:
+        uploads = [key[0] for sub in self.subgraphs for key in sub.input_keys if not isinstance(key, Layer)]
+        return set(ancestors([*uploads, *self.source.outputs], self.operands))
+
+    @cached_property
+    def converted_whole(self) -> set[Layer]:
+        """Those of the subgraphs' outputs that become float. Others are read in place, or go on as int8."""
+        return {self.downloads[node][0] for node in self._made if node in self.downloads}
+
+    @cached_property
     def milliseconds(self) -> dict[Node, float]:
-        """Estimated for each of the CPU's operators, on a Cortex-A53."""
+        """Estimated for each of the CPU's operators, on a Cortex-A53. What a reading does without costs nothing."""
         looked_up = {node for chain in self.tabled.values() for node in chain.nodes}
-        return {node: cost.cpu_milliseconds(node, node in looked_up) for node in self.cpu_ops}
+        spent = dict.fromkeys(self.cpu_ops, 0.0)
+        for node in self._made.intersection(self.cpu_ops):
+            if reading := self.readings.get(node):
+                spent[reading.reader or node] += reading.milliseconds
+            else:
+                spent[node] += cost.cpu_milliseconds(node, node in looked_up)
+        return spent
 
 
 def _decoding(nodes: list[Node]) -> list[Node]:
@@ -101,12 +125,12 @@ def _is_best_exact(layer: Layer) -> bool:
 
 class _Attempt:
     def __init__(self, source: SourceGraph, matcher: Matcher) -> None:
-        self.source, self.matcher = source, matcher
+        self.source, self.matcher, self._exact = source, matcher, positions.of_samples(source.nodes())
         self.stage: dict[Item, int] = stages(list[Item](source.outputs), self.sources, self.on_dpu)
 
     def download(self, node: Node) -> tuple[Layer, tuple[int, ...]] | None:
         held = self.matcher.held.get(node)
-        return (held.layer, held.order) if held and held.order is not None else None
+        return (held.layer, held.order) if held and held.order is not None and node not in self._exact else None
 
     def sources(self, item: Item) -> Sequence[Item]:
         if isinstance(item, Node):
@@ -215,6 +239,7 @@ class _Attempt:
         steps = [item for item in self.stage if isinstance(item, Node)]
         nodes = [node for node in steps if node.args and node.op != "item" and not self.download(node)]
         found = {node: self.matcher.reasons.get(node, reasons.ONLY_MOVES) for node in nodes}
+        found |= {node: reasons.PLACES_SAMPLES for node in nodes if node in self._exact and not node.move}
         for node in reversed(nodes):  # a comparison, say, is on the CPU only because what uses it is
             found |= {
                 arg: found[node] for arg in node.args if arg in found and arg.dtype == "bool" and arg.op in OPERATORS
@@ -226,6 +251,8 @@ def _barred(nodes: list[Node], keep_on_cpu: Sequence[str]) -> dict[Node, Unsuppo
     barred = dict.fromkeys(_decoding(nodes), reasons.DECODES) | given.before_any_rounding(nodes)
     barred |= dict.fromkeys(kept_in_float(nodes), reasons.WEAK_BINS)
     barred |= dict.fromkeys(powers.under_roots(nodes), reasons.UNDER_A_ROOT)
+    barred |= dict.fromkeys(sparse.weighing_of_samples(nodes), reasons.WEIGHS_SAMPLES)
+    barred |= dict.fromkeys(positions.with_endless_anchors(nodes), reasons.ENDLESS)
     for pattern in keep_on_cpu:
         matched = [node for node in nodes if node.args and reasons.matches(pattern, node.origin)]
         if not matched:

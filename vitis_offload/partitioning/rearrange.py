@@ -19,16 +19,18 @@ _MOST_PIECES = 64
 _WORTH_A_TRANSFER = 32  # channels, for a pixel that moves on its own
 
 
+def held_in(dims: tuple[int, ...], order: tuple[int, ...]) -> np.ndarray:
+    """The position of each element of a value that is held with its axes in this order."""
+    positions = np.arange(math.prod(dims), dtype=np.int32).reshape([dims[axis] for axis in order])
+    return positions.transpose(np.argsort(order))
+
+
 def indices(held: Placed, dims: tuple[int, ...]) -> np.ndarray:
     """For each element of the value, its position in the layer's output."""
     if held.order is None:
         assert held.index is not None
         return held.index
-    return (
-        np.arange(math.prod(dims), dtype=np.int32)
-        .reshape([dims[axis] for axis in held.order])
-        .transpose(np.argsort(held.order))
-    )
+    return held_in(dims, held.order)
 
 
 def _in_order(index: np.ndarray, layer: Layer) -> bool:

@@ -46,6 +46,12 @@ _EXACT_THERE = "It is exact on the CPU. --attention dpu puts it on the DPU all t
 SPOILS_THE_OUTPUTS = Unsupported("with attention and norms in int8, the model would be too inexact", _EXACT_THERE)
 FAILS_IN_THE_DARK = Unsupported("in int8 a dark frame would have too few levels left for it", _EXACT_THERE)
 UNDER_A_ROOT = BetterOnCpu("a root undoes this power later, and in int8 its small values would all be 0")
+WEIGHS_SAMPLES = Unsupported(
+    "it weighs samples whose places depend on the data, which the CPU does as it takes them",
+    "Fewer queries, points or decoder layers would shorten it.",
+)
+PLACES_SAMPLES = BetterOnCpu("it says where to sample, or where a box is, and one step of int8 would be several pixels")
+ENDLESS = BetterOnCpu("some of its anchors are infinite, which no int8 scale can hold")
 DECODES = BetterOnCpu(
     "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values"
 )
@@ -53,7 +59,7 @@ DECODES = BetterOnCpu(
 
 def advice(node: Node, refusal: Unsupported, milliseconds: float) -> str:
     """`milliseconds` is what it and its like are estimated to cost a frame."""
-    if not isinstance(refusal, BetterOnCpu) or milliseconds < _CHEAP_MS:
+    if not isinstance(refusal, BetterOnCpu) or refusal is PLACES_SAMPLES or milliseconds < _CHEAP_MS:
         return refusal.way_out
     if len(node.shape) == 4 and (node.op == "resize" or "softmax" in node.op):
         way_out = "A segmenter's `predict` finds the classes without it. Otherwise, end the model before it if you can"
@@ -67,6 +73,10 @@ def advice(node: Node, refusal: Unsupported, milliseconds: float) -> str:
 def no_engine(op: str) -> Unsupported:
     if op in ("quantize", "dequantize"):
         return Unsupported("it converts the model's own integers", "Nothing is needed at a model's input or output.")
+    if op == "position_code":
+        return Unsupported(
+            "it makes sines of positions, which int8 would blur", "Nothing is needed: it is exact there."
+        )
     return Unsupported(f"the DPU has no engine for {op.removeprefix('nn.')}", _WAYS_OUT.get(op, _AT_THE_END))
 
 

@@ -63,9 +63,13 @@ def frame(partition: Partition, dpu_ms: float, route: Route | None = None) -> Es
     The total is `dpu_ms`, `cpu_ms` and `conversions_ms`. The last of them includes `calls_ms`.
     """
     graphs, skipped = [subgraph.graph for subgraph in partition.subgraphs], skipped_ops(partition, route)
+    pairs = (
+        pair
+        for sub in partition.subgraphs[: -1 if route and route.grids else None]
+        for pair in zip(sub.output_keys, sub.graph.outputs)
+    )
     converted = [layer for graph in (graphs[1:] if route and route.table else graphs) for layer in graph.inputs]
-    copied = [layer for graph in (graphs[:-1] if route and route.grids else graphs) for layer in graph.outputs]
-    converted += copied  # by Python, from VART's buffers into TVM's
+    converted += [port for key, port in pairs if key in partition.converted_whole]
     passed = [layer for graph in graphs for layer in (*graph.inputs, *graph.outputs)]
     around = _around_the_network(partition, route)
     cpu = sum(partition.milliseconds[node] for node in partition.cpu_ops if node not in skipped)
@@ -73,7 +77,6 @@ def frame(partition: Partition, dpu_ms: float, route: Route | None = None) -> Es
     calls = cost.CALL_MS * len(graphs)
     conversions = calls + cost.conversion_milliseconds(converted)
     conversions += cost.passing_milliseconds(passed) - cost.passing_milliseconds(converted)
-    conversions += sum(math.prod(layer.shape) for layer in copied) * _MS_PER_BYTE
     parts: Estimate = {"dpu_ms": dpu_ms, "cpu_ms": cpu, "conversions_ms": conversions, "calls_ms": calls}
     return {**parts, **around, "total_ms": dpu_ms + cpu + conversions}
 

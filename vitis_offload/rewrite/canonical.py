@@ -10,7 +10,10 @@ from tvm import relax
 from vitis_offload.graph.source import Node, SourceGraph
 from vitis_offload.ops.base.patterns import RECOGNISERS
 from vitis_offload.rewrite.focus import focus_into_convolution
+from vitis_offload.rewrite.gathers import with_early_gathers
 from vitis_offload.rewrite.picks import pick_before_norm
+from vitis_offload.rewrite.position_codes import position_code
+from vitis_offload.rewrite.unused import constant_mask, one_of_a_stack
 
 
 def _clip(node: Node, x: Node, low: float, high: float) -> Node:
@@ -51,6 +54,9 @@ def _identity(node: Node) -> Node | None:
 
 
 def canonicalize(graph: SourceGraph) -> SourceGraph:
+    graph = graph.rewritten(constant_mask, "constant mask folded")
+    graph = with_early_gathers(graph.rewritten(one_of_a_stack, "a stack of which one part is used dropped"))
+    graph = graph.rewritten(position_code)
     for rule in (_identity, _joined_clips, *RECOGNISERS, pick_before_norm):
         graph = graph.rewritten(rule)
     return graph.rewritten(focus_into_convolution, "Focus made a strided convolution")

@@ -246,13 +246,23 @@ def _channels_come_first(node: Node, rows: list[int], context: Context) -> bool:
     return bool(abs(second - first) == rows[1] > 1)
 
 
+def _attends(weights: Node, context: Context) -> bool:
+    """Whether they are attention's. Its values are constant where a decoder starts from learned queries."""
+    while weights.move:
+        weights = weights.args[0]
+    if weights.op != "nn.softmax" or weights not in context.order:
+        return False
+    product = Trace.of(weights.args[0]).back(context, biases=True).node
+    return product.op == "matmul" and all(arg.value is None for arg in product.args)
+
+
 @lowers("matmul")
 def product_of_matrices(node: Node, context: Context) -> Placed:
     """With constant weights, a dense layer; a flatten in front is absorbed by reordering them.
 
     Of two tensors, a convolution with one as its weights, which with a softmax between two is [attention](#attention).
     """
-    if any(arg.value is not None for arg in node.args):
+    if any(arg.value is not None for arg in node.args) and not _attends(node.args[0], context):
         return dense(node, context)
     block = context.block(node)
     TERMS.check(node.args[0].shape[-1], context.target)
