@@ -95,3 +95,12 @@ def test_each_size_of_dpu_has_a_row():
     times = [row["estimate"]["dpu_ms"] for row in rows]
     assert len(rows) == 8 and times[0] > 4 * times[-1] and all(row["subgraphs"] == 1 for row in rows)
     assert text.sizes("m", rows).splitlines()[-2].split()[-5:] == ["52,161", "710", "255", "to", "315"]
+
+
+def test_a_detector_of_several_subgraphs_is_charged_for_no_float_image(free_trips):
+    def forward(first, second, x):
+        queries = second(first(x).cos()).flatten(2).transpose(1, 2)
+        return queries[..., 4:] - 4, queries[..., :4].sigmoid()
+
+    analysis = analyse(Net(forward, nn.Conv2d(3, 8, 8, 8), nn.Conv2d(8, 7, 1)), (1, 3, 48, 64), head="detr")
+    assert len(analysis.partition.subgraphs) == 2 and analysis.purpose.route(analysis.partition, None).table

@@ -76,10 +76,13 @@ def _weighed(node: Node) -> tuple[list[Node], Node] | None:
 
 def weighing_of_samples(nodes: Iterable[Node]) -> list[Node]:
     """What joins, weighs and adds samples. On the DPU it would need every one of them converted."""
-    found = ((node, _weighed(node)) for node in nodes)
-    return [
-        x for node, own in found if own for x in (node, node.args[0], *own[0]) if not _is_bilinear(x) and not x.move
-    ]
+    found: list[Node] = []
+    for node in nodes:
+        if weighed := _weighed(node):
+            steps, weights = weighed
+            found += [node, node.args[0], *(x for x in steps if x.op == "concat")]
+            found += [x for x in ancestors([weights], moved_values) if x.op == "nn.softmax"]
+    return found
 
 
 def _operand(node: Node, index: np.ndarray, downloads: Downloads, tensors: list[Node]) -> Operand | None:

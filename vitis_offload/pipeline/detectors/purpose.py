@@ -16,6 +16,7 @@ from vitis_offload.partitioning.module import Entry
 from vitis_offload.partitioning.partitioner import Partition
 from vitis_offload.pipeline.detectors import fast_route
 from vitis_offload.pipeline.execution import HostModel
+from vitis_offload.pipeline.frame_route import starts_with_pixels
 from vitis_offload.pipeline.options import Options
 from vitis_offload.pipeline.purpose import Purpose
 from vitis_offload.report import fitting_cost
@@ -69,4 +70,6 @@ class Detecting(Purpose):
         answer = self.detection.extra if self.detection.extra in ("masks", "keypoints") else "boxes"
         if manifest and manifest.detection:
             return Route(fitting, bool(manifest.input_table), manifest.detection.reads_int8, answer)
-        return Route(fitting, len(partition.subgraphs) == 1, bool(partition.subgraphs and self.head.grid_forms), answer)
+        count = len(partition.subgraphs)
+        table = count == 1 or (count > 1 and starts_with_pixels(partition))
+        return Route(fitting, table, bool(partition.subgraphs and self.head.grid_forms), answer)
