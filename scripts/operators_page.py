@@ -76,6 +76,13 @@ a square, a sum held to eleven bits, ramps for `1 / sqrt(x)`, and a multiplicati
 or maps differ much in size, a rough stage goes first. A layer norm's centring, gain and bias fold into the convolutions
 after it.
 
+## Retouching
+
+Some models end in arithmetic between their photo and a map that they have made of it, as low-light enhancers do. That
+runs on the DPU if the map is enlarged, or if there are four steps or more. The photo then has seven bits, and its
+rounding is brightened with it. If the picture would be too inexact, the build puts these steps back on the CPU, and
+`--attention cpu` keeps them there.
+
 ## Pairs
 
 In a ViT a few tokens grow to a hundred times the others, and one int8 step would leave the others nothing. Such a

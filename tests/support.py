@@ -104,13 +104,13 @@ def both_outputs(model, bundle, shapes, device="simulator"):
     return [y.numpy() for y in expected], pytree.tree_leaves(vitis_offload.load(bundle, device)(*inputs))
 
 
-def built_case(model, shapes, folder):
+def built_case(model, shapes, folder, **options):
     """A shared case's bundle, and the original's outputs and the simulator's. It is a module, or an ONNX model."""
     if isinstance(model, nn.Module):
-        built = build_on_noise(model, shapes, folder / "out")
+        built = build_on_noise(model, shapes, folder / "out", **options)
         return built, *both_outputs(model, built, shapes)
     onnx.save(model, folder / "model.onnx")
-    built, x = build_on_noise(folder / "model.onnx", shapes, folder / "out"), noise(shapes[0], 7)
+    built, x = build_on_noise(folder / "model.onnx", shapes, folder / "out", **options), noise(shapes[0], 7)
     expected = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {model.graph.input[0].name: x})
     return built, expected, [vitis_offload.load(built, "simulator")(x)]
 

@@ -12,6 +12,7 @@ from vitis_offload.ops.blocks import matmul, normalising, remainder, softmax, sp
 from vitis_offload.ops.blocks.attention import Attention
 from vitis_offload.ops.blocks.magnitude import Magnitude
 from vitis_offload.ops.blocks.norm import Norm
+from vitis_offload.ops.blocks.retouching import Retouch
 from vitis_offload.ops.curves.curve import Curve
 from vitis_offload.ops.curves.hard_sigmoid import HardSigmoid
 from vitis_offload.ops.moving.concat import Concat
@@ -40,5 +41,6 @@ __all__ = [
     "Relabel",
     "Remap",
     "Reshape",
+    "Retouch",
     "Select",
 ]

@@ -11,9 +11,10 @@ import numpy as np
 from vitis_offload.dpu.target import Target
 from vitis_offload.graph.layer import Layer, ancestors
 from vitis_offload.graph.source import Node
-from vitis_offload.ops import Constant, Input, Reshape
+from vitis_offload.ops import Constant, Input, Reshape, Retouch
 from vitis_offload.ops.base.patterns import PATTERNS, Layout, Placed, Unsupported
 from vitis_offload.ops.blocks.magnitude import root_of_squares
+from vitis_offload.ops.blocks.retouching import retouching_of
 from vitis_offload.ops.blocks.spelled_norms import spelled_norm
 from vitis_offload.ops.curves.curve import function_of_one_tensor
 from vitis_offload.partitioning import rearrange, reasons
@@ -47,6 +48,8 @@ class Matcher:
         self.target, self._check = target, check
         self.for_amd_compiler = check is not None
         self.order = {node: index for index, node in enumerate(nodes) if node.args and node not in barred}
+        found = [x for x in map(retouching_of, outputs) if x and not self._refusal(x.first)]
+        self.retouching, self._retouched = {node for x in found for node in x.steps}, {x.first for x in found}
         self.held: dict[Node, Placed] = {}
         self.reasons = dict(barred)
         self.owners: dict[Layer, Node] = {}
@@ -85,6 +88,8 @@ class Matcher:
         held = held or self._by_its_pattern(node)
         if not held.layer.inputs:  # it does nothing, but the DPU must have something to return
             held = held._replace(layer=Reshape(inputs=[held.layer], shape=held.layer.shape))
+        if node in self._retouched:
+            held = held._replace(layer=Retouch(inputs=[held.layer], shape=held.layer.shape, block=self.block(node)))
         self._adopt(held.layer, node)
         return held
 
@@ -159,11 +164,14 @@ class Matcher:
     def users(self, node: Node) -> list[Node]:
         return self._users[node]
 
+    def _refusal(self, node: Node) -> Unsupported | None:
+        refused = self._refused_blocks
+        return refused if isinstance(refused, Unsupported) else refused.get(self._blocks[node])
+
     def block(self, node: Node) -> str:
-        name, refused = self._blocks[node], self._refused_blocks
-        if refusal := refused if isinstance(refused, Unsupported) else refused.get(name):
+        if refusal := self._refusal(node):
             raise refusal
-        return name
+        return self._blocks[node]
 
     def note(self, rewrite: str) -> None:
         self.notes[rewrite] += 1

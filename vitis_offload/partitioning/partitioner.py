@@ -167,7 +167,8 @@ class _Attempt:
         if not convolutions:
             return dict.fromkeys(part, reasons.NO_CONVOLUTION)
         members = set(part)
-        before = set(ancestors(convolutions, lambda layer: layer.inputs if layer in members else []))
+        ends = convolutions + [x for x in part if self.matcher.owners[x] in self.matcher.retouching]
+        before = set(ancestors(ends, lambda layer: layer.inputs if layer in members else []))
         last_curves = [x for x in part if x not in before and _is_best_exact(x)]
         gives_rows = all(x.shape[:2] == (1, 1) for x in members & self.exported)
         if gives_rows and any(isinstance(x, Attention) for x in before):

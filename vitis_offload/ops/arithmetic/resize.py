@@ -120,7 +120,10 @@ def _require_a_later_convolution(node: Node, context: Context) -> None:
 
 @lowers("resize")
 def resize(node: Node, context: Context) -> Placed:
-    """Nearest or bilinear, by any ratio. At the end of a model, bilinear only by 2 or 4, where the CPU is no slower."""
+    """Nearest or bilinear, by any ratio.
+
+    At the end of a model, bilinear only by 2 or 4, where the CPU is no slower, or to [retouch the photo](#retouching).
+    """
     (source, order), (frames, _, height, _) = image(node.args[0], context), node.args[0].shape
     # Where each output lies in the input.
     places = (np.arange(frames)[:, None] * height + node.attrs["rows"]).ravel(), node.attrs["columns"]
@@ -129,7 +132,7 @@ def resize(node: Node, context: Context) -> Placed:
             context.note("resize from 1x1 made a broadcast")
         return Placed(Remap.of(source, *places), order)
     rows, columns = filters = [_periodic(at, size) for at, size in zip(places, source.shape)]
-    if not _is_plain_enlargement(filters):
+    if not _is_plain_enlargement(filters) and node not in context.retouching:
         _require_a_later_convolution(node, context)
     if rows and columns:
         phases, stride = rows.upsample * columns.upsample, rows.stride * columns.stride

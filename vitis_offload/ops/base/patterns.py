@@ -97,6 +97,7 @@ class Context(Protocol):
     target: Target
     for_amd_compiler: bool
     order: dict[Node, int]  # the position of each node that is not barred from the DPU
+    retouching: set[Node]  # the model's last steps on its photo, which are worth the DPU though no convolution follows
 
     def placed(self, node: Node) -> Placed | None:
         """How the DPU already holds a value, if it does."""
