@@ -67,7 +67,7 @@ def _with_twins_and_ramps(
     job: Job, ranges: Ranges, plain: LayerGraph, ladders: dict[Curve, list[Fit]], noise: float
 ) -> LayerGraph:
     """Or `plain` itself, if the spender takes nothing, or the choosers do not gain by it."""
-    widenings = Widenings(plain, job.gains)
+    widenings = Widenings(plain, job.gains, len(job.batch[0]))
     strands = [] if job.original else twins.strands(plain, ranges.pairs)  # an original has no twins to aim at
     offers = best_first([widenings.of_ramps(ladders), *map(widenings.of_twins, strands)])
     if not (bought := job.spender.buy(offers, lambda x: _widened(plain, x), noise)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from vitis_offload.dpu.boards import resolve_target
 from vitis_offload.graph.layer import Layer, LayerGraph
-from vitis_offload.ops import Curve, Norm
+from vitis_offload.ops import Curve
 from vitis_offload.quantize.fitting.ramp_fitting import Fit
 from vitis_offload.quantize.measuring.sensitivity import Gains
 from vitis_offload.quantize.remedies import twins
@@ -27,6 +27,7 @@ from vitis_offload.quantize.remedies.offers import (
 from vitis_offload.quantize.scaling.scales import ScaleClasses
 
 _WORK_IN_A_LOT = 0.02  # a share of the subgraph's, which the planner's figures can tell from none
+_MOST_ELEMENTS = 300_000_000  # of a widened tensor over all samples: the refit holds them, at 10 bytes each
 _COHERENCE = 0.15  # a larger map is smoother, so its errors average out less: by about this power of its pixels
 
 
@@ -44,13 +45,12 @@ def _in_lots(offers: Iterable[Offer]) -> Iterator[Offer]:
 class Widenings:
     """Each sequence that it gives is of offers that build on each other."""
 
-    def __init__(self, settled: LayerGraph, gains: Gains) -> None:
-        self.graph, self._whole = settled, work_of(settled.layers)
+    def __init__(self, settled: LayerGraph, gains: Gains, samples: int) -> None:
+        self.graph, self._whole, self._samples = settled, work_of(settled.layers), samples
         noises = {x: rounding_noise(x, gains) * (x.shape[0] * x.shape[1]) ** _COHERENCE for x in settled.layers}
         total = sum(noise.sum() for noise in noises.values())
         self._noises = {layer: noise / total for layer, noise in noises.items()}
         self._classes = ScaleClasses(settled, through_relu6=True)
-        self._feeds_norms = bool(settled.of(Norm))  # which enlarge a dark frame's errors with its signal
 
     def of_twins(self, strand: list[Layer]) -> Iterator[Offer]:
         return _in_lots(itertools.takewhile(is_promising, self._lines_of_twins(strand)))
@@ -62,11 +62,12 @@ class Widenings:
             work_of([*strand, *twins.readers(self.graph, strand)]) / len(noises) / self._whole,
             resolve_target(PRICED_ON).channels,
         )
-        now = np.ones(len(noises), int)
-        for channels in range((len(noises) // line + 1) * line, twins.most_channels(self.graph, strand) + 1, line):
+        now, pixels = np.ones(len(noises), int), max(x.shape[0] * x.shape[1] for x in strand)
+        most = min(twins.most_channels(self.graph, strand), _MOST_ELEMENTS // (self._samples * pixels))
+        for channels in range((len(noises) // line + 1) * line, most + 1, line):
             counts, added = twins.shared_out(noises, channels), channels - int(now.sum())
             saving, work = float(noises @ (1 / now - 1 / counts)), each * added * (1 if added == line else 0.25)
-            yield Offer("twins", saving, work, dict.fromkeys((x.name for x in strand), counts), self._feeds_norms)
+            yield Offer("twins", saving, work, dict.fromkeys((x.name for x in strand), counts))
             now = counts
 
     def of_ramps(self, ladders: dict[Curve, list[Fit]]) -> Iterator[Offer]:
