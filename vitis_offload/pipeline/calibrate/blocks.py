@@ -14,6 +14,7 @@ from vitis_offload.pipeline.calibrate.calibration import Calibration
 _LEAST_DECIBELS = 18.0  # of the block itself; a sound one has 24 or more
 _FELT_NOISE = 2e-3  # at the outputs, over their signal: 27 dB
 _RUINOUS, _FELT_MS = 3, 20.0  # times a frame's promised time, and more than that
+_MOST_BEFORE_A_NORM = 16  # convolutions. Behind a whole backbone, as in DETR, the levels are lost before any norm.
 _MOVED_NOISE = 2 / 3  # of that of all blocks, so that a try gains up to 5 dB
 
 
@@ -30,7 +31,9 @@ def _first_norms(calibration: Calibration) -> dict[str, Unsupported]:
     graph = next(graph for result in calibration.subgraphs.values() if (graph := result.exact).of(Norm))
     norms = set(graph.of(Norm))
     first = [norm for norm in norms if norms.isdisjoint(ancestors(norm.inputs, lambda layer: layer.inputs))]
-    return dict.fromkeys((norm.block for norm in first if norm.block), reasons.FAILS_IN_THE_DARK)
+    before = sum(layer.is_convolution for layer in ancestors(first, lambda layer: layer.inputs))
+    blocks = [norm.block for norm in first if norm.block and before <= _MOST_BEFORE_A_NORM]
+    return dict.fromkeys(blocks, reasons.FAILS_IN_THE_DARK)
 
 
 def _inexact_blocks(calibration: Calibration, outputs_are_bad: bool, moved_before: int) -> dict[str, Unsupported]:
