@@ -115,11 +115,12 @@ in float:
 - A sigmoid, a curve like it, a softmax or a norm, with no convolution after it in its subgraph.
 - Attention on so many tiny matrices that their instructions would take longer than the CPU and the trip.
 - An attention block or a norm that calibration finds too inexact: under 18 dB on its own, and felt at the outputs. If
-  the whole model's int8 is bad and no one block is to blame, all of them. The build then starts again.
+  the whole model's int8 is bad and no one block is to blame, the noisiest. The build then starts again.
   `--attention dpu` turns this check off.
 - DPU work with no convolution or dense layer next to it.
 - An add or multiplication none of whose inputs is made in its own subgraph.
 - Box decoding: arithmetic with constants after the last convolution, where one int8 scale would not serve.
+- The dense layers that place a DETR's boxes on the whole photo, where one int8 step is several pixels.
 - The arithmetic that says where `grid_sample` samples, and a detector's anchors.
 
 There, a slow function of a subgraph's output is looked up in a table of 256 entries. A gather, a top-k or a

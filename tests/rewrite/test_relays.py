@@ -66,6 +66,17 @@ def test_relays_save_a_stream_that_has_a_large_channel(tmp_path, monkeypatch):
     assert relayed > decibels() + 2
 
 
+@pytest.mark.parametrize(("start", "on_cpu"), [(lambda x: 0, 2), (lambda x: x[..., :4], 0)])
+def test_the_layers_that_place_whole_boxes_stay_in_float(start, on_cpu):
+    def end(head, x):
+        classes, boxes = head
+        return classes(x), (boxes(x) if on_cpu else boxes(x) + start(x)).sigmoid()
+
+    head = nn.ModuleList([nn.Linear(WIDTH, 8), nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 4))])
+    partition = analyse(transformer(end, head), SHAPE).partition
+    assert len(partition.subgraphs) == 1 and sum(node.op == "matmul" for node in partition.cpu_ops) == on_cpu
+
+
 @pytest.mark.parametrize("masked", [False, True])
 def test_attention_whose_logits_run_into_the_hundreds(masked):
     """Every key shares a part that the queries see, which lifts a row's logits and changes none of its weights."""

@@ -18,7 +18,7 @@ from vitis_offload.graph.stages import components, stages
 from vitis_offload.ops import Attention, Input, Norm
 from vitis_offload.ops.base.patterns import Layout, Unsupported
 from vitis_offload.ops.curves.formula import OPERATORS, Chain
-from vitis_offload.partitioning import cost, given, positions, powers, reasons, sparse, tables
+from vitis_offload.partitioning import boxes, cost, given, positions, powers, reasons, sparse, tables
 from vitis_offload.partitioning.matching import LayerCheck, Matcher
 from vitis_offload.rewrite.fit import fit_to_banks
 from vitis_offload.rewrite.fuse import fuse
@@ -276,7 +276,7 @@ def partition_graph(
     `blocks` is why all attention and norms must stay on the CPU, or why some must, by their `block`.
     """
     nodes = source.nodes()
-    barred = _barred(nodes, keep_on_cpu)
+    barred = dict.fromkeys(boxes.whole_positions(source), reasons.PLACES_BOXES) | _barred(nodes, keep_on_cpu)
     if check or any(node.given_fix is not None for node in nodes):
         blocks = reasons.ATTENTION_NOT_AMD if check else reasons.ATTENTION_QUANTIZED
     while True:

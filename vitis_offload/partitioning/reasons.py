@@ -52,6 +52,9 @@ WEIGHS_SAMPLES = Unsupported(
 )
 PLACES_SAMPLES = BetterOnCpu("it says where to sample, or where a box is, and one step of int8 would be several pixels")
 ENDLESS = BetterOnCpu("some of its anchors are infinite, which no int8 scale can hold")
+PLACES_BOXES = Unsupported(
+    "it places boxes on the whole photo, and in int8 they would be several pixels out", "Nothing is needed."
+)
 DECODES = BetterOnCpu(
     "it rescales the network's results, as box decoding does, and one int8 scale would lose the small values"
 )
