@@ -110,13 +110,14 @@ The partition aims at the least time for a frame. A trip to the DPU costs an est
 of each tensor to and from int8; [Timing](../internals/timing.md) has the Cortex-A53's figures. These stay on the CPU,
 in float:
 
-- Work that the CPU would finish sooner than its trip takes, such as the steps of a small LSTM, or YOLOv8's last fixed
+- Work that the CPU would finish sooner than its trip takes, such as a small last `Linear`, or YOLOv8's last fixed
   convolution. The subgraph that saves most always stays.
 - A sigmoid, a curve like it, a softmax or a norm, with no convolution after it in its subgraph.
 - Attention on so many tiny matrices that their instructions would take longer than the CPU and the trip.
 - An attention block or a norm that calibration finds too inexact: under 18 dB on its own, and felt at the outputs. If
   the whole model's int8 is bad and no one block is to blame, the noisiest. The build then starts again.
   `--attention dpu` turns this check off.
+- The steps of a recurrent layer, and most spectra: [their page](signals.md) says which.
 - DPU work with no convolution or dense layer next to it.
 - An add or multiplication none of whose inputs is made in its own subgraph.
 - Box decoding: arithmetic with constants after the last convolution, where one int8 scale would not serve.
@@ -133,7 +134,7 @@ Of the 773 node tests for vision operators in `onnx` 1.24, 738 (95.5%) come out 
 cause: empty tensors, non-maximum suppression, `DeformConv`, NaN results, strings and an LSTM's peepholes. None gives a
 wrong result or a traceback. `scripts/onnx_nodes.py` runs them, and lists the operators that it counts as vision. It
 takes each test of one node that ONNX Runtime passes, with weights, axes and sizes as constants, as exporters store
-them. The figures are from release 0.1.0.
+them. The figures are from release 0.1.0; `DeformConv` has since been added.
 
 ## Rewrites that change the function
 
