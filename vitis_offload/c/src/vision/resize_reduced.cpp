@@ -81,7 +81,7 @@ template <int kColumns>
 inline void average_row(const uint8_t* __restrict row, int pixels, int16_t share, uint16_t* __restrict levels) {
   using Wide = uint16_t __attribute__((vector_size(32)));
   const Bytes firsts = {0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0};
-  const Bytes places = firsts + Bytes{0, 0, 0, 3, 3, 3, 6, 6, 6, 9, 9, 9, 12, 12, 12, 0} * kColumns;
+  const Bytes places = firsts + Bytes{0, 0, 0, 3, 3, 3, 6, 6, 6, 9, 9, 9, 12, 12, 12, 0} * uint8_t(kColumns);
 #pragma GCC unroll 1
   for (const uint16_t* end = levels + 3 * pixels; levels < end; row += 3 * kTwenty * kColumns, levels += 3 * kTwenty) {
     Wide sums[kFivesAtOnce] = {};
