@@ -106,6 +106,17 @@ def test_tensors_are_scaled_to_fill_their_power_of_two():
     assert gain(passes.align_tensors, model, levels(16), *FALLBACKS) > 1
 
 
+def test_a_last_bias_lands_on_its_step():
+    """No later layer can correct it, and a detector's would move every box. Logits keep a large bias, and no offset."""
+    model, x = unit(16, 0.3, torch.linspace(-7.7, -1.1, 16)), levels(16)
+    aim = Aim(maps_outputs=True, logits=[np.ones(16, bool)])
+    errors = [
+        np.abs(np.subtract(*answers(model, x, *without, *FALLBACKS, aim=aim)).mean((0, 1, 2))).mean()
+        for without in ((), (passes.make_biases_whole,))
+    ]
+    assert errors[0] < errors[1] / 3
+
+
 def alike_channels():
     return noise((32, 12, 12, 2)) @ noise((2, 128), 1) + 0.02 * pixels(128)
 

@@ -16,7 +16,7 @@ from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.quantize import passes
 from vitis_offload.quantize.fitting.ranges import Scores
 from vitis_offload.quantize.measuring.activations import float_outputs
-from vitis_offload.quantize.scaling.scales import ScaleClasses
+from vitis_offload.quantize.scaling.scales import ScaleClasses, with_whole_biases
 from vitis_offload.report.text import summary
 
 SHAPE = (1, 3, 16, 16)
@@ -128,6 +128,15 @@ def test_a_small_part_of_a_concat_keeps_its_step_without_a_copy(tmp_path, monkey
         > decibels(model, build_on_noise(model, [SHAPE], tmp_path / "tied", accept_loss=True)) + 6
     )
     assert relabel["cycles"] == 0
+
+
+def test_biases_are_moved_onto_their_steps_and_the_function_stays():
+    model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.Conv2d(5, 4, 1))
+    model[0].bias.data = torch.tensor([100.4, -20.3, 7.45, 0.4, 0]) / 128
+    graph, x = analyse(model, SHAPE).partition.subgraphs[0].graph, [noise((2, 16, 16, 3))]
+    moved = with_whole_biases(graph)
+    assert moved.layers[1].bias * 128 == pytest.approx([100, -20, 7, 0.4, 0])  # 0.4 is too far from any step
+    assert sqnr(float_outputs(graph, x)[0], float_outputs(moved, x)[0]) > 100
 
 
 @pytest.mark.parametrize(("runner_up", "fix"), [(9, 3), (16.5, 2)])

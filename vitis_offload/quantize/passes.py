@@ -16,7 +16,7 @@ from vitis_offload.quantize.scaling import ports
 from vitis_offload.quantize.scaling.balance import with_balanced_attention
 from vitis_offload.quantize.scaling.concats import loose_concats
 from vitis_offload.quantize.scaling.equalize import equalize
-from vitis_offload.quantize.scaling.scales import with_full_relu6, with_unit_gates
+from vitis_offload.quantize.scaling.scales import with_full_relu6, with_unit_gates, with_whole_biases
 
 _ROOM_FOR_OTHER_ANSWERS = 1.5  # times the largest value seen
 _QUICK_MULTIPLICATIONS = 10**10  # over all samples, of a refit that takes a few seconds
@@ -70,6 +70,11 @@ def align_tensors(job: Job) -> None:
         align(job.equalized, job.stats)
 
 
+def make_biases_whole(job: Job) -> None:
+    if job.equalized:
+        job.equalized.graph = with_whole_biases(job.equalized.graph)
+
+
 def round_to_nearest(job: Job) -> None:
     job.consider("ranges", round_graph(job.plainly_fixed), job.plainly_fixed)
     if job.fixed:
@@ -109,6 +114,7 @@ BEFORE_RANGES: list[Pass] = [
 AFTER_RANGES: list[Pass] = [
     price_crests,
     align_tensors,
+    make_biases_whole,
     buying.buy_remainders,
     buying.buy_twins_and_ramps,
     round_to_nearest,

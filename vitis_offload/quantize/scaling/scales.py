@@ -10,11 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from vitis_offload.fixedpoint import RELU6_FIX
+from vitis_offload.fixedpoint import RELU6_FIX, widest_fix
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Conv
 
 _SATURATES_AT_SIX = 127 / (6 * 2**RELU6_FIX)
+_LARGEST_NUDGE = 0.2  # beyond this, a channel would clip or lose more than its bias gains
 
 
 def _classes(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -95,5 +96,22 @@ def with_full_relu6(graph: LayerGraph) -> LayerGraph:
     scales = np.ones(classes.count)
     for layer in (layer for layer in graph.layers if layer.has_relu6):
         scales[classes.of[layer]] = _SATURATES_AT_SIX
+    scales[0] = 1.0
+    return classes.rescaled(scales)
+
+
+def with_whole_biases(graph: LayerGraph) -> LayerGraph:
+    """The same function, with channels rescaled slightly so that biases are whole steps of their int8.
+
+    A bias's rounding error is the same at every pixel, so nothing averages it out. Later convolutions can hide it in
+    their weights, because their inputs have a mean; so where several share a scale, the first one chooses it.
+    """
+    classes = ScaleClasses(graph)
+    scales = np.ones(classes.count)
+    for conv in reversed(graph.of(Conv)):
+        steps = np.abs(conv.bias, dtype=np.float64) * 2.0 ** widest_fix(float(np.abs(conv.bias).max()))
+        nudges = np.rint(steps) / np.maximum(steps, 1e-9)
+        near = np.abs(nudges - 1) <= _LARGEST_NUDGE
+        scales[classes.of[conv][near]] = nudges[near]
     scales[0] = 1.0
     return classes.rescaled(scales)
