@@ -172,7 +172,7 @@ def test_a_detr(programs, photos, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:This bundle was built with --accept-loss")
 def test_a_detr_that_samples_its_maps(programs, tmp_path):
-    bundle = deformable_detectors.built("rf_detr")[0]
+    bundle = deformable_detectors.built("rt_detr")[0]
     found = rows(programs.example(bundle, FRAME, tmp_path).stdout, "box", 6)
     check_boxes(found, vitis_offload.load(bundle).predict(FRAME), 1e-4)
 
