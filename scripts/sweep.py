@@ -43,7 +43,8 @@ These are from release {version}.{coverage}
 
 - **On the DPU** is the share of the multiplications.
 - **Frame ms** is an estimate: the DPU, the Cortex-A53's operators, the conversions and the calls. For a built model it
-  runs from a 1080p frame to the answer, and otherwise from the input tensor to the output. [Timing](../internals/timing.md) gives the method.
+  runs from a 1080p frame to the answer, and otherwise from the input tensor to the output.
+  [Timing](../internals/timing.md) gives the method.
 - **DPU ms** is the DPU's part: the cycle yardstick where the model was built, and otherwise the planner's approximation
   of it, with a typical number of [ramps](operators.md#smooth-activations). That can be a tenth more than
   the time of its generated code, as for DeepLab.
