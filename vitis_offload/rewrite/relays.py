@@ -37,9 +37,9 @@ def _constant(layer: Layer) -> np.ndarray | None:
     return source.data.reshape(layer.shape) if isinstance(source, Constant) else None
 
 
-def _with_late_positions(graph: LayerGraph, sums: set[Layer]) -> LayerGraph:
+def _with_late_positions(graph: LayerGraph, normed: set[Layer]) -> LayerGraph:
     """conv(x + positions) is conv(x) + a constant, and then the convolution reads the norm itself."""
-    normed = _normed(graph)
+    sums = _plain_sums(graph)
 
     def distributed(old: Conv, new: Conv) -> Layer:
         if old.inputs[0] not in sums or old.groups > 1 or old.activation or not old.is_pixelwise:
@@ -59,19 +59,19 @@ def _plain_sums(graph: LayerGraph) -> set[Layer]:
     return {add for add in graph.of(Add) if add.is_pixelwise and not add.relu and len(add.inputs) == 2}
 
 
-def _carriers(graph: LayerGraph) -> set[Layer]:
+def _carriers(graph: LayerGraph, normed: set[Layer]) -> set[Layer]:
     """The layers that take a norm's result into another norm: a sum before that, or the norm itself."""
-    users, normed, norms = graph.users(), _normed(graph), {norm for norm in graph.of(Norm) if not norm.groups}
+    users, norms = graph.users(), {norm for norm in graph.of(Norm) if not norm.groups}
     sums = {add for add in _plain_sums(graph) if all(user in norms for user in users[add])}
     return {layer for layer in sums | norms if not normed.isdisjoint(layer.inputs)}
 
 
 def with_relays(graph: LayerGraph) -> LayerGraph:
     """The graph itself, if it is no such transformer."""
-    if len(_carriers(graph)) < _LEAST_RELAYS:
+    if len(_carriers(graph, normed := _normed(graph))) < _LEAST_RELAYS:
         return graph
-    graph = _with_late_positions(graph, _plain_sums(graph))
-    normed, carriers = _normed(graph), _carriers(graph)
+    graph = _with_late_positions(graph, normed)
+    carriers = _carriers(graph, normed := _normed(graph))
 
     def relayed(old: Layer, new: Layer) -> Layer:
         if old in carriers:
