@@ -23,8 +23,8 @@ from vitis_offload.pipeline.build import _Build
 from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.pipeline.checks.accuracy import compare
 from vitis_offload.quantize import passes
-from vitis_offload.quantize.fitting import ranges, refit
-from vitis_offload.quantize.measuring.activations import in_int8
+from vitis_offload.quantize.fitting import ranges, refit, rows
+from vitis_offload.quantize.measuring.activations import int8_outputs
 from vitis_offload.quantize.widening import Widenings
 
 _MOST_PHOTOS = 128
@@ -39,7 +39,7 @@ PARTS = {
     "close_scores": [patch.object(ranges, "Scores", ranges.Histogram)],
     "twins": [patch.object(Widenings, "of_twins", lambda *_: iter(()))],
     "ramps": [patch.object(Widenings, "of_ramps", lambda *_: iter(()))],
-    "damping_for_objects": [patch.object(refit, "_FOR_OBJECTS", refit._USUAL)],
+    "stakes": [patch.object(rows, "_LEAST_STAKE", 1e9)],
     "level_scores": [patch.object(refit, "_with_level_scores", lambda conv, *_: conv)],
 }
 PARTS |= {
@@ -78,7 +78,7 @@ def ablate(name: str, parts: list[str], scratch: Path, table: Path) -> None:
                 for change in PARTS[part]:
                     patches.enter_context(change)
                 found = calibration.calibrate(stages.analysis, model, specs, aim, exact).subgraphs
-            run = model.bound({key: partial(in_int8, result.graph) for key, result in found.items()})
+            run = model.bound({key: partial(int8_outputs, result.graph) for key, result in found.items()})
             error, spent = judge(expected, list(map(run, judges)))[0], [x.spent for x in found.values() if x.spent]
             figures = f"{error['match']:.2f} | {error['sqnr_db']:.2f} | {sum(x['extra_time'] for x in spent):.1f}"
             with table.open("a") as file:

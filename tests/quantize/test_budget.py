@@ -17,6 +17,7 @@ from vitis_offload.quantize.fitting import ramp_fitting
 from vitis_offload.quantize.measuring.activations import float_outputs
 from vitis_offload.quantize.measuring.histograms import Histogram
 from vitis_offload.quantize.remedies import twins
+from vitis_offload.quantize.widening import Widenings
 from vitis_offload.report.text import details
 
 SHAPE = (1, 8, 24, 24)
@@ -75,6 +76,19 @@ def test_twins_keep_the_float_function_through_gates_sums_and_pools():
     wide = twins.with_twins(graph, dict.fromkeys((layer.name for layer in strand), np.array([3, 1, 1, 2, 1, 1])))
     assert {"mul", "add", "max pool", "curve"} <= {layer.kind for layer in wide.layers if layer.shape[2] == 9}
     assert sqnr(float_outputs(graph, x)[0], float_outputs(wide, x)[0]) > 100
+
+
+@pytest.mark.parametrize(("buys_lines", "widths"), [(0, [32, 24]), (1, [32, 48, 40])])
+def test_half_a_line_of_twins_is_offered_when_a_whole_one_is_refused(buys_lines, widths):
+    model = nn.Sequential(nn.Conv2d(8, 16, 1), nn.Conv2d(16, 16, 3, groups=16), nn.ReLU(), nn.Conv2d(16, 512, 1))
+    (subgraph,) = analyse(nn.Sequential(*model, nn.ReLU(), nn.Conv2d(512, 64, 3)), SHAPE).partition.subgraphs
+    graph, offered = subgraph.graph, []
+    strand = next(own for own in twins.strands(graph, ()) if own[0].shape[2] == 16)
+    gains = {layer.name: np.full(layer.shape[2], float(layer in strand)) for layer in graph.layers}
+    for offer in Widenings(graph, gains, 16).of_twins(strand):
+        offer.taken = len(offered) < buys_lines
+        offered.append(offer.changes[strand[0].name].sum())
+    assert offered == widths
 
 
 def test_the_noisiest_channels_get_the_twins():

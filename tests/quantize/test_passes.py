@@ -13,9 +13,10 @@ from vitis_offload.fixedpoint import sqnr
 from vitis_offload.pipeline.calibrate import calibration
 from vitis_offload.quantize import passes
 from vitis_offload.quantize.aim import Aim
-from vitis_offload.quantize.fitting import ranges, refit
-from vitis_offload.quantize.measuring.activations import float_outputs, in_int8, one_by_one
+from vitis_offload.quantize.fitting import ranges, refit, rows
+from vitis_offload.quantize.measuring.activations import float_outputs, int8_outputs, one_by_one
 from vitis_offload.quantize.quantizer import Quantizer
+from vitis_offload.quantize.scaling import scales
 
 FALLBACKS = (passes.round_to_nearest, passes.refit_plain)  # which would hide what a pass gives
 
@@ -37,7 +38,9 @@ def answers(model, x, *without, aim=None, fresh=None):
             quantizer.observe(sample)
         int8 = quantizer.finish(lambda _: None).graph
     judges = [x[:8] if fresh is None else fresh]
-    return float_outputs(subgraph.graph, judges)[0], np.concatenate([in_int8(int8, s)[0] for s in one_by_one(judges)])
+    return float_outputs(subgraph.graph, judges)[0], np.concatenate(
+        [int8_outputs(int8, s)[0] for s in one_by_one(judges)]
+    )
 
 
 def gain(step, model, x, *also_without, **options):
@@ -117,6 +120,18 @@ def test_a_last_bias_lands_on_its_step():
     assert errors[0] < errors[1] / 3
 
 
+def test_a_bias_before_a_relu6_lands_on_its_step(monkeypatch):
+    """Two large biases make the step coarse, and the differences between the channels are all that is read."""
+    first, last = unit(16, 0.3, torch.linspace(2.1, 4.9, 16)), unit(16)
+    first.bias.data[:2] = -30
+    last.weight.data -= last.weight.data.mean(1, keepdim=True)
+    last.bias.data[:] = -last.weight.data[..., 0, 0] @ first.bias.data.relu()
+    model, without = nn.Sequential(first, nn.ReLU6(), last), (passes.refit_equalized, passes.refit_plain)
+    whole = sqnr(*answers(model, levels(16), *without))
+    monkeypatch.setattr(scales, "_CLAMP_NUDGE", 0.0)
+    assert whole > sqnr(*answers(model, levels(16), *without)) + 2
+
+
 def alike_channels():
     return noise((32, 12, 12, 2)) @ noise((2, 128), 1) + 0.02 * pixels(128)
 
@@ -140,18 +155,35 @@ def test_a_graph_that_has_no_free_scale_is_refitted_too():
     assert gain(passes.refit_plain, one_large_weight(), x) > 3
 
 
-def test_a_detector_is_not_fitted_to_its_background():
-    """The background has only a few of the input's steps, so least squares would shrink the weights."""
-    x, objects = 0.003 * pixels(64, 12), noise((8, 12, 12, 64), 1) / 100
-    x[:, 0, 0, 0], conv = 0.99, nn.Conv2d(64, 8, 3, bias=False)
-    (subgraph,) = analyse(conv, (1, 64, 12, 12)).partition.subgraphs
+def refitted_decibels(model, x, input_fix, output_fix):
+    (subgraph,) = analyse(model.eval(), (1, x.shape[3], *x.shape[1:3])).partition.subgraphs
     graph = subgraph.graph
-    graph.inputs[0].fix, graph.outputs[0].fix = 7, 12
-    objects, errors = np.round(objects * 128) / 128, []
-    for finds_objects in (False, True):
-        int8 = refit.refit(graph, [x], 2, lambda _: None, None, finds_objects)
-        errors.append(sqnr(float_outputs(graph, [objects[:1]])[0], in_int8(int8, [objects[:1]])[0]))
-    assert errors[1] > errors[0] + 1
+    for layer in graph.layers:
+        layer.fix = input_fix if layer.is_input else output_fix
+    int8 = refit.refit(graph, [x[8:]], 4, lambda _: None)
+    got = np.concatenate([int8_outputs(int8, sample)[0] for sample in one_by_one([x[:8]])])
+    return sqnr(float_outputs(graph, [x[:8]])[0], got)
+
+
+def test_a_layer_is_fitted_to_the_pixels_that_make_the_answer(monkeypatch):
+    """The others saturate, so least squares on all of them would enlarge the weights."""
+    x = 2 * levels(16)
+    x[:, :3, :3] /= 2
+    model = Net(lambda conv, x: F.max_pool2d(conv(x), 3, 12), unit(16))
+    weighed = refitted_decibels(model, x, 7, 5)
+    monkeypatch.setattr(rows, "_LEAST_STAKE", 1e9)
+    assert weighed > refitted_decibels(model, x, 7, 5) + 3
+
+
+def test_a_depthwise_filter_is_fitted_where_it_fires(monkeypatch):
+    """One large bias makes the others coarse. Where they fire their inputs are alike, so weights can make up for it."""
+    x = (levels(16) > 0.9) * np.float32(0.75) - (levels(16) < -0.3) * np.float32(0.75)
+    conv = nn.Conv2d(16, 16, 1, groups=16)
+    conv.weight.data[:], conv.bias.data[:] = 1, torch.linspace(-0.4, -0.1, 16)
+    conv.bias.data[0] = -15
+    where_it_fires = refitted_decibels(nn.Sequential(conv, nn.ReLU()), x, 7, 7)
+    monkeypatch.setattr(rows, "_CLAMPED_SHARE", 1.0)
+    assert where_it_fires > refitted_decibels(nn.Sequential(conv, nn.ReLU()), x, 7, 7) + 3
 
 
 def test_close_scores_stay_apart(monkeypatch):

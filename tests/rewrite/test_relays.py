@@ -11,7 +11,9 @@ from vitis_offload.codegen.verify import verify
 from vitis_offload.fixedpoint import dequantize, quantize, sqnr
 from vitis_offload.graph.layer import LayerGraph
 from vitis_offload.ops import Attention, Input, Norm
+from vitis_offload.quantize import buying, spender
 from vitis_offload.quantize.measuring.activations import float_outputs, to_numpy, to_torch
+from vitis_offload.quantize.remedies import twins
 from vitis_offload.rewrite import norms
 
 WIDTH, SHAPE = 32, (1, 3, 16, 16)
@@ -64,6 +66,33 @@ def test_relays_save_a_stream_that_has_a_large_channel(tmp_path, monkeypatch):
     relayed = decibels()
     monkeypatch.setattr(norms, "with_relays", lambda graph: graph)
     assert relayed > decibels() + 2
+
+
+def test_the_stream_between_two_relays_is_held_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(spender, "_USABLE_NOISE", 0)  # so small a model would be usable as it is
+    model = transformer()
+
+    def decibels():
+        built = build_on_noise(model, [SHAPE], tmp_path / "out", attention="dpu")
+        (subgraph,) = built.report["subgraphs"]
+        widths = [layer["shape"][-1] for layer in subgraph["layers"] if layer["name"].endswith(("norms_0", "norms_1"))]
+        return sqnr(*(side[0] for side in both_outputs(model, built, [SHAPE]))), widths
+
+    twice, widths = decibels()
+    monkeypatch.setattr(twins, "stretches", lambda *_: [])
+    assert widths.count(2 * WIDTH) >= 3 and twice > decibels()[0] + 0.5
+
+
+def test_a_stream_that_starts_from_learned_queries_is_held_twice_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(spender, "_USABLE_NOISE", 0)
+    monkeypatch.setattr(buying, "_NEGLIGIBLE_NOISE", 0)
+    torch.manual_seed(0)
+    queries, layers = torch.randn(1, 16, WIDTH), (nn.Linear(8, WIDTH), nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 8))
+    model = Net(lambda first, norm, last, x: last(norm(queries + first(x))), *layers)
+    built = build_on_noise(model, [(1, 16, 8)], tmp_path / "out", attention="dpu")
+    widths = {layer["kind"]: layer["shape"][-1] for layer in built.report["subgraphs"][0]["layers"]}
+    assert widths["constant"] == 2 * WIDTH
+    assert sqnr(*(side[0] for side in both_outputs(model, built, [(1, 16, 8)]))) > 30
 
 
 @pytest.mark.parametrize(("start", "on_cpu"), [(lambda x: 0, 2), (lambda x: x[..., :4], 0)])

@@ -46,6 +46,7 @@ class Spent(TypedDict, total=False):
     extra_time: float  # in percent, as planned for a B4096
     twins: dict[str, int]  # the channels added, by layer
     ramps: dict[str, int]  # the ramps added
+    pixels: dict[str, int]  # 1 for each input that holds a photo's own levels
     pairs: dict[str, int]  # 1 for each layer that is held as two
     remainders: dict[str, int]  # 1 for each sum whose rounding is kept
     before: OutputError  # without the twins and ramps, and with exact weights

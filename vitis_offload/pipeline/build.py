@@ -194,7 +194,6 @@ class _Build:
             fills_inputs=maps_ports,
             maps_outputs=maps_ports,
             level_outputs=is_native and would_lose,
-            finds_objects=manifest.task == "detect",
             one_sided=verdict.is_one_sided(self.analysis, manifest, exact.bound(), samples, outputs),
             for_amd_compiler=not is_native,
         )

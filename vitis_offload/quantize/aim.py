@@ -13,7 +13,6 @@ class Aim(NamedTuple):
     maps_outputs: bool = False  # it may undo a scale and an offset on each channel of an output
     logits: list[np.ndarray] | None = None  # for each mapped output, the channels that only go through a sigmoid
     level_outputs: bool = False  # each channel of the outputs matters as much, however small it is
-    finds_objects: bool = False  # nearly all that the photos show is background
     one_sided: bool = False  # the samples got only one answer, so the ranges need room for the others
     for_amd_compiler: bool = False
 

@@ -15,11 +15,22 @@ from vitis_offload.quantize.fitting.ranges import Ranges, settle
 from vitis_offload.quantize.job import Job
 from vitis_offload.quantize.measuring import sensitivity
 from vitis_offload.quantize.measuring.activations import output_sqnr, with_rounded_activations
-from vitis_offload.quantize.remedies import pairs, remainders, twins
+from vitis_offload.quantize.remedies import pairs, pixels, remainders, twins
 from vitis_offload.quantize.remedies.offers import Offer, all_or_the_better_half, best_first, merged, predicted_noise
 from vitis_offload.quantize.widening import Widenings
 
 _NEGLIGIBLE_NOISE = 5e-4  # 33 dB, past which no answer would gain
+
+
+def buy_exact_pixels(job: Job) -> None:
+    if not (job.choosers and job.aim.fills_inputs):
+        return
+    offers = pixels.offers(job.graph, job.batch, job.stats)
+    job.pixels = merged(job.spender.buy(offers, lambda x: pixels.with_exact_pixels(job.graph, merged(x)), 0.0))
+    if job.pixels:
+        job.graph = pixels.with_exact_pixels(job.graph, job.pixels)
+        job.stats = pixels.carried_over(job.stats, job.graph, job.surveyed)
+        job.gains = sensitivity.own_gains(job.graph, job.stats)
 
 
 def buy_pairs(job: Job) -> None:
@@ -68,8 +79,10 @@ def _with_twins_and_ramps(
 ) -> LayerGraph:
     """Or `plain` itself, if the spender takes nothing, or the choosers do not gain by it."""
     widenings = Widenings(plain, job.gains, len(job.batch[0]))
-    strands = [] if job.original else twins.strands(plain, ranges.pairs)  # an original has no twins to aim at
-    offers = best_first([widenings.of_ramps(ladders), *map(widenings.of_twins, strands)])
+    # An original has no twins to aim at.
+    strands, stretches = ([] if job.original else x(plain, ranges.pairs) for x in (twins.strands, twins.stretches))
+    others = best_first([widenings.of_ramps(ladders), *map(widenings.of_twins, strands)])
+    offers = itertools.chain(widenings.of_stretches(stretches), others)
     if not (bought := job.spender.buy(offers, lambda x: _widened(plain, x), noise)):
         return plain
     better, counts, ramps = _widened(plain, bought, twins.with_twins), merged(bought, "twins"), merged(bought, "ramps")

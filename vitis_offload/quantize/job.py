@@ -14,9 +14,8 @@ from vitis_offload.quantize.measuring.activations import Batch, float_outputs, o
 from vitis_offload.quantize.measuring.original import Original
 from vitis_offload.quantize.measuring.sensitivity import Channels, Gains
 from vitis_offload.quantize.remedies.pairs import Tail
+from vitis_offload.quantize.remedies.pixels import Levels
 from vitis_offload.quantize.spender import Spender
-
-_SURVEYED = 24  # samples that the channels' statistics come from
 
 
 @dataclass
@@ -39,6 +38,7 @@ class Job:
     loose: frozenset[str] = frozenset()
     stats: dict[str, Channels] = field(default_factory=dict)
     gains: Gains = field(default_factory=dict)
+    pixels: dict[str, Levels] = field(default_factory=dict)
     pairs: dict[str, Tail] = field(default_factory=dict)
     remainders: list[str] = field(default_factory=list)
     plain: Ranges = field(init=False)  # of the graph before it was equalized, which is the fallback
@@ -49,7 +49,7 @@ class Job:
 
     @property
     def surveyed(self) -> Batch:
-        return [x[: -self.choosers][:_SURVEYED] for x in self.batch]
+        return [x[: -self.choosers] for x in self.batch]
 
     @cached_property
     def plainly_fixed(self) -> LayerGraph:
@@ -64,16 +64,17 @@ class Job:
 
     def _spent(self, exact: LayerGraph) -> Spent | None:
         widening = self.widening if exact is self.fixed else None
-        remedies = ["pairs", "remainders", *["twins", "ramps"] * bool(widening)]
+        remedies = ["pixels", "pairs", "remainders", *["twins", "ramps"] * bool(widening)]
         spent: Spent = {
             "twins": {},
             "ramps": {},
             **(widening or {}),
             "extra_time": 100 * sum(self.spender.shares.get(remedy, 0) for remedy in remedies),
+            "pixels": dict.fromkeys(self.pixels, 1),
             "pairs": dict.fromkeys(self.pairs, 1),
             "remainders": dict.fromkeys(self.remainders, 1),
         }
-        return spent if widening or self.pairs or self.remainders else None
+        return spent if widening or self.pixels or self.pairs or self.remainders else None
 
     def consider(self, step: str, graph: LayerGraph, exact: LayerGraph) -> None:
         """It becomes the result if the choosers like it better than all before it."""

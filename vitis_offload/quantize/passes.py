@@ -82,7 +82,7 @@ def round_to_nearest(job: Job) -> None:
 
 
 def _refitted(job: Job, fixed: LayerGraph) -> LayerGraph:
-    return refit(fixed, job.batch, job.choosers, job.progress, job.original, job.aim.finds_objects)
+    return refit(fixed, job.batch, job.choosers, job.progress, job.original)
 
 
 def refit_equalized(job: Job) -> None:
@@ -108,6 +108,7 @@ BEFORE_RANGES: list[Pass] = [
     fill_clamps_and_gates,
     balance_attention,
     survey_channels,
+    buying.buy_exact_pixels,
     buying.buy_pairs,
     equalize_channels,
 ]

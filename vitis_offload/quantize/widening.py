@@ -19,6 +19,8 @@ from vitis_offload.quantize.remedies.offers import (
     PRICED_ON,
     WORTH,
     Offer,
+    all_or_the_better_half,
+    coherence,
     is_promising,
     rounding_noise,
     together,
@@ -26,17 +28,22 @@ from vitis_offload.quantize.remedies.offers import (
 )
 from vitis_offload.quantize.scaling.scales import ScaleClasses
 
+_LINE = resolve_target(PRICED_ON).channels
 _WORK_IN_A_LOT = 0.02  # a share of the subgraph's, which the planner's figures can tell from none
 _MOST_ELEMENTS = 300_000_000  # of a widened tensor over all samples: the refit holds them, at 10 bytes each
-_COHERENCE = 0.15  # a larger map is smoother, so its errors average out less: by about this power of its pixels
 
 
 def _in_lots(offers: Iterable[Offer]) -> Iterator[Offer]:
-    """Small steps come several at a time: a plan takes seconds, and could not tell one of them from none."""
+    """Small steps come several at a time: a plan takes seconds, and could not tell one of them from none.
+
+    They build on each other, so they end at the first lot that is refused.
+    """
     lot: list[Offer] = []
     for offer in offers:
         if lot and max(offer.work, sum(x.work for x in lot)) >= _WORK_IN_A_LOT:
-            yield together(lot)
+            yield (offered := together(lot))
+            if not offered.taken:
+                return
             lot = []
         lot.append(offer)
     yield from [together(lot)] if lot else []
@@ -47,28 +54,50 @@ class Widenings:
 
     def __init__(self, settled: LayerGraph, gains: Gains, samples: int) -> None:
         self.graph, self._whole, self._samples = settled, work_of(settled.layers), samples
-        noises = {x: rounding_noise(x, gains) * (x.shape[0] * x.shape[1]) ** _COHERENCE for x in settled.layers}
+        noises = {x: rounding_noise(x, gains) * coherence(x) for x in settled.layers}
         total = sum(noise.sum() for noise in noises.values())
         self._noises = {layer: noise / total for layer, noise in noises.items()}
         self._classes = ScaleClasses(settled, through_relu6=True)
 
     def of_twins(self, strand: list[Layer]) -> Iterator[Offer]:
-        return _in_lots(itertools.takewhile(is_promising, self._lines_of_twins(strand)))
+        """To the end of the last line, whose idle lanes cost only their traffic, and then line by line.
 
-    def _lines_of_twins(self, strand: list[Layer]) -> Iterator[Offer]:
-        """To the end of the last line, whose idle lanes cost only their traffic, and then line by line."""
-        noises = np.sum([self._noises[x] * (self._classes.of[x] > 0) for x in strand], 0)
-        each, line = (
-            work_of([*strand, *twins.readers(self.graph, strand)]) / len(noises) / self._whole,
-            resolve_target(PRICED_ON).channels,
-        )
-        now, pixels = np.ones(len(noises), int), max(x.shape[0] * x.shape[1] for x in strand)
+        The first twins save the most, so if a whole line is too dear, half of it may not be.
+        """
+        now, pixels = strand[0].shape[2], max(x.shape[0] * x.shape[1] for x in strand)
         most = min(twins.most_channels(self.graph, strand), _MOST_ELEMENTS // (self._samples * pixels))
-        for channels in range((len(noises) // line + 1) * line, most + 1, line):
-            counts, added = twins.shared_out(noises, channels), channels - int(now.sum())
-            saving, work = float(noises @ (1 / now - 1 / counts)), each * added * (1 if added == line else 0.25)
-            yield Offer("twins", saving, work, dict.fromkeys((x.name for x in strand), counts))
-            now = counts
+        widths = [now, *range((now // _LINE + 1) * _LINE, most + 1, _LINE)]
+        lines = (self._twins(strand, *step) for step in itertools.pairwise(widths))
+        for offer in _in_lots(itertools.takewhile(is_promising, lines)):
+            yield offer
+            width = int(offer.changes[strand[0].name].sum())
+            if offer.taken:
+                now = width
+            elif width - now == _LINE:
+                yield self._twins(strand, now, now + _LINE // 2)
+
+    def _twins(self, strand: list[Layer], before: int, after: int) -> Offer:
+        """From so many channels to so many."""
+        noises = np.sum([self._noises[x] * (self._classes.of[x] > 0) for x in strand], 0)
+        old, new = (twins.shared_out(noises, channels) for channels in (before, after))
+        each = work_of([*strand, *twins.readers(self.graph, strand)]) / len(noises) / self._whole
+        work = each * (after - before) * (0.25 if before % _LINE else 1)
+        return Offer("twins", float(noises @ (1 / old - 1 / new)), work, dict.fromkeys((x.name for x in strand), new))
+
+    def of_stretches(self, stretches: list[list[Layer]]) -> Iterator[Offer]:
+        """Each twice as wide. Behind its sums a transformer rounds its whole stream anew, several times a block."""
+        singles = [
+            Offer(
+                "twins",
+                sum(float(self._noises[x].sum()) for x in own) / 2,
+                work_of([*own, *twins.readers(self.graph, own)]) / self._whole,
+                {x.name: np.full(x.shape[2], 2) for x in own},
+                is_essential=True,
+            )
+            for own in stretches
+            if 2 * own[0].shape[2] <= twins.most_channels(self.graph, own)
+        ]
+        return all_or_the_better_half(sorted(singles, key=lambda x: -x.saving / x.work))
 
     def of_ramps(self, ladders: dict[Curve, list[Fit]]) -> Iterator[Offer]:
         """The best first."""

@@ -59,5 +59,8 @@ class Constant(Layer):
     def rescaled(self, before: Sequence[np.ndarray], after: np.ndarray) -> Layer:
         return replace(self, data=(self.data * after).astype(np.float32))
 
+    def with_repeated_channels(self, counts: np.ndarray) -> Layer:
+        return Layer.with_repeated_channels(replace(self, data=np.repeat(self.data, counts, 2)), counts)
+
     def channel_links(self) -> list[ChannelLink]:
         return self.straight_links()

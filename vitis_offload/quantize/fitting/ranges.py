@@ -17,6 +17,7 @@ from vitis_offload.quantize.measuring.histograms import Histogram, Scores
 from vitis_offload.quantize.measuring.sensitivity import Channels, Gains, relative_stakes
 from vitis_offload.quantize.measuring.witnesses import witnesses
 from vitis_offload.quantize.remedies.pairs import Tail, with_pairs
+from vitis_offload.quantize.remedies.pixels import PIXEL_FIX, pixel_layers
 from vitis_offload.quantize.remedies.remainders import with_remainders
 from vitis_offload.quantize.remedies.twins import Counts
 from vitis_offload.quantize.scaling.concats import with_relabelled_parts
@@ -111,6 +112,8 @@ class Ranges:
             layer.fix = widest_fix(histogram.peak) if filled else max(histogram.chosen_fix(), layer.lowest_fix)
             if self._room and not _has_own_limits(layer) and not layer.gives_index:
                 layer.cap_fix(widest_fix(self._room * histogram.peak * histogram.scale))
+        for layer in pixel_layers(graph):
+            layer.fix = PIXEL_FIX
         settle(graph, self.loose)
         return graph
 

@@ -20,24 +20,17 @@ from vitis_offload.graph.layer import Layer, LayerGraph, ancestors
 from vitis_offload.ops import Conv, Curve
 from vitis_offload.ops.arithmetic.conv import MAX_SHIFT_BIAS, MAX_SHIFT_CUT
 from vitis_offload.quantize.fitting.rounding import rounded, with_parameters
+from vitis_offload.quantize.fitting.rows import Rows, row_count, sampled
+from vitis_offload.quantize.measuring import sensitivity
 from vitis_offload.quantize.measuring.activations import Batch, looked_up, to_numpy, to_torch
 from vitis_offload.quantize.measuring.original import Original
 from vitis_offload.quantize.scaling.ports import SURE_LOGIT, logits_of
 
-
-class _Damping(NamedTuple):
-    refit: float
-    rounding: float
-
-
-_LEAST_ROWS, _ROWS_PER_TERM = 6144, 4  # output positions that a layer is fitted on
-_CHEAP_ROWS, _CHEAP_MULTIPLICATIONS = 32768, 1 << 34  # a narrow layer can afford more
-_PATCH_BYTES = 1 << 26  # which also bounds the time for the widest layers
 _WIDEST_BLOCK = 4608  # inputs that are solved for at once; a wider filter goes block by block
 _LAZY_COLUMNS = 64
+_TRACING = 0.25  # of the time
 # Neighbouring rows are alike, so there is less evidence than there seems. Refitting needs more caution than rounding.
-_USUAL = _Damping(refit=3.0, rounding=0.75)
-_FOR_OBJECTS = _Damping(refit=40.0, rounding=3.0)  # nearly all rows are background, which says little of an object
+_REFIT_DAMPING, _ROUNDING_DAMPING = 10.0, 0.3
 _LEAST_DAMPING = 0.003  # which keeps the factorisation sound in float32
 _BIAS_PRIOR_ROWS = 8
 _TELLING_LOGIT = -2.0  # a score of 0.12, from which a box may pass a threshold
@@ -49,39 +42,6 @@ class _State(NamedTuple):
     layer: Layer  # quantized
     exact: Any  # the float network's value
     int8: list[np.ndarray]  # one for each sample
-
-
-class _Rows(NamedTuple):
-    """Sampled output positions."""
-
-    patches: Any  # int8 [group, row, term]
-    targets: Any  # [group, row, filter], before the activation
-
-
-def _row_count(conv: Conv) -> int:
-    terms = conv.weights[0].size
-    multiplications = terms * (terms * conv.groups + 8 * conv.shape[2])  # roughly, for each row
-    cheap = min(_CHEAP_ROWS, _CHEAP_MULTIPLICATIONS // multiplications)
-    return min(max(_LEAST_ROWS, _ROWS_PER_TERM * terms, cheap), _PATCH_BYTES // (terms * conv.groups))
-
-
-def _sample(
-    conv: Conv, inputs: list[np.ndarray], targets: np.ndarray, rows: int, generator: np.random.Generator
-) -> _Rows:
-    positions = conv.shape[0] * conv.shape[1]
-    each = min(positions, -(-rows // len(inputs)))
-    patches, wanted = [], []
-    for x, y in zip(inputs, targets):
-        at = np.divmod(generator.choice(positions, each, replace=False), conv.shape[1])
-        patches.append(
-            conv.windows(conv.spread_array(x, np.int8))[at].reshape(each, -1, conv.groups, conv.weights.shape[3])
-        )
-        wanted.append(y[at].reshape(each, conv.groups, -1))
-    stacked = np.concatenate(patches).transpose(2, 0, 1, 3)
-    return _Rows(
-        torch.from_numpy(stacked.reshape(*stacked.shape[:2], -1)),
-        torch.from_numpy(np.concatenate(wanted)).transpose(0, 1),
-    )
 
 
 def _round_in_turn(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
@@ -101,7 +61,7 @@ def _round_in_turn(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
     return result
 
 
-def _damped_factor(hessian: Any, rows: int, damping: float) -> Any:
+def _damped_factor(hessian: Any, rows: float, damping: float) -> Any:
     """The fewer rows there are for each input, the more it trusts the original weights."""
     damped = hessian.clone()
     diagonal = damped.diagonal(dim1=1, dim2=2)
@@ -111,14 +71,14 @@ def _damped_factor(hessian: Any, rows: int, damping: float) -> Any:
     return torch.linalg.cholesky(damped)
 
 
-def _solve_block(x: Any, residual: Any, weights: Any, steps: Any, damping: _Damping) -> Any:
+def _solve_block(x: Any, residual: Any, weights: Any, steps: Any, rows: float) -> Any:
     """The new weights, as whole multiples of each filter's step."""
     # The strongest inputs are rounded first, with the most left to make up for them.
-    order, rows = x.square().sum((0, 1)).argsort(), x.shape[1]
+    order = x.square().sum((0, 1)).argsort()
     x, weights = x[:, :, order], weights[:, order]
     hessian = torch.from_numpy(x.numpy().swapaxes(1, 2) @ x.numpy())  # NumPy sees the symmetry, and does half the work
-    refitted = weights + torch.cholesky_solve(x.mT @ residual, _damped_factor(hessian, rows, damping.refit))
-    factor = _damped_factor(hessian, rows, damping.rounding)
+    refitted = weights + torch.cholesky_solve(x.mT @ residual, _damped_factor(hessian, rows, _REFIT_DAMPING))
+    factor = _damped_factor(hessian, rows, _ROUNDING_DAMPING)
     return torch.from_numpy(_round_in_turn((refitted / steps).numpy(), factor.numpy()))[:, order.argsort()] * steps
 
 
@@ -126,12 +86,12 @@ def _matrices(conv: Conv, values: np.ndarray) -> Any:
     return torch.tensor(values, dtype=torch.float32).reshape(conv.groups, conv.shape[2] // conv.groups, -1).mT
 
 
-def _predicted(conv: Conv, rows: _Rows, values: tuple[np.ndarray, np.ndarray]) -> Any:
+def _predicted(conv: Conv, rows: Rows, values: tuple[np.ndarray, np.ndarray]) -> Any:
     weights, bias = (_matrices(conv, value) for value in values)
     return torch.cat([x.float() @ weights for x in rows.patches.split(2048, 1)], 1) * 2.0 ** -conv.inputs[0].fix + bias
 
 
-def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows, damping: _Damping) -> Conv:
+def _refitted(conv: Conv, plain: Conv, fit: Rows, held_out: Rows) -> Conv:
     """Tries the weights' fix point and the next finer one, side by side: other weights can make up
     for those that clip.
     """
@@ -139,16 +99,18 @@ def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows, damping: _Da
     finer = plain.shifts[0] < MAX_SHIFT_CUT and plain.shifts[1] < MAX_SHIFT_BIAS
     fixes = [plain.weight_fix + extra for extra in range(1 + finer)]
     weights = _matrices(conv, conv.weights).repeat(1, 1, len(fixes))
-    residual = ((fit.targets - _predicted(conv, fit, (conv.weights, bias))) * unit).repeat(1, 1, len(fixes))
+    residual = ((fit.targets - _predicted(conv, fit, (conv.weights, bias))) * (unit * fit.roots)).repeat(
+        1, 1, len(fixes)
+    )
     steps = torch.tensor([2.0**-fix for fix in fixes]).repeat_interleave(conv.shape[2] // conv.groups)
     # A block has all the taps of some channels, because neighbouring pixels are what correlate most.
     terms = torch.arange(weights.shape[1]).reshape(-1, conv.weights.shape[3])
     for block in (part.ravel() for part in terms.chunk(-(-terms.numel() // _WIDEST_BLOCK), 1)):
-        x = fit.patches[:, :, block].float()
-        solved = _solve_block(x, residual, weights[:, block], steps, damping)
+        x = fit.patches[:, :, block] * fit.roots
+        solved = _solve_block(x, residual, weights[:, block], steps, fit.evidence)
         residual -= x @ (solved - weights[:, block])
         weights[:, block] = solved
-    offsets = residual.sum(1) / (residual.shape[1] + _BIAS_PRIOR_ROWS) / unit
+    offsets = (residual * fit.roots).mean(1) / (1 + _BIAS_PRIOR_ROWS / fit.evidence) / unit
     candidates = [plain]
     for fix, part, offset in zip(fixes, (weights / steps).chunk(len(fixes), 2), offsets.chunk(len(fixes), 1)):
         integers = part.mT.reshape(conv.weights.shape).numpy().astype(np.int8, order="C")
@@ -157,11 +119,12 @@ def _refitted(conv: Conv, plain: Conv, fit: _Rows, held_out: _Rows, damping: _Da
     def activated(sums: Any) -> Any:
         return conv.activate(sums.mT.reshape(conv.shape[2], -1, 1))
 
+    def error(candidate: Conv) -> float:
+        got = activated(_predicted(conv, held_out, candidate.real_parameters()))
+        return float(((got - wanted) * held_out.roots).square().sum())
+
     wanted = activated(held_out.targets)
-    return min(
-        candidates,
-        key=lambda c: float((activated(_predicted(conv, held_out, c.real_parameters())) - wanted).square().sum()),
-    )
+    return min(candidates, key=error)
 
 
 def _with_level_scores(conv: Conv, inputs: list[np.ndarray], targets: np.ndarray) -> Conv:
@@ -197,7 +160,6 @@ def refit(
     held_out: int,
     progress: Callable[[float], None],
     original: Original | None = None,
-    finds_objects: bool = False,
 ) -> LayerGraph:
     """The last `held_out` samples are not fitted to.
 
@@ -205,10 +167,10 @@ def refit(
     """
     generator, position = np.random.default_rng(0), {layer: index for index, layer in enumerate(fixed.layers)}
     count, aim = len(batch[0]), original.aims(fixed) if original else lambda _: None
-    damping = _FOR_OBJECTS if finds_objects else _USUAL
+    gains = sensitivity.of_pixels(fixed, batch, lambda done: progress(_TRACING * done))
 
     def compute(old: Layer, *sources: _State) -> _State:
-        progress(position[old] / len(position))
+        progress(_TRACING + (1 - _TRACING) * position[old] / len(position))
         layer = replace(old, inputs=[source.layer for source in sources])
         quantized = rounded(layer)
         if isinstance(layer, Conv) and isinstance(quantized, Conv):
@@ -216,10 +178,10 @@ def refit(
             before = layer.linear(sources[0].exact) if before is None else before
             if quantized.inputs == layer.inputs:
                 x, y = sources[0].int8, np.broadcast_to(to_numpy(before), (count, *layer.shape))
-                rows = _row_count(layer)
-                fit = _sample(layer, x[:-held_out], y[:-held_out], rows, generator)
-                judges = _sample(layer, x[-held_out:], y[-held_out:], rows // 4, generator)
-                quantized = _refitted(layer, quantized, fit, judges, damping)
+                rows = row_count(layer)
+                fit = sampled(layer, x[:-held_out], y[:-held_out], gains[old][:-held_out], rows, generator)
+                judges = sampled(layer, x[-held_out:], y[-held_out:], gains[old][-held_out:], rows // 4, generator)
+                quantized = _refitted(layer, quantized, fit, judges)
                 quantized = _with_level_scores(quantized, x[:-held_out], y[:-held_out])
             exact = layer.activate(before)
         else:

@@ -17,7 +17,6 @@ from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.ops import Curve
 
 Batch = list[np.ndarray]
-Function = Callable[[Batch], Batch]
 
 
 def to_torch(x: np.ndarray) -> Any:
@@ -51,7 +50,7 @@ def looked_up(table: np.ndarray, x: np.ndarray) -> np.ndarray:
     return table.T.ravel().take(x + zeros)
 
 
-def with_rounded_activations(fixed: LayerGraph) -> Function:
+def with_rounded_activations(fixed: LayerGraph) -> Callable[[Batch], Batch]:
     """The graph as a function, with its ramps and each tensor rounded at its fix point, but with exact weights.
 
     The mean of a map's error is left out, since the refit puts that into the next biases.
@@ -88,16 +87,16 @@ def what_matters(output: Layer, real: np.ndarray) -> np.ndarray:
     return np.where(is_logit, (1 + np.exp(-np.clip(real * is_logit, -output.reach, output.reach))) ** -0.5, real)
 
 
-def in_int8(quantized: LayerGraph, sample: Batch) -> Batch:
+def int8_outputs(quantized: LayerGraph, sample: Batch) -> Batch:
     outputs = quantized.reference(*int8_inputs(quantized, sample))
     return [layer.real(dequantize(y, layer.fix))[None] for layer, y in zip(quantized.outputs, outputs)]
 
 
-def output_sqnr(graph: LayerGraph, batch: Batch, expected: Batch, run: Function | None = None) -> float:
+def output_sqnr(graph: LayerGraph, batch: Batch, expected: Batch, run: Callable[[Batch], Batch] | None = None) -> float:
     """In dB, with each output's noise taken relative to its own signal. Without `run`, the graph is a quantized one."""
     noises, signals = np.zeros(len(expected)), np.full(len(expected), 1e-30)
     for index, sample in enumerate(one_by_one(batch)):
-        for at, (layer, y) in enumerate(zip(graph.outputs, run(sample) if run else in_int8(graph, sample))):
+        for at, (layer, y) in enumerate(zip(graph.outputs, run(sample) if run else int8_outputs(graph, sample))):
             got, wanted = (what_matters(layer, x) for x in (y[0], expected[at][index]))
             noises[at] += np.square(got - wanted).sum()
             signals[at] += np.square(wanted).sum()

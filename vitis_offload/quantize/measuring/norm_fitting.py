@@ -56,7 +56,9 @@ class NormSamples:
             self._parts = [part[: _EXTREME_PIXELS + self._each] for part in self._parts[-_PIXELS // 4 :]]
 
     def maps(self, norm: Norm) -> np.ndarray:
-        return np.stack(self._parts) if norm.groups else np.concatenate(self._parts)[None, None]
+        """The norm may since have been given twins, as many of each channel."""
+        seen = np.stack(self._parts) if norm.groups else np.concatenate(self._parts)[None, None]
+        return seen.repeat(norm.shape[2] // seen.shape[3], 3)
 
     def fit(self, norm: Norm) -> None:
         trial = _Trial(norm, self)

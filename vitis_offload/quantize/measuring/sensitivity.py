@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,6 +67,34 @@ def _direction(output: Layer, y: Any, generator: Any) -> Any:
     return torch.randn(y.shape, generator=generator) * to_torch(weights.astype(np.float32))
 
 
+def _scored(graph: LayerGraph) -> LayerGraph:
+    """An argmax has no gradient, so the scores that it reads stand for it."""
+    return LayerGraph(graph.inputs, [y.inputs[0] if y.gives_index else y for y in graph.outputs])
+
+
+def of_pixels(graph: LayerGraph, batch: Batch, progress: Callable[[float], None]) -> dict[Layer, np.ndarray]:
+    """For each convolution, how much an error in its sums reaches the outputs: [sample, row, column]."""
+    gains = {x: np.zeros((len(batch[0]), *x.shape[:2]), np.float32) for x in graph.layers if x.weight_count}
+    scored, generator = _scored(graph), torch.Generator().manual_seed(0)
+
+    def tracked(index: int, layer: Layer, *x: Any) -> Any:
+        def record(gradient: Any) -> None:
+            gains[layer][index] = gradient.square().sum((0, 1)).numpy()
+
+        before = layer.linear(*x)
+        if layer in gains:
+            before.requires_grad_().register_hook(record)
+        return layer.activate(before)
+
+    for index, sample in enumerate(one_by_one(batch) if gains else ()):
+        progress(index / len(batch[0]))
+        with torch.enable_grad():
+            outputs = scored.run(torch_inputs(graph, sample), partial(tracked, index))
+            felt = [(y * _direction(layer, y, generator)).sum() for layer, y in zip(scored.outputs, outputs)]
+            torch.autograd.backward([x for x in felt if x.requires_grad])
+    return gains
+
+
 def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
     """By layer name."""
     result = {layer.name: Channels(*np.zeros((4, layer.shape[2]))) for layer in graph.layers}
@@ -93,8 +123,7 @@ def measure(graph: LayerGraph, batch: Batch) -> dict[str, Channels]:
         value.register_hook(record)
         return value
 
-    # An argmax has no gradient, so the scores that it reads stand for it.
-    scored = LayerGraph(graph.inputs, [y.inputs[0] if y.gives_index else y for y in graph.outputs])
+    scored = _scored(graph)
     for index, sample in enumerate(one_by_one(batch)):
         with torch.set_grad_enabled(index < _BACK_PROPAGATED):
             inputs = [tracked(layer, x, x) for layer, x in zip(graph.inputs, torch_inputs(graph, sample))]

@@ -18,6 +18,7 @@ WORTH = 0.8  # the share of the noise that an offer must save, over the share of
 PASS_MULTIPLICATIONS = 64  # what the conv engine does while one element is added, or one weight loaded
 _PASSES_IN_A_CURVE, _PASSES_IN_A_NORM = 3, 5
 _MOST_PLANS, _LEAST_SAVING = 10, 0.01  # a plan takes seconds
+_COHERENCE = 0.15  # a power of the pixels
 
 
 @dataclass
@@ -47,6 +48,11 @@ def work_of(layers: list[Layer]) -> float:
     return sums + PASS_MULTIPLICATIONS * sum(math.prod(x.shape) * passes(x) for x in layers)
 
 
+def coherence(layer: Layer) -> float:
+    """A larger map is smoother, so its errors average out less than independent ones would."""
+    return (layer.shape[0] * layer.shape[1]) ** _COHERENCE
+
+
 def rounding_noise(layer: Layer, gains: Gains) -> np.ndarray:
     """What each channel is predicted to add at the outputs, over their signal."""
     return gains[layer.name] * (2.0**-layer.fix / layer.scales) ** 2 / 12 * (not layer.shares_fix)
@@ -69,10 +75,7 @@ def is_promising(offer: Offer) -> bool:
 
 
 def best_first(sequences: list[Iterator[Offer]]) -> Iterator[Offer]:
-    """In each sequence the offers build on each other, so it ends at the first that is refused.
-
-    A large saving goes before a slightly cheaper small one, which might leave it no room.
-    """
+    """A large saving goes before a slightly cheaper small one, which might leave it no room."""
     heads = {offers: next(offers, None) for offers in sequences}
     for _ in range(_MOST_PLANS):
         worthy = {key: x for key, x in heads.items() if x and x.saving > _LEAST_SAVING and is_promising(x)}
@@ -80,4 +83,4 @@ def best_first(sequences: list[Iterator[Offer]]) -> Iterator[Offer]:
             return
         offers, offer = max(worthy.items(), key=lambda item: item[1].saving ** 2 / item[1].work)
         yield offer
-        heads[offers] = next(offers, None) if offer.taken else None
+        heads[offers] = next(offers, None)

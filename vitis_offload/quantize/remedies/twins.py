@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from vitis_offload.graph.layer import Layer, LayerGraph
 from vitis_offload.graph.stages import components
-from vitis_offload.ops import Conv
+from vitis_offload.ops import Add, Conv, Norm
 from vitis_offload.quantize.measuring.sensitivity import Gains
 from vitis_offload.quantize.scaling.scales import ScaleClasses
 
@@ -29,16 +29,31 @@ def _is_dense(layer: Layer | None) -> bool:
     return isinstance(layer, Conv) and layer.groups == 1 and not layer.keeps_channels_apart
 
 
-def strands(graph: LayerGraph, barred: Collection[str]) -> list[list[Layer]]:
-    """Sets of layers that pass the same channels along, from dense convolutions to dense convolutions."""
+def _between_dense(graph: LayerGraph, barred: Collection[str], passes: Callable[[Layer], bool]) -> list[list[Layer]]:
     users = graph.users()
-    joined = components(dict.fromkeys(graph.layers, 0), lambda x: x.inputs if x.keeps_channels_apart else [])
+    joined = components(dict.fromkeys(graph.layers, 0), lambda x: x.inputs if passes(x) else [])
 
     def can_widen(layer: Layer) -> bool:
-        around = all(x and (x.keeps_channels_apart or _is_dense(x)) for x in (layer, *users[layer]))
-        return around and layer.name not in barred
+        return all(x and (passes(x) or _is_dense(x)) for x in (layer, *users[layer])) and layer.name not in barred
 
     return [strand for strand in joined if all(map(can_widen, strand))]
+
+
+def strands(graph: LayerGraph, barred: Collection[str]) -> list[list[Layer]]:
+    """Sets of layers that pass the same channels along, from dense convolutions to dense convolutions."""
+    return _between_dense(graph, barred, lambda x: x.keeps_channels_apart)
+
+
+def stretches(graph: LayerGraph, barred: Collection[str]) -> list[list[Layer]]:
+    """Strands through one sum and its norm, as between two relays. The norm cannot tell if all channels are twinned."""
+
+    def passes(x: Layer) -> bool:
+        return (isinstance(x, Add | Norm) and x.is_pixelwise) or x.moves_only_pixels or x.is_constant
+
+    def count(kind: type, layers: list[Layer]) -> int:
+        return sum(isinstance(x, kind) for x in layers)
+
+    return [own for own in _between_dense(graph, barred, passes) if count(Add, own) == count(Norm, own) == 1]
 
 
 def readers(graph: LayerGraph, strand: list[Layer]) -> list[Conv]:
@@ -82,7 +97,7 @@ def with_twins(graph: LayerGraph, counts: Counts) -> LayerGraph:
     wide = widened(graph, counts)
     classes = ScaleClasses(wide, through_relu6=True)
     scales, signs = np.ones(classes.count), dict[Layer, int]()
-    for layer in (layer for layer in wide.layers if layer.name in counts):
+    for layer in (layer for layer in wide.layers if layer.name in counts and not layer.is_constant):
         # The order of the scales turns at a depthwise convolution, so that its twins' weights round differently too.
         signs[layer] = signs.get(layer.inputs[0], 1) * (-1 if layer.weight_count else 1)
         spreads = [np.linspace(-1, 1, n) * (_SPREAD + _MORE_SPREAD * n) * (n > 1) for n in counts[layer.name]]

@@ -16,6 +16,7 @@ from vitis_offload.ops import Conv
 
 _SATURATES_AT_SIX = 127 / (6 * 2**RELU6_FIX)
 _LARGEST_NUDGE = 0.2  # beyond this, a channel would clip or lose more than its bias gains
+_CLAMP_NUDGE = 0.1  # where saturation is a ReLU6's clamp, which moves by as much
 
 
 def _classes(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -106,12 +107,14 @@ def with_whole_biases(graph: LayerGraph) -> LayerGraph:
     A bias's rounding error is the same at every pixel, so nothing averages it out. Later convolutions can hide it in
     their weights, because their inputs have a mean; so where several share a scale, the first one chooses it.
     """
-    classes = ScaleClasses(graph)
-    scales = np.ones(classes.count)
+    classes = ScaleClasses(graph, through_relu6=True)
+    scales, largest = np.ones(classes.count), np.full(classes.count, _LARGEST_NUDGE)
+    for layer in (layer for layer in graph.layers if layer.has_relu6):
+        np.minimum.at(largest, classes.of[layer], _CLAMP_NUDGE * (layer.scale is not None))
     for conv in reversed(graph.of(Conv)):
         steps = np.abs(conv.bias, dtype=np.float64) * 2.0 ** widest_fix(float(np.abs(conv.bias).max()))
         nudges = np.rint(steps) / np.maximum(steps, 1e-9)
-        near = np.abs(nudges - 1) <= _LARGEST_NUDGE
+        near = np.abs(nudges - 1) <= largest[classes.of[conv]]
         scales[classes.of[conv][near]] = nudges[near]
     scales[0] = 1.0
     return classes.rescaled(scales)

@@ -30,6 +30,7 @@ def _spent(report: Report) -> list[str]:
     lines = []
     for spent in filter(None, (subgraph.get("spent") for subgraph in report["subgraphs"])):
         nouns = {"twins": "twin channel", "ramps": "more ramp", "pairs": "paired layer", "remainders": "remainder"}
+        nouns |= {"pixels": "exact input"}
         added = {noun: sum(dict[str, Any](spent).get(remedy, {}).values()) for remedy, noun in nouns.items()}
         bought = " and ".join(counted(count, noun) for noun, count in added.items() if count)
         lines.append(f"  an estimated {spent['extra_time']:.1f}% more DPU time buys {bought} (see --extra-time)")
