@@ -16,7 +16,7 @@ from vitis_offload.pipeline.checks.accuracy import Runs
 from vitis_offload.pipeline.checks.one_sided import only_answer
 from vitis_offload.pipeline.execution import Function
 
-_JUDGED_VIEWS, _TRIED_MARKS = 8, 32
+_LEAST_JUDGED_VIEWS, _TRIED_MARKS = 8, 32
 _OTHER_MARKS = 1  # a seed, so that the marks which judge are not those that were fitted to
 
 
@@ -56,8 +56,9 @@ def on_unusual_frames(
 ) -> dict[str, Comparison]:
     """Each kind is judged alone, since the usual frames would hide its collapse."""
     photos, found = as_photos(analysis, calibration.judges), {}
+    count = max(_LEAST_JUDGED_VIEWS, 2 * len(photos))  # a kind has two variants, and each photo gets both
     for kind in calibration.unusual if photos else []:
-        views = list(photos.views(kind, _JUDGED_VIEWS, _OTHER_MARKS))
+        views = list(photos.views(kind, count, _OTHER_MARKS))
         outputs, losses = compared(analysis, manifest, list(map(in_float, views)), list(map(in_int8, views)), True)
         where = KINDS[kind].frames.capitalize()
         found[kind] = Comparison(outputs, [f"{where}, {loss[0].lower()}{loss[1:]}" for loss in losses])
