@@ -130,11 +130,11 @@ map is converted for it.
 
 ## ONNX's own tests
 
-Of the 773 node tests for vision operators in `onnx` 1.24, 738 (95.5%) come out right. The other 35 are refused with the
-cause: empty tensors, non-maximum suppression, `DeformConv`, NaN results, strings and an LSTM's peepholes. None gives a
+Of the 773 node tests for vision operators in `onnx` 1.24, 742 (96.0%) come out right. The other 31 are refused with the
+cause: empty tensors, non-maximum suppression, NaN results, strings and an LSTM's peepholes. None gives a
 wrong result or a traceback. `scripts/onnx_nodes.py` runs them, and lists the operators that it counts as vision. It
 takes each test of one node that ONNX Runtime passes, with weights, axes and sizes as constants, as exporters store
-them. The figures are from release 0.1.0; `DeformConv` has since been added.
+them.
 
 ## Rewrites that change the function
 
