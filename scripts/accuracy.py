@@ -60,16 +60,22 @@ def calibration_sets(data: str) -> list[list[Path]]:
     return [own, others[: len(own)], own[::2] + others[-len(own) // 2 :]]
 
 
+def measured_build(arguments: list[str]) -> tuple[float, float]:
+    """Its seconds, and its peak in gigabytes."""
+    start, command = time.monotonic(), [*OFFLOAD, "build", *arguments, "--no-cache"]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
+    if status:
+        raise SystemExit(f"building {arguments[0]} failed")
+    return time.monotonic() - start, usage.ru_maxrss / 2**20
+
+
 def measured(name: str, photos: list[Path], flags: list[str], bundle: Path) -> dict[str, float]:
-    (data, model), start = MODELS[name], time.monotonic()
+    data, model = MODELS[name]
     with tempfile.TemporaryDirectory() as folder:
         for photo in photos:
             shutil.copy(photo, folder)
-        command = [*OFFLOAD, "build", *model, *flags, "--calib", folder, "--no-cache", "-o", str(bundle)]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
-    if status:
-        raise SystemExit(f"building {name} failed")
-    seconds, scored = time.monotonic() - start, DATA / data / ("data.yaml" if data == "coco" else "val")
+        seconds, gigabytes = measured_build([*model, *flags, "--calib", folder, "-o", str(bundle)])
+    scored = DATA / data / ("data.yaml" if data == "coco" else "val")
     result = json.loads(subprocess.check_output([*OFFLOAD, "eval", str(bundle), "--data", str(scored), "--json"]))
     report = json.loads((bundle / "report.json").read_text())
     metric = next(key for key in ("top1", "miou", "map") if key in result["int8"])
@@ -81,7 +87,7 @@ def measured(name: str, photos: list[Path], flags: list[str], bundle: Path) -> d
         "cycles": sum(subgraph["yardstick_cycles"] for subgraph in report["subgraphs"]),
         "dpu_ms": report["estimate"]["dpu_ms"],
         "seconds": seconds,
-        "gigabytes": usage.ru_maxrss / 2**20,
+        "gigabytes": gigabytes,
     }
     print(name, json.dumps(figures), file=sys.stderr, flush=True)
     return figures

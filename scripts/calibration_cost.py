@@ -51,5 +51,5 @@ if __name__ == "__main__":
         print("| model | photos | build |\n|---|--:|--:|")
         for count in arguments.photos:
             calib = photos(count, Path(scratch, str(count)))
-            cost = measured_build([*model, "--calib", str(calib), "-o", f"{scratch}/bundle"])
-            print(f"| {arguments.model} | {count} | {cost} |", flush=True)
+            seconds, gigabytes = measured_build([*model, "--calib", str(calib), "-o", f"{scratch}/bundle"])
+            print(f"| {arguments.model} | {count} | {seconds:.0f} s, {gigabytes:.1f} GB |", flush=True)
