@@ -23,7 +23,7 @@ _NEGLIGIBLE_NOISE = 5e-4  # 33 dB, past which no answer would gain
 
 
 def buy_exact_pixels(job: Job) -> None:
-    if not (job.choosers and job.aim.fills_inputs):
+    if not (job.choosers and job.spender.has_time and job.aim.fills_inputs):
         return
     offers = pixels.offers(job.graph, job.batch, job.stats)
     job.pixels = merged(job.spender.buy(offers, lambda x: pixels.with_exact_pixels(job.graph, merged(x)), 0.0))

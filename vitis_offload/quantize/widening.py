@@ -76,11 +76,15 @@ class Widenings:
             elif width - now == _LINE:
                 yield self._twins(strand, now, now + _LINE // 2)
 
+    def _work(self, strand: list[Layer]) -> float:
+        """What grows with its channels."""
+        return work_of([*strand, *twins.readers(self.graph, strand)])
+
     def _twins(self, strand: list[Layer], before: int, after: int) -> Offer:
         """From so many channels to so many."""
         noises = np.sum([self._noises[x] * (self._classes.of[x] > 0) for x in strand], 0)
         old, new = (twins.shared_out(noises, channels) for channels in (before, after))
-        each = work_of([*strand, *twins.readers(self.graph, strand)]) / len(noises) / self._whole
+        each = self._work(strand) / len(noises) / self._whole
         work = each * (after - before) * (0.25 if before % _LINE else 1)
         return Offer("twins", float(noises @ (1 / old - 1 / new)), work, dict.fromkeys((x.name for x in strand), new))
 
@@ -90,7 +94,7 @@ class Widenings:
             Offer(
                 "twins",
                 sum(float(self._noises[x].sum()) for x in own) / 2,
-                work_of([*own, *twins.readers(self.graph, own)]) / self._whole,
+                self._work(own) / self._whole,
                 {x.name: np.full(x.shape[2], 2) for x in own},
                 is_essential=True,
             )
